@@ -22,15 +22,22 @@ usage: nnlm-jax COMMAND ...
 
 Fixed-window neural language models, and word vectors.
 
-  train     train nnlm (the default), ngram, cbow, skipgram or glove, or resume a run
-  eval      a run's exact perplexity, or its vectors' score on analogies and word pairs
+  train     train a model, or resume a run
+  eval      a run's perplexity or accuracy, or its vectors' score on analogies and word pairs
   predict   the likeliest next words after a prompt
   score     each token's surprisal in a file
   sample    let a run write
   similar   the nearest words, or the answer to an analogy
+  classify  a classifier's labels for a text
   export    write word vectors, or an n-gram model, for other programs
   sweep     search settings, with a run for each trial
   report    draw runs or a sweep in one HTML file
+
+The models, for `train MODEL` and `sweep MODEL`:
+
+  of language     nnlm (the default), lbl, hlbl, ngram
+  of words        skipgram, cbow, subword, glove, cw, huang, ppmi
+  of labels       classifier
 
 Start with
 
@@ -48,7 +55,7 @@ nnlm-jax train --data book.txt --tokenizer words --lowercase
 
 nnlm-jax train nnlm --data ptb/ --min-count 1 --out runs/ptb
 
-nnlm-jax train skipgram --data corpus.txt    (or cbow, glove or ngram; each has its own --help)
+nnlm-jax train skipgram --data corpus.txt    (each model has its own --help)
 """
 
 _SWEEPING = """\
@@ -66,6 +73,21 @@ _SOURCES = (
     "(train, valid and test in a name mark the splits), a folder from save_to_disk, or "
     "hf:OWNER/NAME[:CONFIG]. By default, the built-in text."
 )
+
+_PERPLEXITY = """\
+perplexity   {perplexity:.2f}
+predictions  {predictions:,} (split: {split})
+unknown      {unknown:,}
+vocabulary   {vocab_size:,} (perplexities compare only under the same one)
+step         {step:,}"""
+_MIXTURE = """
+weight       {weight:.3f}
+alone        {perplexities[0]:.2f}, {perplexities[1]:.2f}"""
+_ACCURACY = """\
+accuracy     {accuracy:.1%}
+loss         {loss:.3f}
+texts        {texts:,} (split: {split})
+step         {step:,}"""
 
 Source = Annotated[str | None, tyro.conf.arg(metavar="SOURCE", help=_SOURCES)]
 Out = Annotated[str | None, tyro.conf.arg(metavar="RUN", help="By default, runs/MODEL-DATA.")]
@@ -109,8 +131,9 @@ def sweep(arguments: Sequence[str]) -> None:
             search: Lists (a,b,c) make a grid. Ranges (low..high, log:low..high) need --trials.
             out: The sweep's folder.
             trials: How many trials the folder is to have in the end, over all workers.
-            metric: valid_perplexity, or analogy_accuracy (with --analogies), or pairs_spearman or
-                pairs_pearson (with --pairs). By default, the first of these that there is.
+            metric: valid_perplexity; a classifier's valid_accuracy or valid_loss; analogy_accuracy
+                (with --analogies); pairs_spearman or pairs_pearson (with --pairs). By default, the
+                first of these that there is.
             prune: Stop a trial that is behind the median of the finished ones at the same epoch.
         """
         if any("=" not in item for item in search):
@@ -137,6 +160,7 @@ def evaluate(
     split: Literal["train", "valid", "validation", "dev", "test"] | None = None,
     encoding: str | None = None,
     column: str | None = None,
+    label: str | None = None,
     analogies: str | None = None,
     pairs: str | None = None,
     restrict_vocab: int = 300_000,
@@ -144,6 +168,8 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Exact perplexity, over every token and one </s> a line, as KenLM counts.
+
+    For a classifier: its accuracy on labelled text.
 
     With --analogies or --pairs: the word vectors' scores instead, ignoring case, as gensim's.
 
@@ -153,12 +179,13 @@ def evaluate(
         split: By default, test, or valid if there is none. Data without splits is scored whole.
         encoding: The files' encoding. By default, UTF-8.
         column: A table's text column.
+        label: For a classifier, the table's column of labels. By default, the run's.
         analogies: A file with four words a line, under lines such as ": capitals".
         pairs: A file with two words and a rating a line.
         restrict_vocab: Score the vectors of only this many of the most frequent words.
     """
     if analogies or pairs:
-        if data or split or column or mix:
+        if data or split or column or label or mix:
             raise UserError(
                 "Ask for a perplexity and for the vectors' scores in separate commands."
             )
@@ -171,19 +198,9 @@ def evaluate(
     if Path(run).is_file():
         raise UserError(f"{run} is a file. To score its vectors, give --analogies or --pairs.")
     loaded = nnlm_jax.load(run, step)
-    scoring = partial(nnlm_jax.mix, loaded, mix) if mix else loaded.evaluate
+    scoring = partial(nnlm_jax.mix, loaded, mix) if mix else partial(loaded.evaluate, label=label)
     result = scoring(data, split, encoding=encoding, column=column)
-    table = (
-        "perplexity   {perplexity:.2f}\n"
-        "predictions  {predictions:,} (split: {split})\n"
-        "unknown      {unknown:,}\n"
-        "vocabulary   {vocab_size:,} (perplexities compare only under the same one)\n"
-        "step         {step:,}"
-    )
-    if mix:
-        table += (
-            "\nweight       {weight:.3f}\nalone        {perplexities[0]:.2f}, {perplexities[1]:.2f}"
-        )
+    table = _ACCURACY if "accuracy" in result else _PERPLEXITY + _MIXTURE * bool(mix)
     print(dumps(result) if json else table.format(**result))
 
 
@@ -254,6 +271,15 @@ def similar(
     _print_ranking(_vectors(run, step, encoding).most_similar(words, minus, top), json)
 
 
+def classify(run: RunPath, text: Positional[str], step: Step = None, json: Json = False) -> None:
+    """A classifier's labels for a text, with their probabilities.
+
+    Args:
+        text: In quotation marks, e.g. "a warm and funny film".
+    """
+    _print_ranking(nnlm_jax.load(run, step).classify(text), json)
+
+
 def export(
     run: VectorsPath,
     file: Positional[str],
@@ -291,6 +317,7 @@ _QUERIES: dict[str, Callable[..., None]] = {
     "score": score,
     "sample": sample,
     "similar": similar,
+    "classify": classify,
     "export": export,
     "report": report,
 }

@@ -7,7 +7,7 @@ import types
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
-from typing import Any, Literal, Self, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, Union, get_args, get_origin
 
 from nnlm_jax.messages import UserError, flag
 
@@ -47,6 +47,10 @@ class TextConfig:
     max_vocab: int | None = setting(None, 3, role="shape")
     #: The share of the text held out for validation where the source has no such split.
     valid_share: float = setting(0.05, 0, 0.5)
+    #: Join words that keep close company, as in new_york, in the text and later in every query.
+    phrases: bool = setting(False, role="shape")
+    #: How many times more often than by chance two words must meet to make a phrase.
+    phrase_threshold: float = setting(100.0, 1, 1e18, "shape")
 
     def __post_init__(self) -> None:
         for spec in fields(self):
@@ -57,6 +61,16 @@ class TextConfig:
                 limits = f"at least {least:,}" if most == math.inf else f"{least:,} to {most:,}"
                 raise UserError(f"{flag(spec.name)} must be {limits}, not {value}.")
         check_encoding(self.encoding)
+
+    @property
+    def label_column(self) -> str | None:
+        """For a model that learns from labelled text."""
+        return None
+
+    @property
+    def reading(self) -> list[object]:
+        """All the settings that decide what a source is prepared as."""
+        return [self.label_column, *(getattr(self, name) for name in TextConfig.__annotations__)]
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
@@ -79,12 +93,25 @@ class TextConfig:
 class RunConfig(TextConfig):
     """The settings of any model, whether it is trained or counted."""
 
+    #: What validation text measures. The first ranks a sweep's trials.
+    valid_metrics: ClassVar[tuple[str, ...]] = ("valid_perplexity",)
+
     def build(self, vocab: Any) -> Any:
         raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig(RunConfig):
+class WordsConfig(RunConfig):
+    """The settings of any model that has word vectors."""
+
+    #: Score the word vectors on this file of analogies after each epoch.
+    analogies: str | None = setting(None, role="free")
+    #: Score the word vectors on this file of rated word pairs after each epoch.
+    pairs: str | None = setting(None, role="free")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(WordsConfig):
     #: Fixes the starting weights, the order of examples, sampling and dropout.
     seed: int = setting(0, 0, 2**32 - 1)
     #: How many devices share each batch. By default, every GPU or TPU core, or else one CPU device,
@@ -99,11 +126,7 @@ class TrainConfig(RunConfig):
     init_vectors: str | None = setting(None)
     #: Leave the vectors that --init-vectors gave as they are.
     freeze_vectors: bool = setting(False)
-    #: Score the word vectors on this file of analogies after each epoch.
-    analogies: str | None = setting(None, role="free")
-    #: Score the word vectors on this file of rated word pairs after each epoch.
-    pairs: str | None = setting(None, role="free")
-    #: Stop after this many epochs without a better validation perplexity. 0: never.
+    #: Stop after this many epochs without a better validation score. 0: never.
     patience: int = setting(3, 0)
     #: Save every this many steps, as well as after each epoch. By default, every ten minutes.
     checkpoint_every: int | None = setting(None, 1, role="free")

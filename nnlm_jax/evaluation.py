@@ -9,7 +9,12 @@ from nnlm_jax.messages import UserError, listed
 
 
 def split_to_score(
-    run: Description, data: Data, split: str | None, encoding: str | None, column: str | None
+    run: Description,
+    data: Data,
+    split: str | None,
+    encoding: str | None,
+    column: str | None,
+    label: str | None = None,
 ) -> tuple[str, Split]:
     if split is not None and split not in SPLITS:
         raise UserError(f"--split must be train, valid or test, not {split!r}.")
@@ -18,6 +23,8 @@ def split_to_score(
 
     # How the training files were saved says nothing of other files.
     config = replace(run.config, encoding=encoding or "utf-8", column=column)
+    if label:
+        config = config.of(vars(config) | {"label": label})
     source = open_source(data, config)
     if source.address is not None and source.address == run.source:
         config = replace(

@@ -8,8 +8,10 @@ from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import filelock
+import numpy as np
 
 from nnlm_jax.config import RunConfig
 from nnlm_jax.data.tokenizer import Tokenizer
@@ -41,12 +43,16 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.first_stage = self.path / "first-stage"
+        self._notes = self.path / "notes.npz"
         self._config = self.path / "config.json"
         self._vocab = self.path / "vocab.json"
         self._tokenizer = self.path / "tokenizer.json"
 
     def read(self) -> Description:
         if not self._config.is_file():
+            if self.first_stage.is_dir():
+                raise UserError(f"{self.path} has only its first stage yet: {self.first_stage}.")
             reason = "it has no config.json" if self.path.exists() else "there is no such folder"
             raise UserError(f"{self.path} is not a run: {reason}.")
         try:
@@ -57,10 +63,13 @@ class RunFolder:
             hf = self._tokenizer.read_text("utf-8") if config.tokenizer.startswith("hf:") else None
             tokenizer = Tokenizer(config.tokenizer, config.lowercase, hf)
             vocab = read_vocab(self._vocab)
+            if saved.get("notes"):
+                with np.load(self._notes, allow_pickle=False) as notes:
+                    vocab = vocab.noted({name: notes[name] for name in saved["notes"]})
             return Description(saved["model"], config, vocab, tokenizer, **saved["data"])
         except UserError:
             raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
             raise UserError(f"{self.path} is not a run, or is damaged: {error!r}.") from error
 
     def check_usable(self) -> None:
@@ -68,7 +77,7 @@ class RunFolder:
         if self._config.exists():
             self.read()
             return
-        held = {path.name for path in self.path.glob("*")} - {_LOCK}
+        held = {path.name for path in self.path.glob("*")} - {_LOCK, self.first_stage.name}
         if self.path.is_file() or (held and _PARTIAL_CONFIG not in held):
             raise UserError(f"{self.path} exists and is not a run. Choose another --out.")
 
@@ -83,13 +92,13 @@ class RunFolder:
         with held:
             # Without a checkpoint there is nothing to lose, as when the first steps diverged.
             if self.checkpoints.steps():
-                self._check_same(run)
+                self.check_same(run)
                 self._write_config(run)
             else:
                 self._write_all(run)
             yield
 
-    def _check_same(self, run: Description) -> None:
+    def check_same(self, run: Description) -> None:
         saved = self.read()
         was, now = _identity(saved), _identity(run)
         differences = [
@@ -109,6 +118,8 @@ class RunFolder:
         (self.path / _PARTIAL_CONFIG).touch()  # marks the folder as ours, should we be killed now
         self._config.unlink(missing_ok=True)
         self._vocab.write_text(vocab_json(run.vocab))
+        if run.vocab.notes:
+            np.savez(self._notes, allow_pickle=False, **run.vocab.notes)
         if run.tokenizer.saved is not None:
             self._tokenizer.write_text(run.tokenizer.saved, "utf-8")
         self._write_config(run)
@@ -119,6 +130,7 @@ class RunFolder:
             "model": run.model,
             "settings": asdict(run.config),
             "data": {"source": run.source, "fingerprint": run.fingerprint},
+            "notes": list(run.vocab.notes),
             "versions": {name: version(name) for name in _LIBRARIES},
         }
         (self.path / _PARTIAL_CONFIG).write_text(json.dumps(saved, indent=2) + "\n")

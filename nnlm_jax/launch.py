@@ -4,27 +4,28 @@ import os
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from nnlm_jax.config import RunConfig, TextConfig
 from nnlm_jax.data.corpus import Corpus, training_corpus
 from nnlm_jax.data.sources import BUILTIN, Data, Source, open_source
 from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.folder import Description, RunFolder
 from nnlm_jax.messages import Unworkable, UserError, log
 from nnlm_jax.models import config_class
-from nnlm_jax.models.base import Model, ModelConfig
+from nnlm_jax.models.base import FROZEN, Model, ModelConfig
 from nnlm_jax.run import Run, load
 from nnlm_jax.starting import Start
 from nnlm_jax.training.devices import Devices, find_devices
 from nnlm_jax.training.loop import Loop
 from nnlm_jax.training.metrics import Metric, metrics_log, tensorboard_writer
-from nnlm_jax.training.scoring import CountScorer
 from nnlm_jax.training.step import State, make_step
 from nnlm_jax.validation import validation
 
@@ -51,7 +52,7 @@ class Text:
 
     def corpus(self, config: TextConfig, parent: Run | None) -> tuple[Tokenizer, Corpus]:
         tokenizer = parent._tokenizer if parent else Tokenizer(config.tokenizer, config.lowercase)
-        key = repr([parent, *(getattr(config, name) for name in TextConfig.__annotations__)])
+        key = repr([parent, config.reading])
         if key not in self._prepared:
             self._prepared.clear()  # the others are in the cache on disk
             vocab = parent.vocab if parent else None
@@ -95,17 +96,38 @@ def _descend(
         tensorboard_writer()
     start = Start.of(config)
     tokenizer, corpus = text.corpus(start.config, start.parent)
-    vocab, split = corpus.vocab, corpus.splits["train"]
-
+    split, given = corpus.splits["train"], start.given_rows(corpus.vocab)
     config = start.config.fitted(split)
+    run = Description(
+        name, config, corpus.vocab, tokenizer, text.source.address, corpus.fingerprint
+    )
+
+    def noted(vocab: Vocab) -> Vocab:
+        if folder.checkpoints.steps():
+            folder.check_same(run)
+            return folder.read().vocab
+        frozen = np.isin(np.arange(len(vocab)), list(given)) & config.freeze_vectors
+        if start.parent:
+            vocab = vocab.noted(start.parent.vocab.notes)
+        if config.freeze_vectors or FROZEN in vocab.notes:
+            vocab = vocab.noted({FROZEN: frozen})
+        if start.parent:
+            return vocab
+        first = None
+        if settings := config.first_stage():
+            log.info("stage 1 of 2")
+            first = launch(name, settings, text, folder.first_stage, began)
+            log.info("\nstage 2 of 2")
+        return vocab.noted(config.notes(split, vocab, first))
+
+    vocab = noted(corpus.vocab)
     model = config.build(vocab, config.precision)
     examples = config.examples(split, vocab)
     optimizer = config.optimizer(vocab, config.epochs * examples.steps_per_epoch)
     _check_fits(model, optimizer, devices)
-    given, validate = start.given_rows(vocab), validation(config, corpus, devices)
+    validate = validation(config, replace(corpus, vocab=vocab), devices)
 
-    run = Description(name, config, vocab, tokenizer, text.source.address, corpus.fingerprint)
-    with folder.training(run):
+    with folder.training(replace(run, vocab=vocab)):
         state, frozen = start.state(model, optimizer, given, folder.checkpoints)
         size = sum(leaf.size for leaf in jax.tree.leaves(state.params))
         facts = {"model": f"{name}, {size:,} parameters", "devices": devices, "run": folder.path}
@@ -119,7 +141,7 @@ def _descend(
 def _count(name: str, config: RunConfig, text: Text, folder: RunFolder, began: float) -> None:
     """A counted model is one step of one epoch."""
     tokenizer, corpus = text.corpus(config, None)
-    model = config.build(corpus.vocab)
+    model, validate = config.build(corpus.vocab), validation(config, corpus, find_devices(None))
     run = Description(
         name, config, corpus.vocab, tokenizer, text.source.address, corpus.fingerprint
     )
@@ -130,9 +152,7 @@ def _count(name: str, config: RunConfig, text: Text, folder: RunFolder, began: f
             return
         params = model.estimate(corpus.splits["train"])
         line: Metric = {"step": 1, "epoch": 1, "tokens": len(corpus.splits["train"].ids)}
-        if valid := corpus.splits.get("valid"):
-            windows = model.windows(valid.ids, valid.starts)
-            line["valid_perplexity"] = CountScorer(model).perplexity(params, windows)
+        line |= validate(params)
         with metrics_log(folder.metrics, 0, tensorboard=False) as metrics:
             metrics.append(line | {"seconds": round(time.monotonic() - began, 3)})
         folder.checkpoints.save(State(jnp.int32(1), params, ()), keep=1, best=None)

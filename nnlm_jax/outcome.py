@@ -6,9 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from nnlm_jax.data.vocab import EOS, UNK
+from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
 from nnlm_jax.messages import UserError, inert, log
 from nnlm_jax.models.language import LanguageModel
 from nnlm_jax.models.ngram import NGram
@@ -18,7 +19,7 @@ from nnlm_jax.run import Run
 def print_outcome(run: Run) -> None:
     print()
     show = _show_predictions if isinstance(run.model, LanguageModel | NGram) else _show_neighbours
-    _suggest(show(run), run.path)
+    _suggest((_show_classes if run.vocab.classes else show)(run), run.path)
 
 
 def print_sweep(table: pd.DataFrame, path: Path) -> None:
@@ -56,6 +57,20 @@ def _show_predictions(run: Run) -> list[list[str]]:
         print(f"  {prompt} _   {guesses}")
     evaluation = ["eval"] if best else ["eval", "--data", "OTHER_TEXT"]
     return [["predict", *prompts[:1]], ["sample"], evaluation]
+
+
+def _show_classes(run: Run) -> list[list[str]]:
+    best = next((m for m in run.metrics if m["step"] == run.step and "valid_accuracy" in m), None)
+    if best:
+        print(f"validation accuracy {best['valid_accuracy']:.1%}, epoch {best['epoch']}\n")
+    ids = np.arange(EOS_ID + 1, min(len(run.vocab), 2000))
+    alone = np.c_[ids, np.full_like(ids, EOS_ID)].ravel()  # each word as a text of its own
+    log_y = run.model.classify(run.params, alone)
+    for label, scores in zip(run.vocab.classes[:10], log_y.T, strict=False):
+        telling = run.vocab.decode(ids[np.argsort(-scores)[:8]])
+        print(f"  {inert(label)}:   " + "   ".join(map(inert, telling)))
+    evaluation = ["eval"] if best else ["eval", "--data", "OTHER_TABLE"]
+    return [["classify", "YOUR TEXT"], evaluation, ["export", "vectors.txt"]]
 
 
 def _show_neighbours(run: Run) -> list[list[str]]:

@@ -3,7 +3,6 @@
 Wherever a run is asked for, its folder will do.
 """
 
-import html
 import math
 import os
 from collections import defaultdict
@@ -13,20 +12,15 @@ import numpy as np
 import pandas as pd
 
 from nnlm_jax.data.vocab import EOS
+from nnlm_jax.figures import COLOURS, as_text, bars, cell, go, panels, styled
 from nnlm_jax.histories import Runs, histories
-from nnlm_jax.messages import UserError, inert, missing_extra
+from nnlm_jax.messages import UserError, missing_extra
 from nnlm_jax.run import Run, load
 from nnlm_jax.sweep_folder import METRICS, SweepFolder
-from nnlm_jax.vectors.queries import Vectors
-
-try:
-    import plotly.graph_objects as go
-    from plotly.colors import qualitative
-    from plotly.subplots import make_subplots
-except ImportError as error:
-    raise missing_extra("Plotting", "plot") from error
+from nnlm_jax.vectors.queries import Vectors, unit
 
 __all__ = [
+    "analogy",
     "learning_curves",
     "next_words",
     "settings_table",
@@ -37,7 +31,6 @@ __all__ = [
 
 Folder = str | os.PathLike[str]
 
-_COLOURS = qualitative.D3 + qualitative.Dark24
 _LOSS_POINTS = 200
 
 
@@ -45,7 +38,7 @@ def learning_curves(*runs: Runs) -> go.Figure:
     """Each score by epoch, and the training loss. Curves share a panel only if they compare."""
     found = histories(*runs)
     texts = list(dict.fromkeys(history.fingerprint for history in found))
-    panels = defaultdict(list)
+    drawn = defaultdict(list)
     for number, history in enumerate(found):
         text = f"text {texts.index(history.fingerprint) + 1}, " * (len(texts) > 1)
         text += f"{history.vocab_size:,} words"
@@ -53,20 +46,20 @@ def learning_curves(*runs: Runs) -> go.Figure:
         for metric in (name for name in METRICS if name in lines):
             title = metric.replace("_", " ") + f" ({text})" * (metric == "valid_perplexity")
             scored = lines.dropna(subset=metric)
-            panels[0, title].append((number, scored["epoch"], scored[metric], "lines+markers"))
+            drawn[0, title].append((number, scored["epoch"], scored[metric], "lines+markers"))
         if "loss" in lines:
             title = f"training loss ({history.objective}, {text})"
-            panels[1, title].append((number, *_loss_by_epoch(lines), "lines"))
-    if not panels:
+            drawn[1, title].append((number, *_loss_by_epoch(lines), "lines"))
+    if not drawn:
         raise UserError("These runs have no measurements to draw.")
 
-    keys = sorted(panels, key=lambda key: key[0])
-    figure, in_legend = _panels([title for _, title in keys]), set()
+    keys = sorted(drawn, key=lambda key: key[0])
+    figure, in_legend = panels([title for _, title in keys]), set()
     for place, key in enumerate(keys):
-        for number, x, y, mode in panels[key]:
-            trace = go.Scatter(x=list(x), y=list(y), mode=mode, name=_text(found[number].name))
-            trace.update(line_color=_COLOURS[number % len(_COLOURS)], legendgroup=str(number))
-            figure.add_trace(trace.update(showlegend=number not in in_legend), *_cell(place))
+        for number, x, y, mode in drawn[key]:
+            trace = go.Scatter(x=list(x), y=list(y), mode=mode, name=as_text(found[number].name))
+            trace.update(line_color=COLOURS[number % len(COLOURS)], legendgroup=str(number))
+            figure.add_trace(trace.update(showlegend=number not in in_legend), *cell(place))
             in_legend.add(number)
     return figure.update_xaxes(title_text="epoch")
 
@@ -94,24 +87,24 @@ def sweep_scores(sweep: Folder) -> go.Figure:
     plan, table = folder.read()["plan"], folder.table()
     metric, table = plan["metric"], table.dropna(subset=plan["metric"])
     groups = list(table.groupby("group")) if "group" in table else [(None, table)]
-    panels = [(group, trials, name) for group, trials in groups for name in plan["search"]]
-    figure = _panels([name + (f" (group {group})" if group else "") for group, _, name in panels])
-    for place, (_, trials, name) in enumerate(panels):
+    drawn = [(group, trials, name) for group, trials in groups for name in plan["search"]]
+    figure = panels([name + (f" (group {group})" if group else "") for group, _, name in drawn])
+    for place, (_, trials, name) in enumerate(drawn):
         numeric = trials[name].dtype.kind in "if"
         trace = go.Scatter(
-            x=[value if numeric else _text(value) for value in trials[name]],
+            x=[value if numeric else as_text(value) for value in trials[name]],
             y=list(trials[metric]),
             text=[f"trial {number}" for number in trials["trial"]],
             mode="markers",
             marker_symbol=[
                 "circle" if s == "complete" else "circle-open" for s in trials["status"]
             ],
-            marker={"size": 9, "color": _COLOURS[0]},
+            marker={"size": 9, "color": COLOURS[0]},
             name="",
         )
-        figure.add_trace(trace, *_cell(place))
+        figure.add_trace(trace, *cell(place))
         scale = "log" if str(plan["search"][name]).startswith("log:") else "linear"
-        next(figure.select_xaxes(None, *_cell(place))).type = scale if numeric else "category"
+        next(figure.select_xaxes(None, *cell(place))).type = scale if numeric else "category"
     return figure.update_yaxes(title_text=metric.replace("_", " ")).update_layout(showlegend=False)
 
 
@@ -127,7 +120,7 @@ def word_map(run: Run | Vectors | Folder, words: int = 1500) -> go.Figure:
         places = TSNE(perplexity=min(30, len(units) / 3), random_state=0).fit_transform(units)
     else:
         places = np.pad(units, ((0, 0), (0, 1)))[:, :2]
-    names = [_text(word) for word in wv.index_to_key[: len(units)]]
+    names = [as_text(word) for word in wv.index_to_key[: len(units)]]
     x, y = places.T.astype(float).round(2).tolist()
     labelled = _spread_out(places)
     dots = go.Scatter(
@@ -138,55 +131,60 @@ def word_map(run: Run | Vectors | Folder, words: int = 1500) -> go.Figure:
         mode="markers+text",
         textposition="top center",
         hoverinfo="text",
-        marker={"size": 5, "color": _COLOURS[0], "opacity": 0.45},
+        marker={"size": 5, "color": COLOURS[0], "opacity": 0.45},
     )
-    figure = _styled(go.Figure(dots), 620).update_layout(showlegend=False)
+    figure = styled(go.Figure(dots), 620).update_layout(showlegend=False)
     return figure.update_xaxes(visible=False).update_yaxes(visible=False)
+
+
+def analogy(run: Run | Vectors | Folder, pairs: Sequence[tuple[str, str]]) -> go.Figure:
+    """An arrow for each pair, such as ("man", "woman"), on the words' first two principal axes.
+
+    Parallel arrows mean a shared offset. The title has their mean cosine in all dimensions, since
+    two can flatter it.
+    """
+    if len(pairs) < 2 or any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        raise UserError('Give two or more pairs, as in [("man", "woman"), ("king", "queen")].')
+    wv = run if isinstance(run, Vectors) else _opened(run).wv
+    words = [word for pair in pairs for word in pair]
+    units = unit(wv[words])
+    U, S, _ = np.linalg.svd(units - units.mean(0), full_matrices=False)
+    x, y = np.pad(U * S, ((0, 0), (0, 1)))[:, :2].T.tolist()
+    offsets = unit(units[1::2] - units[::2])
+    cosine = (offsets @ offsets.T)[np.triu_indices(len(pairs), 1)].mean()
+    figure = styled(go.Figure(), 480)
+    for i in range(0, len(words), 2):
+        arrow = go.Scatter(
+            x=x[i : i + 2],
+            y=y[i : i + 2],
+            text=[as_text(word) for word in words[i : i + 2]],
+            mode="lines+markers+text",
+            textposition="top center",
+            hoverinfo="text",
+            cliponaxis=False,
+            line_color=COLOURS[i // 2 % len(COLOURS)],
+            marker={"symbol": ["circle", "arrow"], "size": [6, 14], "angleref": "previous"},
+        )
+        figure.add_trace(arrow)
+    figure.update_layout(showlegend=False, title=f"mean cosine of the offsets: {cosine:.2f}")
+    return figure.update_xaxes(visible=False).update_yaxes(visible=False, scaleanchor="x")
 
 
 def next_words(run: Run | Folder, prompt: str = "", top: int = 10) -> go.Figure:
     """The top of the softmax, as bars."""
     words, probabilities = zip(*_opened(run).predict(prompt, top), strict=True)
-    return _bars(words, probabilities, f"{prompt} _", "probability")
+    return bars(words, probabilities, f"{prompt} _", "probability")
 
 
 def surprisal(run: Run | Folder, line: str) -> go.Figure:
     """How many bits each token of the line costs."""
     run = _opened(run)
     bits = [-log10 * math.log2(10) for log10, _, _ in run.full_scores(line)]
-    return _bars(run._tokens(line, close=True) or [EOS], bits, line, "surprisal in bits")
+    return bars(run._tokens(line, close=True) or [EOS], bits, line, "surprisal in bits")
 
 
 def _opened(run: Run | Folder) -> Run:
     return run if isinstance(run, Run) else load(run)
-
-
-def _text(value: object) -> str:
-    """Plotly reads tags in a label and, in a notebook, TeX between dollar signs."""
-    return html.escape(inert(str(value)), quote=False).replace("$", "&#36;")
-
-
-def _styled(figure: go.Figure, height: int) -> go.Figure:
-    margin = {"l": 60, "r": 20, "t": 40, "b": 50}
-    return figure.update_layout(template="simple_white", height=height, margin=margin)
-
-
-def _panels(titles: list[str]) -> go.Figure:
-    rows, columns = -(-len(titles) // 2), min(len(titles), 2)
-    figure = make_subplots(rows, columns, subplot_titles=titles, vertical_spacing=0.3 / rows)
-    return _styled(figure, 40 + 340 * rows).update_annotations(font_size=13)
-
-
-def _cell(place: int) -> tuple[int, int]:
-    return place // 2 + 1, place % 2 + 1
-
-
-def _bars(labels: Sequence[str], heights: Sequence[float], title: str, unit: str) -> go.Figure:
-    # By place, as Plotly would merge the bars of a word that comes twice, and sort numerals.
-    places, texts = list(range(len(labels))), [_text(label) for label in labels]
-    bars = go.Bar(x=places, y=heights, marker_color=_COLOURS[0])
-    figure = _styled(go.Figure(bars), 340).update_layout(title=_text(title), yaxis_title=unit)
-    return figure.update_xaxes(tickvals=places, ticktext=texts)
 
 
 def _loss_by_epoch(lines: pd.DataFrame) -> tuple[pd.Series, pd.Series]:

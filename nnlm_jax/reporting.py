@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from nnlm_jax import plots
+from nnlm_jax.config import WordsConfig
 from nnlm_jax.data.text import replacing
 from nnlm_jax.folder import RunFolder
 from nnlm_jax.histories import History, Runs, folder_of, histories
 from nnlm_jax.messages import log
-from nnlm_jax.models.base import ModelConfig
 from nnlm_jax.run import load
 from nnlm_jax.sweep_folder import SweepFolder
 from nnlm_jax.vectors.queries import Vectors
@@ -56,7 +56,7 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html") -> Path:
 
 def _has_vectors(history: History) -> bool:
     folder = RunFolder(history.path)
-    return isinstance(folder.read().config, ModelConfig) and bool(folder.checkpoints.steps())
+    return isinstance(folder.read().config, WordsConfig) and bool(folder.checkpoints.steps())
 
 
 def _template(name: str, **parts: str) -> str:

@@ -14,20 +14,24 @@ from numpy.typing import NDArray
 
 from nnlm_jax.arpa import write_arpa
 from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.phrases import with_phrases
 from nnlm_jax.data.sources import Data
 from nnlm_jax.data.text import Piece, string_pieces
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK, UNK_ID
 from nnlm_jax.data.windows import Windows
 from nnlm_jax.evaluation import split_to_score
+from nnlm_jax.explanation import Explanation, effects
 from nnlm_jax.folder import RunFolder
 from nnlm_jax.messages import UserError, listed, log
 from nnlm_jax.models.base import Model
+from nnlm_jax.models.classifier import Classifier
 from nnlm_jax.models.language import LanguageModel
 from nnlm_jax.models.ngram import NGram
+from nnlm_jax.prototypes import Prototypes, Sense
 from nnlm_jax.sweep_folder import SweepFolder
 from nnlm_jax.training.devices import find_devices
 from nnlm_jax.training.metrics import ranked_steps, read_metrics
-from nnlm_jax.training.scoring import CountScorer, DeviceScorer, Scorer, perplexity
+from nnlm_jax.training.scoring import Scorer, perplexity, scorer_of
 from nnlm_jax.validation import vectors_of
 from nnlm_jax.vectors.queries import Vectors
 
@@ -89,8 +93,46 @@ class Run:
         if top < 1:
             raise UserError(f"--top must be at least 1, not {top}.")
         probabilities = np.exp(self._scorer.distribution(self.params, self.context(prompt)))
-        best = np.argsort(-probabilities, kind="stable")[:top]
-        return [(self.vocab.tokens[i], float(probabilities[i])) for i in best]
+        return _ranked(self.vocab.tokens, probabilities, top)
+
+    def explain(self, prompt: Text, word: str | None = None) -> Explanation:
+        """How much each word of the window moved the probability that `word` comes next.
+
+        `word` is by default the likeliest. The result has `word`, `probability`, `tokens`, `bits`
+        and `plot()`, and a notebook shows it as that plot.
+        """
+        tokens = self._prompt(prompt)
+        context = self._context(tokens)
+        if (context == self.vocab.bos_id).all():
+            raise UserError("The window is empty, so there is nothing to explain. Give a prompt.")
+        if word is None:
+            target = int(self._scorer.distribution(self.params, context).argmax())
+        else:
+            word = self._word(word)
+            warn_of_unknown([] if word in self.vocab else [word])
+            target = int(self.vocab.encode([word])[0])
+        p, bits = effects(self._scorer, self.params, self.vocab, context, target)
+        return Explanation(self.vocab.tokens[target], p, tokens[-len(bits) :], bits)
+
+    def classify(self, text: Text) -> list[tuple[str, float]]:
+        """A classifier's labels with their probabilities, the likeliest first."""
+        if not isinstance(self.model, Classifier):
+            raise UserError(f"{self._is_a} knows no classes. Train a classifier.")
+        tokens = [token for token in self._tokens(text, close=False) if token != EOS]
+        ids = self.vocab.encode([*tokens, EOS])
+        if (ids <= EOS_ID).all():
+            log.warning("the text has no word that the run knows, so its label is a blind guess")
+        probabilities = np.exp(self.model.classify(self.params, ids)[0])
+        return _ranked(self.vocab.classes, probabilities)
+
+    def senses(self, word: str, top: int = 10) -> list[Sense]:
+        """The word's senses, commonest first: each one's `share`, `neighbours` and `vector`."""
+        return self._prototypes.of(self._word(word), top)
+
+    def sense(self, word: str, sentence: Text, top: int = 10) -> Sense:
+        """The one of its `senses` that the word has where it first stands in the sentence."""
+        number = self._prototypes.number_in(self._word(word), self._tokens(sentence, close=True))
+        return self.senses(word, top)[number]
 
     def context(self, prompt: Text = "") -> NDArray[np.int32]:
         """The window of ids from which `model` predicts what follows the prompt."""
@@ -156,16 +198,22 @@ class Run:
         *,
         encoding: str | None = None,
         column: str | None = None,
+        label: str | None = None,
     ) -> dict[str, Any]:
         """Exact perplexity on `data`, or else on the source that the run was trained from.
 
         `split` is by default "test", or "valid" if there is none. Data without splits is scored
         whole. The result has `perplexity`, `predictions`, `unknown`, `vocab_size`, `split`, `step`.
+        A classifier's has `accuracy`, `loss` and `texts` in place of the first two.
         """
+        if isinstance(self.model, Classifier):
+            split, text = split_to_score(self._saved, data, split, encoding, column, label)
+            scores = self.model.scores(self.params, text)
+            return scores | {"texts": text.lines} | self._circumstances(split, text)
         model = self._language
         split, text = split_to_score(self._saved, data, split, encoding, column)
-        scores = self._scorer.log_probs(self.params, model.windows(text.ids, text.starts))
-        return self._evaluation(split, text, math.fsum(map(np.sum, scores)))
+        log_probs = self._scorer.log_probs(self.params, model.windows(text.ids, text.starts))
+        return self._evaluation(split, text, math.fsum(map(np.sum, log_probs)))
 
     def export(self, file: str | os.PathLike[str], format: str | None = None) -> None:
         """Writes an n-gram model as "arpa", and any other's word vectors as `wv.export` does."""
@@ -176,9 +224,10 @@ class Run:
 
     def __repr__(self) -> str:
         valid = "".join(
-            f", valid_perplexity={line['valid_perplexity']:.2f}"
+            f", {name}={line[name]:.2f}"
             for line in self.metrics
-            if line["step"] == self.step and "valid_perplexity" in line
+            for name in self.config.valid_metrics[:1]
+            if line["step"] == self.step and name in line
         )
         return (
             f"Run({str(self.path)!r}, model={self._saved.model!r}, step={self.step}, "
@@ -189,31 +238,52 @@ class Run:
     def _language(self) -> LanguageModel | NGram:
         if not isinstance(self.model, LanguageModel | NGram):
             raise UserError(
-                f"{self.path} is a {self._saved.model} run, which has word vectors but gives no "
-                "probabilities. Use similar, export, or eval with --analogies or --pairs."
+                f"{self._is_a} has word vectors but gives no probabilities of words. Use "
+                + "classify, " * bool(self.vocab.classes)
+                + "similar, export, or eval with --analogies or --pairs."
             )
         return self.model
 
     @cached_property
+    def _prototypes(self) -> Prototypes:
+        if not (senses := getattr(self.model, "senses", None)):
+            raise UserError(f"{self._is_a} has one vector a word. Train huang, with --senses.")
+        return Prototypes(senses, np.asarray(self.params["E"]), self.vocab)
+
+    @property
+    def _is_a(self) -> str:
+        return f"{self.path} is a {self._saved.model} run, which"
+
+    @cached_property
     def _scorer(self) -> Scorer:
-        if isinstance(model := self._language, NGram):
-            return CountScorer(model)
-        return DeviceScorer(model, find_devices(None))
+        return scorer_of(self._language, find_devices(None))
 
     def _evaluation(self, split: str, text: Split, log_prob: float) -> dict[str, Any]:
+        scores = {"perplexity": perplexity(log_prob, len(text.ids)), "predictions": len(text.ids)}
+        return scores | self._circumstances(split, text)
+
+    def _circumstances(self, split: str, text: Split) -> dict[str, Any]:
         return {
-            "perplexity": perplexity(log_prob, len(text.ids)),
-            "predictions": len(text.ids),
             "unknown": text.unknown,
             "vocab_size": len(self.vocab),
             "split": split,
             "step": self.step,
         }
 
+    def _stream(self, pieces: Iterable[Piece], close: bool = True) -> Iterable[list[str]]:
+        return with_phrases(self._tokenizer.stream(pieces, close), self.vocab.phrases)
+
     def _tokens(self, text: Text, close: bool) -> list[str]:
         pieces: Iterable[Piece] = string_pieces(text) if isinstance(text, str) else [list(text)]
-        tokens = list(chain.from_iterable(self._tokenizer.stream(pieces, close)))
+        tokens = list(chain.from_iterable(self._stream(pieces, close)))
         return tokens if close or isinstance(text, str) else tokens[:-1]
+
+    def _word(self, word: str) -> str:
+        if word in self.vocab:
+            return word
+        if len(tokens := self._tokens(word, close=False)) != 1:
+            raise UserError(f"Name one word: this run reads {word!r:.60} as {len(tokens)} tokens.")
+        return tokens[0]
 
     def _prompt(self, prompt: Text) -> list[str]:
         tokens, vocab = self._tokens(prompt, close=False), self._language.vocab
@@ -226,6 +296,12 @@ class Run:
     def _context(self, tokens: list[str]) -> NDArray[np.int32]:
         ids = self.vocab.encode([*tokens[-self._language.window :], UNK])  # it ends in a target
         return self._language.windows(ids).contexts(np.array([len(ids) - 1]))[0]
+
+
+def _ranked(
+    names: Sequence[str], values: NDArray, top: int | None = None
+) -> list[tuple[str, float]]:
+    return [(names[i], float(values[i])) for i in np.argsort(-values, kind="stable")[:top]]
 
 
 def warn_of_unknown(tokens: Iterable[str]) -> None:

@@ -37,7 +37,7 @@ def _placed_tokens(run: Run, pieces: Iterable[str]) -> Iterator[list[tuple[int, 
                 line, position = line + 1, 0
 
     rows: list[tuple[int, int, str]] = []
-    for tokens in run._tokenizer.stream(counted()):
+    for tokens in run._stream(counted()):
         rows += [(line, position + i, token) for i, token in enumerate(tokens, 1)]
         position += len(tokens)
         if len(rows) >= _TOKENS_AT_ONCE:

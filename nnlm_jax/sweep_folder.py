@@ -14,7 +14,14 @@ from nnlm_jax.messages import UserError, listed
 FORMAT_VERSION = 1
 
 # 1 where lower is better.
-METRICS = {"valid_perplexity": 1, "analogy_accuracy": -1, "pairs_spearman": -1, "pairs_pearson": -1}
+METRICS = {
+    "valid_perplexity": 1,
+    "valid_accuracy": -1,
+    "valid_loss": 1,
+    "analogy_accuracy": -1,
+    "pairs_spearman": -1,
+    "pairs_pearson": -1,
+}
 
 
 class SweepFolder:

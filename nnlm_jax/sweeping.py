@@ -15,7 +15,6 @@ from nnlm_jax.data.sources import Data, open_source
 from nnlm_jax.launch import Out, Text, default_out, launch
 from nnlm_jax.messages import Unworkable, UserError, flag, listed, log
 from nnlm_jax.models import config_class
-from nnlm_jax.models.base import VectorConfig
 from nnlm_jax.run import Run, load
 from nnlm_jax.search_space import Space
 from nnlm_jax.study import Study, Trial
@@ -67,7 +66,7 @@ def sweep(
     text.check_outside(folder.path)
     parent = getattr(first, "init_from", None)
     corpus = text.corpus(first, load(parent) if parent else None)[1]
-    if metric == "valid_perplexity" and "valid" not in corpus.splits:
+    if metric in first.valid_metrics and "valid" not in corpus.splits:
         raise UserError(f"{text.source.name} has no validation text to rank the trials by.")
 
     fixed = asdict(first).items()
@@ -132,7 +131,7 @@ def _scores(run: Run, metric: str) -> dict[str, Any]:
 
 
 def _metric(config: RunConfig, name: str | None) -> str:
-    possible = [] if isinstance(config, VectorConfig) else ["valid_perplexity"]
+    possible = list(config.valid_metrics)
     possible += [metric for metric, file in _TEST_SETS.items() if getattr(config, file, None)]
     if not possible:
         raise UserError("Word vectors are ranked on a test set: give --analogies or --pairs.")

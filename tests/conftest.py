@@ -51,6 +51,14 @@ def corpus(lines, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def table(lines, tmp_path_factory):
+    """The sentences, labelled by their subjects."""
+    path = tmp_path_factory.mktemp("table") / "table.csv"
+    path.write_text("text,label\n" + "".join(f"{s},{s.split()[1]}\n" for s in lines), "utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
 def small():
     """Settings that train in a moment, yet use the pools, dropout and sampling."""
     return {"context": 7, "dim": 16, "hidden": 24, "samples": 12, "epochs": 3, "batch_size": 50}

@@ -5,7 +5,8 @@ import nnlm_jax
 
 LAYERS = [
     *("messages", "config", "data", "models", "training", "vectors"),
-    *("folder", "evaluation", "validation", "arpa", "sweep_folder", "run", "starting"),
+    *("folder", "evaluation", "validation", "arpa", "sweep_folder"),
+    *("figures", "explanation", "prototypes", "run", "starting"),
     *("launch", "mixing", "search_space", "study", "sweeping", "histories", "plots", "reporting"),
     *("examples", "surprisal", "outcome", "cli", "__main__", "__init__"),
 ]

@@ -69,6 +69,15 @@ def cooccurrences(text: Split, vocab_size: int, window: int) -> np.ndarray:
     return np.asarray(np.memmap(folder / "groups", GROUP, "r"))
 
 
+def cooccurrence_matrix(text: Split, vocab_size: int, window: int) -> sparse.csr_array:
+    """X in memory."""
+    groups = cooccurrences(text, vocab_size, window)
+    filled = groups["counts"] > 0
+    starts = np.append(0, np.bincount(groups["word"], filled.sum(1), vocab_size).cumsum())
+    cells = groups["counts"][filled], groups["contexts"][filled], starts.astype(int)
+    return sparse.csr_array(cells, (vocab_size, vocab_size))
+
+
 def _spaced(ids: NDArray[np.int32], window: int, path: Path) -> NDArray[np.int32]:
     """The known words, with a window's width of `</s>` around each line, so none sees another."""
     with path.open("wb") as file:

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import datasets
@@ -15,11 +16,15 @@ from numpy.typing import NDArray
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data import cache
 from nnlm_jax.data.holdout import hold_out
+from nnlm_jax.data.labels import class_numbers, classes_of, hold_out_by_class
 from nnlm_jax.data.numbering import Numbered, Numbering
+from nnlm_jax.data.phrases import find_phrases, with_phrases
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab, build_vocab, read_vocab, vocab_json
+from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Pair, Vocab, frequent_tokens, read_vocab, vocab_json
 from nnlm_jax.messages import Unworkable, UserError, listed, log
+
+_PHRASE_ROUNDS = 2  # so a phrase has up to four words
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Split:
     lines: int
     unknown: int
     digest: str
+    labels: Sequence[int] = ()  # of labelled text, each line's class
 
     @cached_property
     def ids(self) -> NDArray[np.int32]:
@@ -50,7 +56,9 @@ class Corpus:
     def fingerprint(self) -> str:
         """Stands for all that training sees, whichever files it came from."""
         seen = [self.splits[name].digest for name in ("train", "valid") if name in self.splits]
-        return hashlib.sha256(json.dumps([self.vocab.tokens, seen]).encode()).hexdigest()
+        return hashlib.sha256(
+            json.dumps([self.vocab.tokens + self.vocab.classes, seen]).encode()
+        ).hexdigest()
 
 
 def training_corpus(
@@ -69,30 +77,32 @@ def prepare(
     source: Source, config: TextConfig, tokenizer: Tokenizer, vocab: Vocab | None
 ) -> Corpus:
     """Reads the source, unless the cache has the same content under the same settings."""
-    settings = [getattr(config, name) for name in TextConfig.__annotations__]
-    settings += [tokenizer.saved, None if vocab is None else vocab_json(vocab)]
+    settings = [*config.reading, tokenizer.saved, None if vocab is None else vocab_json(vocab)]
     content = cache.content_of(source)
     folder = cache.entry(settings, content)
     if content is not None and folder.exists():
         return _open(folder)
 
     numbering = Numbering(tokenizer, cache.cache_root())
-    texts = {name: numbering.read(parts) for name, parts in source.splits.items()}
+    labelled = config.label_column is not None
+    texts = {name: numbering.read(parts, labelled) for name, parts in source.splits.items()}
     for name, text in texts.items():
         if not len(text):
             place = source.name if len(texts) == 1 else f"The {name} split of {source.name}"
             raise UserError(f"{place} has no text: it is empty or has only blank lines.")
     held_out = "train" in texts and "valid" not in texts and _hold_out(texts, config.valid_share)
+    phrases = _join_phrases(texts, numbering, config, vocab) if config.phrases else []
     types = numbering.types
     if vocab is None:
-        vocab = _vocab_of(texts["train"], types, config, source.name)
+        classes = classes_of(texts["train"].labels, source.name) if labelled else []
+        vocab = Vocab(*_tokens_of(texts["train"], types, config, source.name), phrases, classes)
 
     if content is None:
         folder = cache.entry(settings, types, {name: _digest(text) for name, text in texts.items()})
     if not folder.exists():
         with cache.filling(folder) as staged:
             ids = vocab.encode(types)
-            splits = {name: _write(text, ids, staged / name) for name, text in texts.items()}
+            splits = {name: _write(text, ids, vocab, staged / name) for name, text in texts.items()}
             (staged / "vocab.json").write_text(vocab_json(vocab))
             (staged / "corpus.json").write_text(json.dumps([splits, held_out]))
     return _open(folder)
@@ -100,13 +110,31 @@ def prepare(
 
 def _hold_out(texts: dict[str, Numbered], share: float) -> bool:
     text = texts["train"]
-    train, valid = hold_out(text.numbers, text.lines(), share)
+    if text.labels:
+        train, valid = hold_out_by_class(text, share)
+    else:
+        train, valid = map(text.within, hold_out(text.numbers, text.lines(), share))
     if valid:
-        texts.update(train=text.within(train), valid=text.within(valid))
+        texts.update(train=train, valid=valid)
     return bool(valid)
 
 
-def _vocab_of(text: Numbered, types: list[str], config: TextConfig, name: str) -> Vocab:
+def _join_phrases(
+    texts: dict[str, Numbered], numbering: Numbering, config: TextConfig, vocab: Vocab | None
+) -> list[frozenset[Pair]]:
+    """Joins the phrases of `vocab`, or else those that the training text has, and gives them."""
+    rounds = [] if vocab is None else vocab.phrases
+    for n in range(_PHRASE_ROUNDS):
+        if vocab is None:
+            rounds.append(find_phrases(texts["train"], numbering.types, config.phrase_threshold))
+        join = partial(with_phrases, rounds=rounds[n : n + 1])
+        texts.update({name: numbering.rewrite(text, join) for name, text in texts.items()})
+    return rounds
+
+
+def _tokens_of(
+    text: Numbered, types: list[str], config: TextConfig, name: str
+) -> tuple[list[str], NDArray[np.int64]]:
     counts = text.counts(len(types))
     most = int(counts[EOS_ID + 1 :].max(initial=1))
     min_count = config.min_count or min(2, most)
@@ -114,20 +142,21 @@ def _vocab_of(text: Numbered, types: list[str], config: TextConfig, name: str) -
         raise Unworkable(
             f"--min-count {min_count} leaves no word of {name}: the highest count is {most:,}."
         )
-    return build_vocab(types, counts, min_count, config.max_vocab)
+    return frequent_tokens(types, counts, min_count, config.max_vocab)
 
 
 def _digest(text: Numbered) -> str:
-    digest = hashlib.sha256(json.dumps(text.spans).encode())
+    digest = hashlib.sha256(json.dumps([text.spans, text.labels]).encode())
     for chunk in text.chunks():
         digest.update(chunk.data)
     return digest.hexdigest()
 
 
-def _write(text: Numbered, ids: NDArray[np.int32], path: Path) -> dict[str, object]:
+def _write(text: Numbered, ids: NDArray[np.int32], vocab: Vocab, path: Path) -> dict[str, object]:
     """Writes the text's ids as a single Arrow batch, which NumPy can view as one array."""
     starts = np.cumsum([0, *(stop - start for start, stop in text.spans[:-1])]).tolist()
-    digest, unknown = hashlib.sha256(json.dumps(starts).encode()), 0
+    labels = class_numbers(text.labels, vocab.classes, path.name)
+    digest, unknown = hashlib.sha256(json.dumps(starts + labels).encode()), 0
     with tempfile.TemporaryFile(dir=path.parent) as file:
         for chunk in text.chunks():
             encoded = ids[chunk]
@@ -144,6 +173,7 @@ def _write(text: Numbered, ids: NDArray[np.int32], path: Path) -> dict[str, obje
         "lines": text.lines(),
         "unknown": unknown,
         "digest": digest.hexdigest(),
+        "labels": labels,
     }
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data import tables
 from nnlm_jax.data.builtin import builtin_lines
-from nnlm_jax.data.text import COMPRESSIONS, Piece, read_text
+from nnlm_jax.data.text import COMPRESSIONS, Labelled, Piece, read_text
 from nnlm_jax.messages import UserError, listed, log
 
 Data = str | os.PathLike[str] | Iterable[Any] | None
@@ -42,7 +42,7 @@ _ARCHIVES = {".zip", ".tar", ".tgz", ".7z", ".rar", ".zst"}
 class Part:
     """One file, or one table or iterable from Python. No window reaches from part to part."""
 
-    read: Callable[[], Iterable[Piece]]
+    read: Callable[[], Iterable[Piece] | Iterable[Labelled]]
     files: tuple[Path, ...] = ()  # those whose bytes are its content, if it has any
 
 
@@ -110,9 +110,11 @@ def _path_splits(path: Path, config: TextConfig) -> dict[str, list[Part]]:
 
 
 def _file_part(path: Path, config: TextConfig) -> Part:
-    def read() -> Iterable[Piece]:
+    def read() -> Iterable[Piece] | Iterable[Labelled]:
         if (kind := _kind(path)) in _TABLES:
-            return tables.row_pieces(_TABLES[kind](path, config.encoding), config.column, str(path))
+            return _content(_TABLES[kind](path, config.encoding), config, str(path))
+        if config.label_column is not None:
+            raise tables.no_labels(path)
         if config.column is not None:
             raise UserError(
                 f"--column is for tables, but {path} is read as plain text. "
@@ -125,13 +127,30 @@ def _file_part(path: Path, config: TextConfig) -> Part:
 
 def _rows_part(rows: Any, config: TextConfig, name: str, files: tuple[Path, ...] = ()) -> Part:
     if isinstance(rows, datasets.Dataset):
-        batches = rows.with_format("arrow").iter(1000)
-        rows = (row for batch in batches for row in batch.to_pylist())
+        rows = _dataset_rows(rows)
     elif isinstance(rows, pd.DataFrame):  # iterating over one gives its columns' names
         rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
     elif isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
         raise UserError(f"{name}: expected lines, token lists or a dataset, found {rows!r:.60}.")
-    return Part(lambda: tables.row_pieces(rows, config.column, name), files)
+    return Part(lambda: _content(rows, config, name), files)
+
+
+def _content(rows: Any, config: TextConfig, name: str) -> Iterable[Piece] | Iterable[Labelled]:
+    if config.label_column is None:
+        return tables.row_pieces(rows, config.column, name)
+    return tables.labelled_rows(rows, config.column, config.label_column, name)
+
+
+def _dataset_rows(dataset: datasets.Dataset) -> Iterator[dict[str, Any]]:
+    """With a `ClassLabel`'s names in place of its numbers. -1, which marks no class, stays."""
+    classes = {
+        column: dict(enumerate(feature.names))
+        for column, feature in dataset.features.items()
+        if isinstance(feature, datasets.ClassLabel)
+    }
+    for batch in dataset.with_format("arrow").iter(1000):
+        for row in batch.to_pylist():
+            yield row | {key: names.get(row[key], row[key]) for key, names in classes.items()}
 
 
 def _download(address: str) -> datasets.DatasetDict:

@@ -3,16 +3,18 @@
 import csv
 import json
 import re
+import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nnlm_jax.data.text import NOT_TEXT, Piece, checked, open_text, string_pieces
+from nnlm_jax.data.text import NOT_TEXT, Labelled, Piece, checked, open_text, string_pieces
 from nnlm_jax.messages import UserError, listed, log
 
 Row = Mapping[str, Any]
@@ -27,21 +29,34 @@ def row_pieces(rows: Iterable[Any], column: str | None, name: str) -> Iterator[P
     first = list(islice(rows, _ROWS_INSPECTED))
     records = [row for row in first if isinstance(row, Mapping)]
     key = _text_column(records, column, name) if records else None
-    for number, cell in enumerate(chain(first, rows), 1):
-        if isinstance(cell, Mapping):
-            if key is None or key not in cell:
-                raise UserError(f"{name}, row {number}: no {key!r} among {listed(cell)}.")
-            cell = cell[key]
-        if isinstance(cell, str):
-            if found := NOT_TEXT.search(cell):
-                raise UserError(f"{name}, row {number}: {found[0]!r} is not text.")
-            yield from string_pieces(cell + "\n")
-        elif _is_tokens(cell):
-            yield list(cell)
-        elif cell is not None:
-            raise UserError(
-                f"{name}, row {number}: expected text or a list of tokens, found {cell!r:.60}."
-            )
+    for number, row in enumerate(chain(first, rows), 1):
+        yield from _pieces(row, key, f"{name}, row {number}")
+
+
+def labelled_rows(
+    rows: Iterable[Any], column: str | None, label: str, name: str
+) -> Iterator[Labelled]:
+    rows = iter(rows)
+    first = list(islice(rows, _ROWS_INSPECTED))
+    if not first:
+        return
+    if not all(isinstance(row, Mapping) for row in first):
+        raise no_labels(name)
+    label_key = _column(first, label, name, "--label")
+    others = [{key: row[key] for key in row if key != label_key} for row in first]
+    key = _text_column(others, column, name)
+    for number, row in enumerate(chain(first, rows), 1):
+        place = f"{name}, row {number}"
+        pieces = list(_pieces(row, key, place))
+        if any(piece and not str(piece).isspace() for piece in pieces):
+            yield Labelled(pieces, _label(row, label_key, place))
+
+
+def no_labels(name: object) -> UserError:
+    return UserError(
+        f"{name} has no labels. Give --data a table, such as a CSV file, with a column of text and "
+        "a column of labels."
+    )
 
 
 def csv_rows(path: Path, encoding: str, delimiter: str = ",") -> Iterator[Row]:
@@ -126,19 +141,48 @@ def _under_header(records: Iterator[tuple[int, list[str]]], path: Path) -> Itera
         yield dict.fromkeys(header) | dict(zip(header, cells, strict=False))
 
 
+def _pieces(cell: Any, key: str | None, place: str) -> Iterator[Piece]:
+    if isinstance(cell, Mapping):
+        if key is None or key not in cell:
+            raise UserError(f"{place}: no {key!r} among {listed(cell)}.")
+        cell = cell[key]
+    if isinstance(cell, str):
+        if found := NOT_TEXT.search(cell):
+            raise UserError(f"{place}: {found[0]!r} is not text.")
+        yield from string_pieces(cell + "\n")
+    elif _is_tokens(cell):
+        yield list(cell)
+    elif cell is not None:
+        raise UserError(f"{place}: expected text or a list of tokens, found {cell!r:.60}.")
+
+
+def _label(row: Any, key: str, place: str) -> str:
+    cell = row.get(key) if isinstance(row, Mapping) else None
+    if not isinstance(cell, str | Real | None):
+        raise UserError(f"{place}: a text needs one label, but has {cell!r:.60}.")
+    if cell is None or cell != cell or not (label := " ".join(str(cell).split())):
+        raise UserError(f"{place}: the text has no {key!r}. Label the row, or remove it.")
+    return unicodedata.normalize("NFC", label)
+
+
 def _text_column(rows: Sequence[Row], column: str | None, name: str) -> str:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    if column is None and not any(str(key).strip().lower() == "text" for key in keys):
+        found = [key for key in keys if key != "" and any(_is_text(row.get(key)) for row in rows)]
+        if len(found) == 1:
+            log.info(f"{name}: reading the column {listed(found)}")
+            return found[0]
+    return _column(rows, column or "text", name, "--column")
+
+
+def _column(rows: Sequence[Row], wanted: str, name: str, flag: str) -> str:
     columns = list(dict.fromkeys(key for row in rows for key in row))
-    wanted = column or "text"
     if wanted in columns:
         return wanted
     found = [key for key in columns if str(key).strip().lower() == wanted.lower()]
-    if not found and column is None:
-        found = [
-            key for key in columns if key != "" and any(_is_text(row.get(key)) for row in rows)
-        ]
     if len(found) != 1:
         raise UserError(
-            f"{name} has no column {wanted!r}. Choose one of {listed(columns)} with --column. "
+            f"{name} has no column {wanted!r}. Choose one of {listed(columns)} with {flag}. "
             "If those aren't its columns, make the header the first row."
         )
     log.info(f"{name}: reading the column {listed(found)}")

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TextIO
+from typing import IO, NamedTuple, TextIO
 
 from fsspec.compression import compr
 
@@ -17,6 +17,12 @@ from nnlm_jax.messages import UserError
 
 # Text, which ends its line if it ends in "\n", or a whole line that is tokenised already.
 Piece = str | list[str]
+
+
+class Labelled(NamedTuple):
+    pieces: list[Piece]
+    label: str
+
 
 PIECE_CHARS = 1 << 20
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}

@@ -1,5 +1,6 @@
 """The vocabulary: tokens, their ids and their training counts."""
 
+import copy
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,18 +10,41 @@ from numpy.typing import ArrayLike, NDArray
 
 UNK, EOS, BOS = "<unk>", "</s>", "<s>"
 UNK_ID, EOS_ID = 0, 1
+JOINER = "_"  # between the words of a phrase
+
+Pair = tuple[str, str]
+Notes = dict[str, np.ndarray]
 
 
 class Vocab:
     """`<unk>`, `</s>`, then the words from most to least frequent.
 
     `<s>` only pads contexts and is never predicted, so its id lies one past the end.
+
+    Attributes:
+        phrases: the pairs that each round of joining makes one token of.
+        classes: the labels of labelled text.
+        notes: what a model is built on besides the counts, such as a tree over the words.
     """
 
-    def __init__(self, tokens: Sequence[str], counts: ArrayLike) -> None:
+    def __init__(
+        self,
+        tokens: Sequence[str],
+        counts: ArrayLike,
+        phrases: Iterable[Iterable[Sequence[str]]] = (),
+        classes: Sequence[str] = (),
+    ) -> None:
         self.tokens = list(tokens)
         self.counts = np.asarray(counts, np.int64)
         self._ids = {token: i for i, token in enumerate(self.tokens)}
+        self.phrases = [frozenset((a, b) for a, b in pairs) for pairs in phrases]
+        self.classes = list(classes)
+        self.notes: Notes = {}
+
+    def noted(self, notes: Notes) -> "Vocab":
+        other = copy.copy(self)
+        other.notes = self.notes | notes
+        return other
 
     @property
     def bos_id(self) -> int:
@@ -45,22 +69,23 @@ class Vocab:
         return f"Vocab({len(self):,} tokens: {', '.join(map(repr, self.tokens[:6]))}, ...)"
 
 
-def build_vocab(
+def frequent_tokens(
     types: Sequence[str], counts: NDArray[np.int64], min_count: int, max_size: int | None
-) -> Vocab:
+) -> tuple[list[str], NDArray[np.int64]]:
     """`types` starts with `<unk>` and `</s>`. Ties go by spelling, not by order of appearance."""
     words = [i for i in np.flatnonzero(counts >= min_count).tolist() if i > EOS_ID]
     words.sort(key=lambda i: (-counts[i], types[i]))
     kept = [UNK_ID, EOS_ID, *words][:max_size]
     kept_counts = counts[kept]
     kept_counts[UNK_ID] += counts.sum() - kept_counts.sum()
-    return Vocab([types[i] for i in kept], kept_counts)
+    return [types[i] for i in kept], kept_counts
 
 
 def vocab_json(vocab: Vocab) -> str:
-    return json.dumps({"tokens": vocab.tokens, "counts": vocab.counts.tolist()})
+    rare = {"phrases": [sorted(pairs) for pairs in vocab.phrases], "classes": vocab.classes}
+    saved = {"tokens": vocab.tokens, "counts": vocab.counts.tolist()}
+    return json.dumps(saved | {name: value for name, value in rare.items() if value})
 
 
 def read_vocab(path: Path) -> Vocab:
-    saved = json.loads(path.read_bytes())
-    return Vocab(saved["tokens"], saved["counts"])
+    return Vocab(**json.loads(path.read_bytes()))

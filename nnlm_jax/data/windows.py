@@ -45,6 +45,21 @@ class Windows:
 
 
 @dataclass(frozen=True)
+class ListedWindows:
+    """Windows that no text has, to be scored like a text's."""
+
+    contexts: NDArray[np.int32]
+    targets: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def in_order(self, size: int) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
+        for start in range(0, len(self), size):
+            yield self.contexts[start : start + size], self.targets[start : start + size]
+
+
+@dataclass(frozen=True)
 class ShuffledWindows:
     """Every window once an epoch. The last batch is filled up with examples of weight 0."""
 

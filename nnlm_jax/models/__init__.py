@@ -2,9 +2,15 @@
 
 from nnlm_jax.config import RunConfig
 from nnlm_jax.messages import UserError
+from nnlm_jax.models.classifier import ClassifierConfig
+from nnlm_jax.models.cw import CWConfig
 from nnlm_jax.models.glove import GloVeConfig
+from nnlm_jax.models.huang import HuangConfig
+from nnlm_jax.models.lbl import HLBLConfig, LBLConfig
 from nnlm_jax.models.ngram import NGramConfig
 from nnlm_jax.models.nnlm import NNLMConfig
+from nnlm_jax.models.ppmi import PPMIConfig
+from nnlm_jax.models.subword import SubwordConfig
 from nnlm_jax.models.word2vec import CBOWConfig, SkipGramConfig
 
 MODELS: dict[str, type[RunConfig]] = {
@@ -13,6 +19,13 @@ MODELS: dict[str, type[RunConfig]] = {
     "skipgram": SkipGramConfig,
     "glove": GloVeConfig,
     "ngram": NGramConfig,
+    "lbl": LBLConfig,
+    "hlbl": HLBLConfig,
+    "cw": CWConfig,
+    "huang": HuangConfig,
+    "subword": SubwordConfig,
+    "classifier": ClassifierConfig,
+    "ppmi": PPMIConfig,
 }
 
 

@@ -1,11 +1,13 @@
 """What the trainer and a restored run need of any model, and of the settings that build it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, ClassVar, Protocol, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
@@ -13,8 +15,16 @@ from jaxtyping import Array, Float, PyTree
 from nnlm_jax.config import TrainConfig, setting
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.examples import Examples
-from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.data.vocab import Notes, Vocab
 from nnlm_jax.models.rows import RowOptimizer
+
+# The note that marks the words of --freeze-vectors. Each one's vector must be its row of E.
+FROZEN = "frozen"
+
+
+class Trained(Protocol):
+    model: Any
+    params: PyTree
 
 
 class Model(nn.Module):
@@ -36,6 +46,11 @@ class Model(nn.Module):
     def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
         return params["E"]
 
+    @nn.nowrap
+    def composer(self, params: PyTree) -> Callable[[str], np.ndarray | None] | None:
+        """What gives a vector for a word outside the vocabulary, if anything can."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig(TrainConfig):
@@ -47,6 +62,14 @@ class ModelConfig(TrainConfig):
     def fitted(self, train: Split) -> Self:
         """With the defaults that depend on the text, or on other settings, filled in."""
         return self
+
+    def first_stage(self) -> Self | None:
+        """The settings of a run that must be trained before this one, for `notes`."""
+        return None
+
+    def notes(self, train: Split, vocab: Vocab, first: Trained | None) -> Notes:
+        """What `build` will find in `vocab.notes`. They are made once, and saved with the run."""
+        return {}
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Model:
         raise NotImplementedError
@@ -61,6 +84,8 @@ class ModelConfig(TrainConfig):
 @dataclass(frozen=True, kw_only=True)
 class VectorConfig(ModelConfig):
     """For the models that are trained for their word vectors alone."""
+
+    valid_metrics: ClassVar[tuple[str, ...]] = ()
 
     #: Words that the text has fewer times are dropped before windows are cut.
     min_count: int | None = setting(5, 1, role="shape")

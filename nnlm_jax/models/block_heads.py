@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.models.layers import logistic_loss, random_bits
+from nnlm_jax.models.noise import NoiseWords
 from nnlm_jax.models.pairs import Pairs
 from nnlm_jax.models.trees import Tree
 
@@ -22,8 +23,6 @@ Centres = Int[Array, "blocks centres"]
 Noise = UInt32[Array, " blocks"]
 Rows = dict[str, Array]
 Loss = Float[Array, ""]
-
-_GUIDE_BITS = 18
 
 
 class BlockHead(Protocol):
@@ -46,20 +45,15 @@ class NegativeSampling:
     A block shares K noise words, each of weight k / K, which leaves the expected loss the same.
     """
 
-    def __init__(self, counts: NDArray[np.int64], negative: int, shared: int) -> None:
+    def __init__(self, counts: NDArray[np.int64], negative: int, shared: int, power: float) -> None:
         self.size, self._negative, self._shared = len(counts), negative, shared
-        weights = counts**0.75 * (np.arange(len(counts)) > EOS_ID)
-        self._chances = weights / weights.sum()
-        self._edges = np.round(np.cumsum(self._chances) * (2**31 - 1)).astype(np.int32)
-        # Where the search for a point starts, by its leading bits, which leaves a step or two.
-        cells = np.arange((1 << _GUIDE_BITS) + 1) << (31 - _GUIDE_BITS)
-        self._guide = np.searchsorted(self._edges, cells, "right").astype(np.int32)
+        self._noise = NoiseWords(counts, power, shared)
 
     def loads(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
-        return shares + self._negative * self._chances
+        return shares + self._negative * self._noise.chances
 
     def ids(self, centres: Centres, noise: Noise) -> dict[str, Array]:
-        return {"words": jnp.c_[centres, self._drawn(noise)]}
+        return {"words": jnp.c_[centres, self._noise.drawn(noise)]}
 
     def loss(self, pairs: Pairs, rows: Rows, centres: Centres, noise: Noise) -> Loss:
         weights = pairs.weights(np.c_[pairs.each_centre, self._against(centres)])
@@ -68,22 +62,12 @@ class NegativeSampling:
     def _against(self, centres: Centres) -> NDArray[np.float32]:
         return np.full((centres.shape[1], self._shared), -self._negative / self._shared, "f")
 
-    def _drawn(self, noise: Noise) -> Int[Array, "blocks shared"]:
-        # One draw from each Kth of the distribution, which varies less than K independent ones.
-        stride = (2**31 - 1) // self._shared
-        offsets = (random_bits(noise, self._shared, 0) % stride).astype(jnp.int32)
-        points = jnp.arange(self._shared) * stride + offsets
-        drawn = jnp.take(self._guide, points >> (31 - _GUIDE_BITS), mode="clip")
-        for bit in reversed(range(int(np.diff(self._guide).max()).bit_length())):
-            drawn += (jnp.take(self._edges, drawn + (1 << bit) - 1, mode="clip") <= points) << bit
-        return drawn
-
 
 class OwnCentreSampling(NegativeSampling):
     """The same loss where, as in CBOW, each input predicts one centre: it meets no other's row."""
 
     def ids(self, centres: Centres, noise: Noise) -> dict[str, Array]:
-        return {"centres": centres, "noise": self._drawn(noise)}
+        return {"centres": centres, "noise": self._noise.drawn(noise)}
 
     def loss(self, pairs: Pairs, rows: Rows, centres: Centres, noise: Noise) -> Loss:
         own = pairs.weights(np.ones((centres.shape[1], 1), np.float32))[..., 0]

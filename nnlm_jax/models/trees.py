@@ -1,10 +1,17 @@
 """Binary trees over the vocabulary, for the hierarchical softmax."""
 
 import heapq
+import math
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
+
+_SPARE_LEVELS = 3  # beyond a balanced tree's. A step costs as much as the longest path.
+_ROUNDS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +39,67 @@ def huffman_tree(counts: NDArray[np.int64]) -> Tree:
     words = len(counts)
     root = 2 * words - 2
     parents, branches = np.full(root + 1, root), np.zeros(root + 1, np.int8)
-    heap = [(max(count, 1), word) for word, count in enumerate(counts.tolist())]
+    heap = [(max(n, 1), word) for word, n in enumerate(counts.tolist())]
     heapq.heapify(heap)
     for node in range(words, root + 1):
         (few, left), (more, right) = heapq.heappop(heap), heapq.heappop(heap)
         parents[left], parents[right], branches[left], branches[right] = node, node, -1, 1
         heapq.heappush(heap, (few + more, node))
 
+    return _tree_of(parents, branches)
+
+
+def random_tree(words: int, seed: int) -> Tree:
+    """Balanced, with the words in random places."""
+    order = np.random.default_rng(seed).permutation(words)
+    return _split_tree(order, lambda members, _: np.arange(len(members)) < len(members) // 2)
+
+
+def learned_tree(points: NDArray[np.floating], weights: NDArray[np.floating]) -> Tree:
+    """Splits the words in two by 2-means on their points, and then each half again."""
+    deepest = math.ceil(math.log2(len(points))) + _SPARE_LEVELS
+
+    def halves(members: NDArray[np.intp], depth: int) -> NDArray[np.bool_]:
+        x, w = points[members], weights[members]
+        x = x - w @ x / w.sum()
+        axis = x[np.argmax(w * np.square(x).sum(1))]
+        for _ in range(_ROUNDS):  # towards the first principal component
+            axis = (w * (x @ axis)) @ x
+            axis /= np.linalg.norm(axis) + 1e-30
+        # Neither half may have more words than the levels that are left can hold.
+        most = min(2 ** (deepest - depth - 1), len(x) - 1)
+        middle = 0.0
+        for _ in range(_ROUNDS):
+            places = x @ axis
+            left = np.zeros(len(x), bool)
+            left[np.argsort(places)[: np.clip((places < middle).sum(), len(x) - most, most)]] = True
+            a, b = (w[side] @ x[side] / w[side].sum() for side in (left, ~left))
+            axis, middle = b - a, (b @ b - a @ a) / 2
+        return left
+
+    return _split_tree(np.arange(len(points)), halves)
+
+
+def _split_tree(
+    words: NDArray[np.intp], halves: Callable[[NDArray[np.intp], int], NDArray[np.bool_]]
+) -> Tree:
+    root = 2 * len(words) - 2
+    parents, branches = np.full(root + 1, root), np.zeros(root + 1, np.int8)
+    waiting, numbers = deque([(root, words, 0)]), count(root - 1, -1)
+    while waiting:
+        node, members, depth = waiting.popleft()
+        left = halves(members, depth) if len(members) > 2 else np.array([True, False])
+        for sign, half in ((-1, members[left]), (1, members[~left])):
+            child = next(numbers) if len(half) > 1 else half[0]
+            parents[child], branches[child] = node, sign
+            waiting += [(child, half, depth + 1)] * (len(half) > 1)
+    return _tree_of(parents, branches)
+
+
+def _tree_of(parents: NDArray[np.intp], branches: NDArray[np.int8]) -> Tree:
+    """From each one's parent and branch: the words first, then the inner nodes, the root last."""
+    root = len(parents) - 1
+    words = root // 2 + 1
     climb = [np.arange(words)]
     while (climb[-1] != root).any():
         climb.append(parents[climb[-1]])

@@ -80,6 +80,8 @@ class SkipGramConfig(VectorConfig):
     head: Literal["negative", "hierarchical", "full"] = setting("negative", role="shape")
     #: Noise words for each pair, under the negative head.
     negative: int = setting(5, 1, 256)
+    #: Noise words are drawn in proportion to their count to this power.
+    noise_power: float = setting(0.75, 0, 1)
     #: Words more frequent than about this are thinned out, afresh each epoch. 0: none are.
     sample: float = setting(1e-3, 0, 1e18)
     #: Centre words a step, over all devices, in whole blocks. By default, 4,096, or 1,024 under the
@@ -129,7 +131,7 @@ class SkipGramConfig(VectorConfig):
             raise UserError("The text has no words to learn vectors for.")
         if self.head == "negative":
             shared = self.noise_words * max(self.negative, 5) // 5
-            return self.sampling(vocab.counts, self.negative, shared)
+            return self.sampling(vocab.counts, self.negative, shared, self.noise_power)
         if self.head == "full":
             return Softmax(len(vocab))
         tree = huffman_tree(vocab.counts * (np.arange(len(vocab)) > EOS_ID))

@@ -10,7 +10,7 @@ from nnlm_jax.messages import UserError, missing_extra
 
 Metric = dict[str, Any]
 
-_SCORE = "valid_perplexity"
+_SCORES = ("valid_perplexity", "valid_loss")  # a model has one at most; lower is better
 
 
 def read_metrics(path: Path) -> list[Metric]:
@@ -24,7 +24,8 @@ def read_metrics(path: Path) -> list[Metric]:
 
 def ranked_steps(metrics: Sequence[Metric]) -> list[int]:
     """The validated steps, best first."""
-    return [m["step"] for m in sorted((m for m in metrics if _SCORE in m), key=lambda m: m[_SCORE])]
+    scores = [(line[name], line["step"]) for line in metrics for name in _SCORES if name in line]
+    return [step for _, step in sorted(scores)]
 
 
 def epochs_since_best(metrics: Sequence[Metric]) -> int:

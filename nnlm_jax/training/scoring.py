@@ -8,11 +8,13 @@ import numpy as np
 from jaxtyping import Array, PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.data.windows import Windows
+from nnlm_jax.data.windows import ListedWindows, Windows
 from nnlm_jax.messages import progress
 from nnlm_jax.models.language import LanguageModel
 from nnlm_jax.models.ngram import NGram
 from nnlm_jax.training.devices import Devices
+
+Scored = Windows | ListedWindows
 
 _STEPS_PER_CALL = 16
 _FEWEST_ROWS = 32
@@ -30,7 +32,7 @@ def perplexity(log_prob: float, predictions: int) -> float:
 
 
 class Scorer:
-    def log_probs(self, params: PyTree, windows: Windows) -> Iterator[NDArray[np.float64]]:
+    def log_probs(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.float64]]:
         """The natural log-probability of each target, in order, some thousands at a time."""
         raise NotImplementedError
 
@@ -61,7 +63,7 @@ class DeviceScorer(Scorer):
         logits = _CPU_LOGITS if devices.are_cpus else _ACCELERATOR_LOGITS
         self._most_rows = _power_of_two(min(logits / 2 / len(model.vocab), 4096))
 
-    def log_probs(self, params: PyTree, windows: Windows) -> Iterator[NDArray[np.float64]]:
+    def log_probs(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.float64]]:
         # Powers of two keep the shapes, and so the compilations, few.
         each = max(_power_of_two(len(windows) / len(self._devices)), _FEWEST_ROWS)
         size = min(each, self._most_rows) * len(self._devices)
@@ -86,7 +88,7 @@ class CountScorer(Scorer):
     def __init__(self, model: NGram) -> None:
         self._model = model
 
-    def log_probs(self, params: PyTree, windows: Windows) -> Iterator[NDArray[np.float64]]:
+    def log_probs(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.float64]]:
         return (self._model.score(params, *batch)[0] for batch in windows.in_order(_HOST_ROWS))
 
     def distribution(self, params: PyTree, context: NDArray[np.int32]) -> NDArray[np.float64]:
@@ -95,6 +97,10 @@ class CountScorer(Scorer):
 
     def lengths(self, params: PyTree, windows: Windows) -> Iterator[NDArray[np.integer]]:
         return (self._model.score(params, *batch)[1] for batch in windows.in_order(_HOST_ROWS))
+
+
+def scorer_of(model: LanguageModel | NGram, devices: Devices) -> Scorer:
+    return CountScorer(model) if isinstance(model, NGram) else DeviceScorer(model, devices)
 
 
 def _power_of_two(at_least: float) -> int:

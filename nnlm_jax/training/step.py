@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float, Int, Key, PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.models.rows import Lookup, RowModel, RowOptimizer
+from nnlm_jax.models.rows import NETWORK, Lookup, RowModel, RowOptimizer
 from nnlm_jax.training.devices import join_over_devices, sum_over_devices
 
 _PARTS = 4
@@ -77,13 +77,15 @@ def _row_step(
     """Differentiates by the rows that the batch uses, so no array is as large as a table."""
     params, moments = dict(state.params), state.optimizer
     total, found = jnp.float32(0), defaultdict(list)
+    network, network_grads = params.get(NETWORK), []
     for part in _parts(batch):
         lookups = model.lookups(part, key)
         rows = {
             name: params[table].take(ids, 0, mode="clip") for name, (table, ids) in lookups.items()
         }
-        loss, grads = jax.value_and_grad(model.row_loss)(rows, part, key)
+        loss, grads = jax.value_and_grad(model.row_loss)(rows | {NETWORK: network}, part, key)
         total += loss
+        network_grads.append(grads[NETWORK])
         for name, (table, ids) in lookups.items():
             found[table].append((ids.ravel(), grads[name].reshape(ids.size, -1)))
 
@@ -96,6 +98,9 @@ def _row_step(
             rates *= ~jnp.asarray(frozen)[ids]
         updated = params[table].at[ids]
         params[table] = updated.add(-rates[:, None] * grad, wrap_negative_indices=False)
+    if network is not None:
+        summed = sum_over_devices(jax.tree.map(lambda *each: sum(each), *network_grads))
+        params[NETWORK], moments = optimizer.update_network(moments, network, summed)
     return State(state.step + 1, params, moments), sum_over_devices(total)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nnlm_jax.data.vocab import JOINER
 from nnlm_jax.messages import UserError, listed, log
 from nnlm_jax.vectors import benchmarks, formats
 
@@ -43,32 +44,39 @@ class Vectors:
     """Words, most frequent first, and a row of `vectors` for each.
 
     A queried word is normalised as the training text was: to NFC and, with `lowercase`, lower case.
+    "new york" finds the phrase new_york. `compose` may make a vector for any other word.
     """
 
-    def __init__(self, words: Sequence[str], vectors: ArrayLike, lowercase: bool = False) -> None:
+    def __init__(
+        self,
+        words: Sequence[str],
+        vectors: ArrayLike,
+        lowercase: bool = False,
+        compose: Callable[[str], np.ndarray | None] | None = None,
+    ) -> None:
         self.index_to_key = list(words)
         self.key_to_index = {word: i for i, word in enumerate(self.index_to_key)}
         self.vectors: Matrix = np.asarray(vectors, np.float32)
         self.vector_size = self.vectors.shape[1]
-        self._lowercase = lowercase
+        self._lowercase, self._compose = lowercase, compose
 
     def __len__(self) -> int:
         return len(self.index_to_key)
 
     def __contains__(self, word: object) -> bool:
-        return isinstance(word, str) and self._normalised(word) in self.key_to_index
+        return isinstance(word, str) and self._found(word)[1] is not None
 
     def __getitem__(self, key: Key | Iterable[Key]) -> Matrix:
         if isinstance(key, Key):
-            return self.vectors[self._index(key)]
-        return self.vectors[[self._index(word) for word in key]]
+            return self._known(key)[1]
+        return np.array([self[word] for word in key], np.float32).reshape(-1, self.vector_size)
 
     def __repr__(self) -> str:
         return f"Vectors({len(self):,} words, {self.vector_size} dimensions)"
 
     def similarity(self, w1: Key, w2: Key) -> float:
         """The cosine, or 0 for a vector of zeros."""
-        return float(_unit(self[w1]) @ _unit(self[w2]))
+        return float(unit(self[w1]) @ unit(self[w2]))
 
     def most_similar(
         self,
@@ -83,7 +91,7 @@ class Vectors:
         The query's own words are left out. With `topn=None`, the cosine of every word, as an array.
         """
         weights, vectors, own = self._query(positive, negative)
-        return self._best(self._units[:restrict_vocab] @ _unit(weights @ vectors), own, topn)
+        return self._best(self._units[:restrict_vocab] @ unit(weights @ vectors), own, topn)
 
     def most_similar_cosmul(
         self,
@@ -107,7 +115,7 @@ class Vectors:
             raise UserError(f"None of these words has a vector: {listed(words)}.")
         if len(known) < len(words):
             log.warning(f"left out, having no vector: {listed(w for w in words if w not in self)}")
-        units = _unit(self[known])
+        units = unit(self[known])
         return known[int(np.argmin(units @ units.mean(0)))]
 
     def evaluate_word_analogies(
@@ -174,7 +182,7 @@ class Vectors:
 
     @cached_property
     def _units(self) -> Matrix:
-        return _unit(self.vectors)
+        return unit(self.vectors)
 
     def _benchmark(
         self, analogies: str | None, pairs: str | None, most: int | None, encoding: str = "utf-8"
@@ -188,25 +196,32 @@ class Vectors:
             raise UserError(f"--restrict-vocab must be at least 1, not {most}.")
         return benchmarks.Table(self.index_to_key[:most], self._units[:most], case_insensitive)
 
-    def _normalised(self, word: str) -> str:
-        return unicodedata.normalize("NFC", word.lower() if self._lowercase else word)
+    def _found(self, word: str) -> tuple[int | None, Matrix | None]:
+        """Its row and its vector. A composed word has no row."""
+        word = unicodedata.normalize("NFC", word.lower() if self._lowercase else word)
+        row = self.key_to_index.get(word, self.key_to_index.get(word.replace(" ", JOINER)))
+        if row is not None:
+            return row, self.vectors[row]
+        return None, self._compose(word) if self._compose else None
 
-    def _index(self, key: Key) -> int:
+    def _known(self, key: Key) -> tuple[int | None, Matrix]:
         if not isinstance(key, str):
-            return range(len(self))[key]
-        if key not in self:
+            return range(len(self))[key], self.vectors[key]
+        row, vector = self._found(key)
+        if vector is None:
             raise UnknownWord(key, self.index_to_key)
-        return self.key_to_index[self._normalised(key)]
+        return row, vector
 
     def _query(self, positive: Terms, negative: Terms) -> tuple[Matrix, Matrix, set[int]]:
         """Each term's weight and vector, and the rows of those that are words."""
-        weights, vectors, own = [], [], set()
+        weights, vectors, own = [], [], set[int]()
         for sign, terms in ((1.0, positive), (-1.0, negative)):
             for term in _as_list(terms):
                 item, weight = term if isinstance(term, tuple | list) else (term, sign)
                 if not isinstance(item, np.ndarray):
-                    own.add(row := self._index(item))
-                    item = self._units[row]
+                    row, vector = self._known(item)
+                    own |= set() if row is None else {row}
+                    item = unit(vector)
                 weights.append(weight)
                 vectors.append(item)
         if not vectors:
@@ -227,6 +242,6 @@ def _as_list(terms: Any) -> list[Any]:
     return [] if terms is None else list(terms)
 
 
-def _unit(vectors: Matrix) -> Matrix:
+def unit(vectors: Matrix) -> Matrix:
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return vectors / (lengths + (lengths == 0))

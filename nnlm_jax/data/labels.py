@@ -1,0 +1,102 @@
+"""Labelled text: each row of a table is one line, and has a class."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnlm_jax.data.examples import Batches
+from nnlm_jax.data.numbering import Numbered
+from nnlm_jax.data.shuffle import shuffled
+from nnlm_jax.data.vocab import EOS_ID, UNK_ID
+from nnlm_jax.messages import UserError, listed, log
+
+UNKNOWN_CLASS = -1
+MAX_CLASSES = 100_000
+
+
+def classes_of(labels: Sequence[str], name: str) -> list[str]:
+    counts = Counter(labels)
+    if len(counts) == 1:
+        raise UserError(
+            f"The training text of {name} has only the class {listed(counts)}, and a classifier "
+            "needs two or more. Is --label the right column?"
+        )
+    if len(counts) > min(MAX_CLASSES, max(len(labels) / 2, 10)):
+        raise UserError(
+            f"{name} has {len(counts):,} different labels in {len(labels):,} rows, too many to be "
+            f"classes: {listed(counts, 3)}. Is --label the right column?"
+        )
+    return sorted(counts)
+
+
+def class_numbers(labels: Sequence[str], classes: Sequence[str], split: str) -> list[int]:
+    numbers = {label: i for i, label in enumerate(classes)}
+    if new := sorted(set(labels) - set(classes)):
+        if split == "train":
+            raise UserError(f"The run's classes are {listed(classes)}, without {listed(new)}.")
+        log.warning(f"not among the training text's classes, so always wrong: {listed(new)}")
+    return [numbers.get(label, UNKNOWN_CLASS) for label in labels]
+
+
+def hold_out_by_class(text: Numbered, share: float) -> tuple[Numbered, Numbered]:
+    """Rows to train on, and evenly spaced rows of each class to validate on."""
+    _, classes, sizes = np.unique(text.labels, return_inverse=True, return_counts=True)
+    rank = np.argsort(np.argsort(classes, kind="stable")) - (sizes.cumsum() - sizes)[classes]
+    held = np.floor((rank + 1) * share) > np.floor(rank * share)
+    edges = _line_edges(text.numbers)
+
+    def rows(chosen: NDArray[np.bool_]) -> Numbered:
+        turns = np.flatnonzero(np.diff(chosen, prepend=False, append=False))
+        spans = [(start, stop) for start, stop in edges[turns].reshape(-1, 2).tolist()]
+        return replace(text.within(spans), labels=list(compress(text.labels, chosen)))
+
+    return rows(~held), rows(held)
+
+
+@dataclass(frozen=True)
+class ShuffledTexts:
+    """Each text once an epoch: all its words or, of more than `length`, a fresh even sample."""
+
+    ids: NDArray[np.int32]
+    edges: NDArray[np.int64]
+    labels: NDArray[np.int32]
+    length: int
+    batch_size: int
+    seed: int
+    steps_per_call: int = 64
+
+    @classmethod
+    def of(
+        cls, ids: NDArray[np.int32], labels: Sequence[int], most: int, batch_size: int, seed: int
+    ) -> "ShuffledTexts":
+        edges = _line_edges(ids)
+        length = min(most, int(np.diff(edges).max()) - 1)
+        return cls(ids, edges, np.array(labels, np.int32), length, batch_size, seed)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-len(self.labels) // self.batch_size)
+
+    def batches(self, step: int, count: int) -> Batches:
+        epoch, first = divmod(step, self.steps_per_epoch)
+        size = len(self.labels)
+        places = np.arange(first * self.batch_size, (first + count) * self.batch_size)
+        texts = shuffled(places % size, size, self.seed, epoch).reshape(count, -1)
+        words = (self.edges[texts + 1] - self.edges[texts] - 1)[..., None]
+        offset = np.random.default_rng([self.seed, epoch, 1]).random()
+        at = ((np.arange(self.length) + offset) * np.maximum(words / self.length, 1)).astype(int)
+        ids = self.ids.take(self.edges[texts][..., None] + at, mode="clip")
+        return {
+            "words": np.where(at < words, ids, UNK_ID),
+            "label": self.labels[texts],
+            "position": texts.astype(np.uint32),
+            "weight": (places < size).reshape(count, -1).astype(np.float32),
+        }
+
+
+def _line_edges(ids: NDArray[np.int32]) -> NDArray[np.int64]:
+    return np.append(0, np.flatnonzero(ids == EOS_ID) + 1)

@@ -1,0 +1,128 @@
+"""Global context and several prototypes a word (Huang, Socher, Manning and Ng, 2012).
+
+To Collobert and Weston's score, a second network adds one for the word beside c, the idf-weighted
+mean of its line:
+
+    s = s_local(e1, ..., en) + s_global(en, c)
+
+A first run learns one vector a word. Then each frequent word's contexts are clustered into senses,
+the text is relabelled with those, and a second run learns one vector a sense.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PyTree
+
+from nnlm_jax.config import setting
+from nnlm_jax.data.blocks import ShuffledBlocks, keep_probabilities
+from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.vocab import EOS_ID, Notes, Vocab
+from nnlm_jax.models.base import FROZEN, Trained
+from nnlm_jax.models.cw import CENTRES, Contexts, CWConfig, Embedded, Ranker, Words
+from nnlm_jax.models.layers import einsum, rms_norm
+from nnlm_jax.models.noise import NoiseWords
+from nnlm_jax.models.senses import CONTEXTS_A_SENSE, LineMeans, Senses, inverse_document_frequencies
+
+_LONGEST_DOCUMENT = 200  # words, for idf
+_SAVED = ("words", "centres", "shares")
+
+
+class Huang(Ranker):
+    config: "HuangConfig"
+    vocab: Vocab
+    senses: Senses | None
+
+    @nn.nowrap
+    def contexts(self, words: Words, e: Embedded) -> Contexts:
+        line, margin = jnp.cumsum(words <= EOS_ID, axis=1), self.config.margin
+        distance = np.abs(np.arange(words.shape[1]) - margin - np.arange(CENTRES)[:, None])
+        near = (distance > 0) & (distance <= self.config.reach)
+        idf = self.vocab.notes["idf"][self.senses.owners if self.senses else slice(None)]
+        weights = (
+            near * (line[:, margin:-margin, None] == line[:, None]) * jnp.take(idf, words)[:, None]
+        )
+        # At a fixed length, since a mean of many words is short beside one word's vector.
+        mean = rms_norm(einsum("bcw,bwd->bcd", weights, e, self.dtype))
+        return super().contexts(words, e) | {"global": mean}
+
+    @nn.nowrap
+    def initial_params(self, seed: int) -> PyTree:
+        params = super().initial_params(seed)
+        if self.senses:
+            params["E"] = jnp.asarray(self.senses.contexts.vectors)[self.senses.owners]
+        return params
+
+    @nn.nowrap
+    def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
+        """The mean of a word's senses, weighted by their shares."""
+        if not self.senses:
+            return params["E"]
+        weighted, own = (
+            params["E"] * self.senses.row_shares[:, None],
+            params["E"][: len(self.vocab)],
+        )
+        means = jnp.zeros_like(own).at[self.senses.owners].add(weighted)
+        return jnp.where(self.vocab.notes.get(FROZEN, np.zeros(1, bool))[:, None], own, means)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HuangConfig(CWConfig):
+    #: The local window has this many words on either side of its middle one.
+    window: int = setting(2, 1, 128, "shape")
+    #: Passes over the training text, in each stage. The learning rates fall to 0 over them.
+    epochs: int = setting(3, 1)
+    #: How far on either side a word's line counts as its context.
+    reach: int = setting(16, 1, 256, "shape")
+    #: The prototypes of a frequent word. With 1, nothing is clustered, and there is one stage.
+    senses: int = setting(4, 1, 32, "shape")
+    #: How many of the most frequent words get senses. Each also needs 25 occurrences a sense.
+    sense_words: int = setting(6000, 1, role="shape")
+
+    @property
+    def margin(self) -> int:
+        return max(super().margin, self.reach)
+
+    def first_stage(self) -> Self | None:
+        return replace(self, senses=1) if self.senses > 1 else None
+
+    def notes(self, train: Split, vocab: Vocab, first: Trained | None) -> Notes:
+        idf = inverse_document_frequencies(train.ids, len(vocab), _LONGEST_DOCUMENT)
+        if not first:
+            return {"idf": idf}
+        enough = vocab.counts >= CONTEXTS_A_SENSE * self.senses
+        enough[: EOS_ID + 1] = False
+        words = np.flatnonzero(enough & ~vocab.notes.get(FROZEN, np.False_))[: self.sense_words]
+        vectors = np.asarray(first.params["E"])
+        contexts = LineMeans(vectors, idf, vocab.counts, self.reach)
+        found = Senses.clustered(
+            contexts, train.ids, words.astype(np.int32), self.senses, self.seed
+        )
+        return {"idf": idf, "vectors": vectors} | {name: getattr(found, name) for name in _SAVED}
+
+    def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Huang:
+        found, counts = self._senses(vocab), vocab.counts.astype(float)
+        if found:
+            counts = counts[found.owners] * found.row_shares
+        noise = NoiseWords(counts, self.noise_power, self.negative)
+        return Huang(self, len(counts), noise, dtype, vocab, found)
+
+    def examples(self, train: Split, vocab: Vocab) -> ShuffledBlocks:
+        assert self.batch_size is not None, "call fitted() first"
+        if not (found := self._senses(vocab)):
+            return super().examples(train, vocab)
+        ids, keep = found.relabelled(train.ids), keep_probabilities(vocab.counts, self.sample)
+        return ShuffledBlocks(
+            ids, keep[found.owners], CENTRES, self.margin, self.batch_size, self.seed
+        )
+
+    def _senses(self, vocab: Vocab) -> Senses | None:
+        if self.senses == 1:
+            return None
+        notes = vocab.notes
+        contexts = LineMeans(notes["vectors"], notes["idf"], vocab.counts, self.reach)
+        return Senses(contexts, *(notes[name] for name in _SAVED))
