@@ -64,12 +64,22 @@ def timed_training(model: str, data: Path, out: Path, *flags: object) -> Timed:
 
 
 def training_seconds(run: nnlm_jax.Run) -> float:
-    """Up to the run's checkpoint, without start-up and validation, however often it resumed."""
-    return sum(line["train_seconds"] for line in run.metrics if line["step"] <= run.step)
+    """Up to the run's checkpoint, without start-up and validation, however often it resumed.
+
+    It includes a first stage. A counted model has no steps, and so is timed whole.
+    """
+    first = run.path / "first-stage"
+    own = sum(m.get("train_seconds", m["seconds"]) for m in run.metrics if m["step"] <= run.step)
+    return own + (training_seconds(nnlm_jax.load(first)) if first.exists() else 0)
 
 
 def vector_scores(wv: nnlm_jax.Vectors, tests: Path) -> dict[str, float]:
-    found = {"analogies": wv.evaluate_word_analogies(tests / "questions-words.txt", 30_000)[0]}
+    accuracy, sections = wv.evaluate_word_analogies(tests / "questions-words.txt", 30_000)
+    found = {"analogies": accuracy}
+    grammar = [section for section in sections if section["section"].startswith("gram")]
+    right, wrong = (sum(len(s[key]) for s in grammar) for key in ("correct", "incorrect"))
+    if right + wrong:
+        found["syntactic"] = right / (right + wrong)
     for file in sorted(tests.glob("*.tsv")):
         found[file.stem] = wv.evaluate_word_pairs(file)[1][0]
     return found
@@ -101,6 +111,21 @@ def save_bars(groups: dict[str, dict[str, float]], x: str, path: Path) -> None:
     axes = table.plot.barh(xlabel=x, width=0.8, figsize=(6.4, 1 + 0.13 * (table.size + len(table))))
     axes.invert_yaxis()
     _save(axes, path)
+
+
+def save_scatter(clouds: dict[str, tuple], x: str, y: str, path: Path) -> None:
+    """A panel for each cloud of points, with the line on which they would be equal."""
+    size = 3.2 * len(clouds), 3.2
+    figure, panels = plt.subplots(
+        1, len(clouds), sharex=True, sharey=True, figsize=size, squeeze=False
+    )
+    for axes, (title, points) in zip(panels[0], clouds.items(), strict=True):
+        axes.hexbin(*points, gridsize=60, bins="log", mincnt=1, cmap="Blues")
+        axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
+        axes.set(title=title, xlabel=x, ylabel=y)
+        axes.label_outer()
+    figure.savefig(path, dpi=130, bbox_inches="tight")
+    plt.close(figure)
 
 
 def _save(axes: plt.Axes, path: Path) -> None:

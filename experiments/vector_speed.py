@@ -18,7 +18,12 @@ from common import save_bars, save_table, timed, vector_scores
 import nnlm_jax
 
 Case = Literal[
-    "skipgram-negative", "cbow-negative", "skipgram-hierarchical", "cbow-hierarchical", "glove"
+    "skipgram-negative",
+    "cbow-negative",
+    "skipgram-hierarchical",
+    "cbow-hierarchical",
+    "glove",
+    "subword-negative",
 ]
 
 OURS = """
@@ -32,13 +37,13 @@ nnlm_jax.train(model, text, run, seed=int(seed), **settings).wv.export(out)
 
 GENSIM = """
 import sys
-from gensim.models import Word2Vec
+from gensim.models import FastText, Word2Vec
 
 text, out, model, head, seed, workers = sys.argv[1:]
-skipgram, tree = model == "skipgram", head == "hierarchical"
-Word2Vec(
+skipgram, tree = model != "cbow", head == "hierarchical"
+(FastText if model == "subword" else Word2Vec)(
     corpus_file=text, sg=skipgram, hs=tree, negative=0 if tree else 5, workers=int(workers),
-    alpha=0.025 if skipgram else 0.05, seed=int(seed),
+    alpha=0.025 if model == "skipgram" else 0.05, seed=int(seed),
 ).wv.save_word2vec_format(out, binary=True)
 """
 

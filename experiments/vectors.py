@@ -3,6 +3,7 @@
 python experiments/vectors.py --data wikitext-2/ --out runs/vectors --pairs wordsim353.tsv
 """
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ MODELS = {
     "cbow-hierarchical": ("cbow", {"head": "hierarchical"}),
     "skipgram": ("skipgram", {}),
     "skipgram-hierarchical": ("skipgram", {"head": "hierarchical"}),
-    "glove": ("glove", {}),
+    **{model: (model, {}) for model in ("glove", "ppmi", "subword", "cw", "huang", "lbl", "hlbl")},
 }
 TEXT = {"lowercase": True, "min_count": 5, "valid_share": 0}  # so that all have the same words
 
@@ -28,6 +29,7 @@ def main(
     analogies: Path | None = None,
     pairs: tuple[Path, ...] = (),
     words: tuple[str, ...] = (),
+    labelled: Path | None = None,
 ) -> None:
     """
     Args:
@@ -36,12 +38,18 @@ def main(
         analogies: A file of analogies to score.
         pairs: Files of rated word pairs to score.
         words: Whose neighbours to show. By default, a few of middling frequency.
+        labelled: A table of text and labels. A classifier fine-tunes skip-gram's vectors on it.
     """
     runs = {
         name: nnlm_jax.train(model, data, out / name, **TEXT | settings)
         for name, (model, settings) in MODELS.items()
     }
-    frequent = runs["nnlm"].wv.index_to_key[:1000]
+    if labelled:
+        runs["skipgram"].export(start := out / "skipgram.bin")
+        settings = {"lowercase": True, "init_vectors": start}
+        runs["classifier"] = nnlm_jax.train("classifier", labelled, out / "classifier", **settings)
+    common = (w for w in runs["nnlm"].wv.index_to_key if all(w in r.wv for r in runs.values()))
+    frequent = list(islice(common, 1000))
     neighbours = {
         name: {
             word: [near for near, _ in run.wv.most_similar(word)] for word in [*frequent, *words]

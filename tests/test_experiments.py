@@ -104,13 +104,90 @@ def test_heads(data, tmp_path):
     assert len(list(tmp_path.glob("*.png"))) == 3
 
 
-def test_vectors(data, tests, tmp_path):
-    sets = ["--pairs", tests / "pairs.tsv", "--analogies", tests / "questions-words.txt"]
+def test_vectors(data, table, tests, tmp_path):
+    sets = [
+        "--labelled",
+        table,
+        "--pairs",
+        tests / "pairs.tsv",
+        "--analogies",
+        tests / "questions-words.txt",
+    ]
     experiment("vectors.py", "--data", data, "--out", tmp_path, *sets, "--words", "girl")
     table = pd.read_csv(tmp_path / "vectors.csv")
-    assert table[["pairs coverage", "analogies asked"]].values.tolist() == [[0.75, 1]] * 6
+    assert table[["pairs coverage", "analogies asked"]].values.tolist() == [[0.75, 1]] * 13
     assert {"boy", "crew"} < set(pd.read_csv(tmp_path / "neighbours.csv").girl[0].split())
     assert (tmp_path / "vectors.png").exists()
+
+
+def test_log_bilinear(data, tmp_path):
+    experiment("log_bilinear.py", "--data", data, "--out", tmp_path)
+    table = pd.read_csv(tmp_path / "lbl.csv", index_col="model")
+    assert table.test.between(1, 4).all() and table.of_random["hlbl-random"] == 1
+    assert pd.read_csv(tmp_path / "speed_up.csv").words.tolist() == [26, 26]
+
+
+def test_ranking(data, tests, tmp_path):
+    kin = ["--kin", "opened", "drank", "rode", "sang"]
+    experiment("ranking.py", "--data", data, "--out", tmp_path, "--tests", tests, *kin)
+    assert pd.read_csv(tmp_path / "ranking.csv").kin.between(0, 0.6).tolist() == [True] * 2
+
+
+def test_senses(corpus, tmp_path):
+    experiment("senses.py", "--data", corpus, "--out", tmp_path, "--pairs=girl+songs", "--senses=2")
+    row = pd.read_csv(tmp_path / "senses.csv").iloc[0]
+    last_tenth = " ".join(corpus.read_text("utf-8").splitlines()[-30:]).split()
+    assert row.tested == pytest.approx(last_tenth.count("girl") + last_tenth.count("songs"), abs=3)
+    assert len(pd.read_csv(tmp_path / "neighbours.csv")) == 2
+
+
+def test_polarity(table, run, tmp_path):
+    run.export(vectors := tmp_path / "vectors.bin")
+    choice = ["--seeds=0", "--rates=0.1", "--opposites", "girl", "boy"]
+    experiment("polarity.py", "--data", table, "--vectors", vectors, "--out", tmp_path, *choice)
+    found = pd.read_csv(tmp_path / "polarity.csv", index_col="vectors")
+    assert found.test["fine-tuned"] == 1 and found.cosine["fine-tuned"] < found.cosine["frozen"]
+    assert found.cosine["frozen"] == pytest.approx(run.wv.similarity("girl", "boy"))
+
+
+def test_phrases(lines, tmp_path):
+    (text := tmp_path / "a.txt").write_text(
+        "\n".join(lines + ["in new york", "new york"] * 9), "utf-8"
+    )
+    (questions := tmp_path / "q.txt").write_text(": own\ngirl her New_York his\na b c d\n")
+    choice = ["--analogies", questions, "--threshold=20"]
+    experiment("phrases.py", "--data", text, "--out", tmp_path, *choice)
+    assert pd.read_csv(tmp_path / "phrases.csv")[["questions", "asked"]].values[0].tolist() == [
+        2,
+        1,
+    ]
+
+
+def test_pmi(lines, tmp_path):
+    (text := tmp_path / "a.txt").write_text("\n".join(lines * 100), "utf-8")
+    experiment("pmi.py", "--data", text, "--out", tmp_path, "--dims=32")
+    row = pd.read_csv(tmp_path / "pmi.csv").iloc[0]
+    assert row.correlation > 0.97 and abs(row.mean_gap) < 0.1
+
+
+def test_chunking(lines, run, tmp_path):
+    tags = ["B-NP", "I-NP", "B-VP", "B-NP", "I-NP", *"OOOOOO"]
+    rows = ["".join(map("{} X {}\n".format, line.split(), tags)) for line in lines]
+    (tmp_path / "train.txt").write_text("\n".join(rows[:200]), "utf-8")
+    (tmp_path / "test.txt").write_text("\n".join(rows[200:]), "utf-8")
+    experiment("chunking.py", "--data", tmp_path, "--vectors", run.path, "--out", tmp_path / "out")
+    table = pd.read_csv(tmp_path / "out" / "chunking.csv")
+    assert table.sentences.tolist() == [10, 200] * 2 and (table.f1[1::2] == 100).all()
+
+
+def test_f1_counts_whole_chunks_as_conlleval_does(monkeypatch):
+    monkeypatch.syspath_prepend(EXPERIMENTS)
+    from chunking import chunks, f1
+
+    true = ["I-NP", "I-NP", "B-NP", "O", "O", "I-VP", "I-PP"]
+    assert chunks(true) == {(0, 2, "NP"), (2, 3, "NP"), (5, 6, "VP"), (6, 7, "PP")}
+    guessed = ["B-NP", "I-NP", "I-NP", "O", "O", "B-VP", "O"]
+    assert f1([true], [guessed]) == pytest.approx(100 * 2 * (1 / 2) * (1 / 4) / (1 / 2 + 1 / 4))
 
 
 def test_ptb_best_and_that_it_resumes(data, tmp_path):
