@@ -49,7 +49,7 @@ class TextConfig:
     valid_share: float = setting(0.05, 0, 0.5)
     #: Join words that keep close company, as in new_york, in the text and later in every query.
     phrases: bool = setting(False, role="shape")
-    #: How many times more often than by chance two words must meet to make a phrase.
+    #: Under --phrases, how many times more often than by chance two words must meet.
     phrase_threshold: float = setting(100.0, 1, 1e18, "shape")
 
     def __post_init__(self) -> None:

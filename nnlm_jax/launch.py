@@ -10,17 +10,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from nnlm_jax.config import RunConfig, TextConfig
 from nnlm_jax.data.corpus import Corpus, training_corpus
 from nnlm_jax.data.sources import BUILTIN, Data, Source, open_source
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.folder import Description, RunFolder
 from nnlm_jax.messages import Unworkable, UserError, log
 from nnlm_jax.models import config_class
-from nnlm_jax.models.base import FROZEN, Model, ModelConfig
+from nnlm_jax.models.base import Model, ModelConfig
 from nnlm_jax.run import Run, load
 from nnlm_jax.starting import Start
 from nnlm_jax.training.devices import Devices, find_devices
@@ -98,29 +96,22 @@ def _descend(
     tokenizer, corpus = text.corpus(start.config, start.parent)
     split, given = corpus.splits["train"], start.given_rows(corpus.vocab)
     config = start.config.fitted(split)
+    start = replace(start, config=config)
     run = Description(
         name, config, corpus.vocab, tokenizer, text.source.address, corpus.fingerprint
     )
 
-    def noted(vocab: Vocab) -> Vocab:
-        if folder.checkpoints.steps():
-            folder.check_same(run)
-            return folder.read().vocab
-        frozen = np.isin(np.arange(len(vocab)), list(given)) & config.freeze_vectors
-        if start.parent:
-            vocab = vocab.noted(start.parent.vocab.notes)
-        if config.freeze_vectors or FROZEN in vocab.notes:
-            vocab = vocab.noted({FROZEN: frozen})
-        if start.parent:
-            return vocab
-        first = None
-        if settings := config.first_stage():
-            log.info("stage 1 of 2")
-            first = launch(name, settings, text, folder.first_stage, began)
-            log.info("\nstage 2 of 2")
-        return vocab.noted(config.notes(split, vocab, first))
+    def first_stage(settings: ModelConfig) -> Run:
+        log.info("stage 1 of 2")
+        first = launch(name, settings, text, folder.first_stage, began)
+        log.info("\nstage 2 of 2")
+        return first
 
-    vocab = noted(corpus.vocab)
+    if folder.checkpoints.steps():
+        folder.check_same(run)
+        vocab = folder.read().vocab
+    else:
+        vocab = start.noted(corpus.vocab, split, given, first_stage)
     model = config.build(vocab, config.precision)
     examples = config.examples(split, vocab)
     optimizer = config.optimizer(vocab, config.epochs * examples.steps_per_epoch)

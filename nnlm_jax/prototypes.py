@@ -1,6 +1,7 @@
 """A word's senses, as a run shows them."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ class Prototypes:
     def __init__(self, senses: Senses, table: NDArray[np.float32], vocab: Vocab) -> None:
         self._senses, self._vocab = senses, vocab
         self._rows = Vectors(vocab.decode(senses.owners), table)
+        self._sense = lru_cache(4096)(self._described)  # for labelling a whole text
 
     def of(self, word: str, top: int) -> list[Sense]:
         if top < 1:
@@ -54,7 +56,7 @@ class Prototypes:
             raise UserError(f"{word!r} has no senses, as {reason}. Its one vector is in wv.")
         return rows
 
-    def _sense(self, row: int, number: int, top: int) -> Sense:
+    def _described(self, row: int, number: int, top: int) -> Sense:
         owners = self._senses.owners
         nearest = owners[np.argsort(-self._rows.most_similar(row, topn=None), kind="stable")]
         others = nearest[(nearest > EOS_ID) & (nearest != owners[row])]

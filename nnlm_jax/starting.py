@@ -1,5 +1,6 @@
 """Where training starts: from a checkpoint, another run, a file of vectors, or at random."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.messages import UserError, flag, log
-from nnlm_jax.models.base import Model, ModelConfig
+from nnlm_jax.models.base import FROZEN, Model, ModelConfig
 from nnlm_jax.run import Run, load
 from nnlm_jax.training.checkpoints import Checkpoints
 from nnlm_jax.training.step import Frozen, State
@@ -60,6 +62,23 @@ class Start:
             f"{vocab.counts[ids].sum() / vocab.counts[EOS_ID + 1 :].sum():.1%} of their occurrences"
         )
         return {i: self.vectors[rows[vocab.tokens[i]]] for i in ids}
+
+    def noted(
+        self,
+        vocab: Vocab,
+        train: Split,
+        given: dict[int, np.ndarray],
+        first_stage: Callable[[ModelConfig], Run],
+    ) -> Vocab:
+        """The vocabulary with the notes that the model is built on: the parent's, or new ones."""
+        if self.config.freeze_vectors:
+            vocab = vocab.noted({FROZEN: np.isin(np.arange(len(vocab)), list(given))})
+        if self.parent:
+            return vocab.noted(self.parent.vocab.notes | vocab.notes)
+        settings = self.config.first_stage()
+        return vocab.noted(
+            self.config.notes(train, vocab, first_stage(settings) if settings else None)
+        )
 
     def state(
         self, model: Model, optimizer: Any, given: dict[int, np.ndarray], checkpoints: Checkpoints

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 PAGES = [
-    Path(__file__).parents[1] / "docs" / name
-    for name in ("data.md", "model.md", "ngram.md", "runs.md", "sweeps.md", "vectors.md")
+    page
+    for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
+    if page.stem not in ("results", "experiments", "architecture")
 ]
 
 

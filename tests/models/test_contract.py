@@ -56,6 +56,7 @@ def test_it_learns(unbroken):
     assert losses[-1] < 0.9 * losses[0]
 
 
+@pytest.mark.slow
 def test_another_seed_gives_another_model(train, unbroken, same_bits):
     assert not same_bits(train(seed=1), unbroken)
 
@@ -65,7 +66,7 @@ def test_its_vectors_are_the_words_alone(unbroken, lines):
     assert unbroken.wv.vectors.shape == (len(unbroken.vocab) - 2, 16)
 
 
-@pytest.mark.parametrize("devices", [1, 2, 4])
+@pytest.mark.parametrize("devices", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 4))])
 def test_a_crash_resumes_on_any_devices(train, unbroken, same_bits, tmp_path, monkeypatch, devices):
     """It ends as the unbroken run on one device: to the bit on one, and to rounding on more."""
     crash(train, tmp_path, tmp_path, monkeypatch)
@@ -82,6 +83,7 @@ def test_a_crash_resumes_on_any_devices(train, unbroken, same_bits, tmp_path, mo
     assert devices > 1 or same_bits(resumed, unbroken)
 
 
+@pytest.mark.slow
 def test_a_crash_in_a_first_stage_resumes(train, unbroken, same_bits, tmp_path, monkeypatch):
     if unbroken.config.first_stage() is None:
         assert not (unbroken.path / "first-stage").exists()
