@@ -108,11 +108,13 @@ def train(arguments: Sequence[str]) -> None:
 
     model, (data, out, settings) = _parse_training(options, "train", arguments, _TRAINING)
 
-    from nnlm_jax.data.sources import open_source
-    from nnlm_jax.launch import Text, launch
+    from nnlm_jax.launch import train_as
     from nnlm_jax.outcome import print_outcome
+    from nnlm_jax.training import hosts
 
-    print_outcome(launch(model, settings, Text(open_source(data, settings)), out, began))
+    run = train_as(model, settings, data, out, began)
+    if hosts.leads():
+        print_outcome(run)
 
 
 def sweep(arguments: Sequence[str]) -> None:

@@ -114,11 +114,18 @@ class WordsConfig(RunConfig):
 class TrainConfig(WordsConfig):
     #: Fixes the starting weights, the order of examples, sampling and dropout.
     seed: int = setting(0, 0, 2**32 - 1)
-    #: How many devices share each batch. By default, every GPU or TPU core, or else one CPU device,
-    #: which uses all the cores. Without an accelerator, N makes N CPU devices.
+    #: How many of a process's devices share each batch. By default, every GPU or TPU core, or else
+    #: one CPU device, which uses all the cores. Without an accelerator, N makes N CPU devices.
     devices: int | None = setting(None, 1, 1024, "free")
-    #: The type of training's matrix products. Weights and evaluation are always float32.
-    precision: Literal["float32", "bfloat16"] = setting("float32")
+    #: To train on several hosts: HOST:PORT of process 0. Slurm and TPU pods need no such flags.
+    coordinator: str | None = setting(None, role="free")
+    #: With --coordinator, how many processes there are. 1 keeps a Slurm task on its own.
+    processes: int | None = setting(None, 1, 4096, "free")
+    #: With --coordinator, which process this is, from 0.
+    process_id: int | None = setting(None, 0, 4095, "free")
+    #: The type of training's matrix products. By default, float32 on a CPU, and else bfloat16.
+    #: Weights and evaluation are always float32.
+    precision: Literal["float32", "bfloat16"] | None = setting(None)
     #: Start from this run's weights, with its vocabulary and architecture: to train on, or to adapt
     #: it to new text.
     init_from: str | None = setting(None)

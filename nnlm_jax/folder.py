@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -18,11 +18,13 @@ from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import Vocab, read_vocab, vocab_json
 from nnlm_jax.messages import UserError, flag
 from nnlm_jax.models import config_class
+from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
 
 _LIBRARIES = ("nnlm-jax", "jax", "flax", "optax", "orbax-checkpoint", "datasets", "numpy")
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, RecursionError)
 _LOCK, _PARTIAL_CONFIG = ".lock", ".config.partial"
 
 
@@ -69,8 +71,9 @@ class RunFolder:
             return Description(saved["model"], config, vocab, tokenizer, **saved["data"])
         except UserError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
-            raise UserError(f"{self.path} is not a run, or is damaged: {error!r}.") from error
+        except _DAMAGE as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise UserError(f"{self.path} is not a run, or is damaged ({cause}).") from error
 
     def check_usable(self) -> None:
         """Refuses a folder that holds something other than a run, before any long work."""
@@ -84,6 +87,16 @@ class RunFolder:
     @contextmanager
     def training(self, run: Description) -> Iterator[None]:
         """Holds the folder for `run` alone: a new one, or the one that it has already."""
+        hosts.check_alike({"--out": str(self.path), "the data": run.fingerprint} | _identity(run))
+        with self._claimed(run) if hosts.leads() else nullcontext():
+            hosts.gather()
+            if not self._config.exists():
+                raise UserError(f"{self.path} must be on a disk that all the processes share.")
+            yield
+            hosts.gather()
+
+    @contextmanager
+    def _claimed(self, run: Description) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)

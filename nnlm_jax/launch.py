@@ -12,15 +12,20 @@ import jax
 import jax.numpy as jnp
 
 from nnlm_jax.config import RunConfig, TextConfig
-from nnlm_jax.data.corpus import Corpus, training_corpus
+from nnlm_jax.data.corpus import Corpus, Split, training_corpus
+from nnlm_jax.data.examples import Examples
 from nnlm_jax.data.sources import BUILTIN, Data, Source, open_source
 from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.folder import Description, RunFolder
-from nnlm_jax.messages import Unworkable, UserError, log
+from nnlm_jax.messages import UserError, log
 from nnlm_jax.models import config_class
 from nnlm_jax.models.base import Model, ModelConfig
+from nnlm_jax.models.rows import RowOptimizer
 from nnlm_jax.run import Run, load
 from nnlm_jax.starting import Start
+from nnlm_jax.training import hosts
+from nnlm_jax.training.capacity import check_fits
 from nnlm_jax.training.devices import Devices, find_devices
 from nnlm_jax.training.loop import Loop
 from nnlm_jax.training.metrics import Metric, metrics_log, tensorboard_writer
@@ -38,7 +43,17 @@ def train(model: str = "nnlm", data: Data = None, out: Out = None, **settings: A
     `nnlm-jax train --help`, as keywords: `train("nnlm", "corpus/", "runs/a", batch_size=512)`.
     """
     began, config = time.monotonic(), config_class(model).of(settings)
-    return launch(model, config, Text(open_source(data, config)), out, began)
+    return train_as(model, config, data, out, began)
+
+
+def train_as(name: str, config: RunConfig, data: Data, out: Out, began: float) -> Run:
+    """`launch`, in step with any other hosts."""
+    text = Text(open_source(data, config))
+    out = default_out(name, text.source) if out is None else out
+    if isinstance(config, ModelConfig):
+        hosts.join(config, os.path.abspath(out))
+    with hosts.together():
+        return launch(name, config, text, out, began)
 
 
 @dataclass(frozen=True)
@@ -67,11 +82,11 @@ def launch(
     name: str,
     config: RunConfig,
     text: Text,
-    out: Out,
+    out: str | os.PathLike[str],
     began: float,
     watch: Callable[[Metric], None] = lambda line: None,
 ) -> Run:
-    folder = RunFolder(default_out(name, text.source) if out is None else out)
+    folder = RunFolder(out)
     folder.check_usable()
     text.check_outside(folder.path)
     if isinstance(config, ModelConfig):
@@ -89,13 +104,16 @@ def _descend(
     began: float,
     watch: Callable[[Metric], None],
 ) -> None:
-    devices = find_devices(config.devices)
+    local = find_devices(config.devices)
+    hosts.check_alike({"their devices": str(local)})
+    devices = local.with_other_hosts()
     if config.tensorboard:
         tensorboard_writer()
     start = Start.of(config)
     tokenizer, corpus = text.corpus(start.config, start.parent)
     split, given = corpus.splits["train"], start.given_rows(corpus.vocab)
-    config = start.config.fitted(split)
+    saved = folder.read() if folder.checkpoints.steps() else None
+    config = _suited(start.config, split, devices, saved)
     start = replace(start, config=config)
     run = Description(
         name, config, corpus.vocab, tokenizer, text.source.address, corpus.fingerprint
@@ -107,18 +125,21 @@ def _descend(
         log.info("\nstage 2 of 2")
         return first
 
-    if folder.checkpoints.steps():
+    def built(vocab: Vocab) -> tuple[Model, Examples, Any]:
+        model = config.build(vocab, config.precision or devices.precision)
+        examples = config.examples(split, vocab)
+        return model, examples, config.optimizer(vocab, config.epochs * examples.steps_per_epoch)
+
+    if saved:
         folder.check_same(run)
-        vocab = folder.read().vocab
-    else:
-        vocab = start.noted(corpus.vocab, split, given, first_stage)
-    model = config.build(vocab, config.precision)
-    examples = config.examples(split, vocab)
-    optimizer = config.optimizer(vocab, config.epochs * examples.steps_per_epoch)
-    _check_fits(model, optimizer, devices)
-    validate = validation(config, replace(corpus, vocab=vocab), devices)
+    vocab = saved.vocab if saved else start.noted(corpus.vocab, split, given, first_stage)
+    model, examples, optimizer = built(vocab)
+    check_fits(model, optimizer, config.epochs * examples.steps_per_epoch, devices)
+    validate = validation(config, replace(corpus, vocab=vocab), local)
 
     with folder.training(replace(run, vocab=vocab)):
+        if vocab.notes and not hosts.leads():  # its own may have been rounded otherwise
+            model, examples, optimizer = built(folder.read().vocab)
         state, frozen = start.state(model, optimizer, given, folder.checkpoints)
         size = sum(leaf.size for leaf in jax.tree.leaves(state.params))
         facts = {"model": f"{name}, {size:,} parameters", "devices": devices, "run": folder.path}
@@ -129,10 +150,25 @@ def _descend(
             Loop(step, examples, validate, devices, saves, metrics, config, began, watch).run(state)
 
 
+def _suited(
+    config: ModelConfig, train: Split, devices: Devices, saved: Description | None
+) -> ModelConfig:
+    """With its defaults filled in. A run that resumes keeps those of the devices it began on."""
+    if saved and isinstance(first := saved.config, ModelConfig):
+        config = replace(config, batch_size=config.batch_size or first.batch_size)
+        return replace(config, precision=config.precision or first.precision).fitted(train)
+    config = replace(config, precision=config.precision or devices.precision)
+    return config.fitted(train, devices.room)
+
+
 def _count(name: str, config: RunConfig, text: Text, folder: RunFolder, began: float) -> None:
     """A counted model is one step of one epoch."""
+    if hosts.processes() > 1:
+        raise UserError(f"{name} is counted by one process, but this is one of several.")
     tokenizer, corpus = text.corpus(config, None)
     model, validate = config.build(corpus.vocab), validation(config, corpus, find_devices(None))
+    if isinstance(model, Model):
+        check_fits(model, RowOptimizer(), 1, find_devices(None))
     run = Description(
         name, config, corpus.vocab, tokenizer, text.source.address, corpus.fingerprint
     )
@@ -154,18 +190,6 @@ def default_out(model: str, source: Source) -> Path:
         return Path("runs", model)
     stem = Path(source.address or "data").name.partition(".")[0]
     return Path("runs", re.sub(r"\W+", "-", f"{model}-{stem}"))
-
-
-def _check_fits(model: Model, optimizer: Any, devices: Devices) -> None:
-    params = jax.eval_shape(lambda: model.initial_params(0))
-    # Twice the weights: the second copy is a gradient, or a checkpoint being written.
-    arrays = jax.tree.leaves([params, params, jax.eval_shape(optimizer.init, params)])
-    needed = sum(4 * array.size for array in arrays)
-    if needed > devices.memory:
-        raise Unworkable(
-            f"Training this model needs {needed / 1e9:,.1f} GB for its weights alone, but a device "
-            f"has {devices.memory / 1e9:,.1f} GB. Lower its sizes, such as --dim or --max-vocab."
-        )
 
 
 def _summary(source: Source, corpus: Corpus, facts: dict[str, object]) -> str:

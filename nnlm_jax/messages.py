@@ -68,6 +68,11 @@ def inert(text: str) -> str:
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
 
 
+def as_cell(value: object) -> object:
+    """So that a spreadsheet takes no text for a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@\t\r",)) else value
+
+
 def missing_extra(feature: str, extra: str) -> UserError:
     return UserError(
         f"{feature} needs the '{extra}' extra. "

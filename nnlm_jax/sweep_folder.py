@@ -9,7 +9,7 @@ import filelock
 import pandas as pd
 
 from nnlm_jax.data.text import replacing
-from nnlm_jax.messages import UserError, listed
+from nnlm_jax.messages import UserError, as_cell, listed
 
 FORMAT_VERSION = 1
 
@@ -72,7 +72,7 @@ class SweepFolder:
         """Call it under the lock."""
         self._write(self.read() | {"trials": trials})
         with replacing(self.path / "results.csv") as file:
-            file.write(self.table().map(_as_text).to_csv(index=False).encode())
+            file.write(self.table().map(as_cell).to_csv(index=False).encode())
 
     def table(self) -> pd.DataFrame:
         """Best first. Trials are ranked only within a group, whose scores compare."""
@@ -109,8 +109,3 @@ class SweepFolder:
 
 def _flat(plan: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in plan.items() if name != "settings"} | plan["settings"]
-
-
-def _as_text(cell: Any) -> Any:
-    """So that a spreadsheet takes no cell for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith((*"=+-@\t\r",)) else cell

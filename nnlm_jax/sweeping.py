@@ -4,13 +4,13 @@ import gc
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import jax
 import pandas as pd
 
-from nnlm_jax.config import RunConfig, TextConfig
+from nnlm_jax.config import RunConfig, TextConfig, TrainConfig
 from nnlm_jax.data.sources import Data, open_source
 from nnlm_jax.launch import Out, Text, default_out, launch
 from nnlm_jax.messages import Unworkable, UserError, flag, listed, log
@@ -19,6 +19,8 @@ from nnlm_jax.run import Run, load
 from nnlm_jax.search_space import Space
 from nnlm_jax.study import Study, Trial
 from nnlm_jax.sweep_folder import SweepFolder
+from nnlm_jax.training import hosts
+from nnlm_jax.training.devices import find_devices
 from nnlm_jax.training.metrics import Metric
 
 _TEST_SETS = {"analogy_accuracy": "analogies", "pairs_spearman": "pairs", "pairs_pearson": "pairs"}
@@ -69,6 +71,10 @@ def sweep(
     if metric in first.valid_metrics and "valid" not in corpus.splits:
         raise UserError(f"{text.source.name} has no validation text to rank the trials by.")
 
+    if isinstance(first, TrainConfig):
+        if first.coordinator or hosts.processes() > 1:
+            raise UserError("A trial runs in one process. Start the same sweep on each host.")
+        first = replace(first, precision=first.precision or find_devices(first.devices).precision)
     fixed = asdict(first).items()
     folder.claim(
         {

@@ -1,8 +1,14 @@
 import ast
+import re
 from pathlib import Path
 
-import nnlm_jax
+import pytest
 
+import nnlm_jax
+from nnlm_jax.models import MODELS
+
+PACKAGE = Path(nnlm_jax.__file__).parent
+SOURCES = {file.relative_to(PACKAGE): file.read_text("utf-8") for file in PACKAGE.rglob("*.py")}
 LAYERS = [
     *("messages", "config", "data", "models", "training", "vectors"),
     *("folder", "evaluation", "validation", "arpa", "sweep_folder"),
@@ -12,10 +18,33 @@ LAYERS = [
 ]
 
 
+def nodes(kind):
+    for file, code in SOURCES.items():
+        yield from ((file, node) for node in ast.walk(ast.parse(code)) if isinstance(node, kind))
+
+
 def test_imports_point_one_way():
-    package = Path(nnlm_jax.__file__).parent
-    for file in package.rglob("*.py"):
-        layer = LAYERS.index(file.relative_to(package).parts[0].removesuffix(".py"))
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("nnlm_jax."):
-                assert LAYERS.index(node.module.split(".")[1]) <= layer, (file, node.module)
+    for file, node in nodes(ast.ImportFrom):
+        if node.module.startswith("nnlm_jax."):
+            layer = LAYERS.index(file.parts[0].removesuffix(".py"))
+            assert LAYERS.index(node.module.split(".")[1]) <= layer, (file, node.module)
+
+
+def test_nothing_outside_models_goes_by_a_models_name():
+    names = MODELS.keys() - {"glove"}  # which is also a file format
+    for file, node in nodes(ast.Compare | ast.MatchValue):
+        compared = {part.value for part in ast.walk(node) if isinstance(part, ast.Constant)}
+        assert file.parts[0] == "models" or not compared & names, (file, node.lineno)
+
+
+@pytest.mark.parametrize(
+    ("use", "home"),
+    [
+        (r"jax\.pmap", "training/devices.py"),
+        (r"jax\.distributed", "training/hosts.py"),
+        (r"(import|from) orbax", "training/checkpoints.py"),
+        (r"(import|from) optuna", "study.py"),
+    ],
+)
+def test_a_library_has_one_home(use, home):
+    assert [file for file, code in SOURCES.items() if re.search(use, code)] == [Path(home)]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.data import cache
-from nnlm_jax.data.examples import Batches
+from nnlm_jax.data.examples import Batches, Places
 from nnlm_jax.data.shuffle import shuffled
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID
 
@@ -42,8 +42,8 @@ class ShuffledBlocks:
         seed: int,
     ) -> None:
         self._ids, self._keep, self._margin, self._seed = ids, keep.astype(np.float32), margin, seed
-        self._centres, self._blocks = centres, -(-batch_size // centres)
-        self.batch_size = self._blocks * centres
+        self._centres, self.per_step = centres, -(-batch_size // centres)
+        self.batch_size = self.per_step * centres
         self.steps_per_call = max(_TOKENS_PER_CALL // self.batch_size, 1)
 
         # Epochs keep different numbers of words. All have room for 7 deviations over the mean.
@@ -54,13 +54,10 @@ class ShuffledBlocks:
         self.steps_per_epoch = math.ceil((mean + 7 * math.sqrt(variance)) / self.batch_size)
         self._thinned: tuple[int, NDArray[np.int32]] | None = None
 
-    def batches(self, step: int, count: int) -> Batches:
-        epoch, first = divmod(step, self.steps_per_epoch)
+    def at(self, epoch: int, places: Places) -> Batches:
         if self._thinned is None or self._thinned[0] != epoch:
             self._thinned = epoch, self._thin(epoch)
-        places = np.arange(first * self._blocks, (first + count) * self._blocks)
-        blocks = shuffled(places, self.steps_per_epoch * self._blocks, self._seed, epoch)
-        blocks = blocks.reshape(count, -1)
+        blocks = shuffled(places, self.steps_per_epoch * self.per_step, self._seed, epoch)
         every = np.lib.stride_tricks.sliding_window_view(
             self._thinned[1], self._centres + 2 * self._margin
         )

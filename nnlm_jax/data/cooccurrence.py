@@ -10,7 +10,7 @@ from scipy import sparse
 
 from nnlm_jax.data import cache
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.examples import Batches
+from nnlm_jax.data.examples import Batches, Places
 from nnlm_jax.data.shuffle import shuffled
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID
 from nnlm_jax.messages import UserError, progress
@@ -27,28 +27,26 @@ class ShuffledCells:
     """Every non-zero cell once an epoch. A word's last group is filled up with counts of 0."""
 
     groups: np.ndarray
-    groups_per_step: int
+    per_step: int
     seed: int
 
     @property
     def batch_size(self) -> int:
-        return self.groups_per_step * CELLS
+        return self.per_step * CELLS
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-len(self.groups) // self.groups_per_step)
+        return -(-len(self.groups) // self.per_step)
 
     @property
     def steps_per_call(self) -> int:
         return max(_CELLS_PER_CALL // self.batch_size, 1)
 
-    def batches(self, step: int, count: int) -> Batches:
-        epoch, first = divmod(step, self.steps_per_epoch)
+    def at(self, epoch: int, places: Places) -> Batches:
         size = len(self.groups)
-        places = np.arange(first * self.groups_per_step, (first + count) * self.groups_per_step)
         groups = self.groups.take(shuffled(places % size, size, self.seed, epoch))
         groups["counts"][places >= size] = 0
-        batches = {name: groups.reshape(count, -1)[name] for name in ("word", "contexts", "counts")}
+        batches = {name: groups[name] for name in ("word", "contexts", "counts")}
         return batches | {"weight": (batches["counts"] > 0).sum(-1, np.float32)}
 
 

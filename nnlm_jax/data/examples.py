@@ -3,8 +3,10 @@
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-Batches = dict[str, np.ndarray]  # each array is [steps, batch, ...]
+Batches = dict[str, np.ndarray]  # each array is [steps, examples, ...]
+Places = NDArray[np.int64]  # [steps, examples]: where examples stand in their epoch's order
 
 
 class Examples(Protocol):
@@ -13,14 +15,25 @@ class Examples(Protocol):
         """The tokens in a full batch."""
 
     @property
+    def per_step(self) -> int:
+        """The examples in a batch. One may hold many tokens."""
+
+    @property
     def steps_per_epoch(self) -> int: ...
 
     @property
     def steps_per_call(self) -> int:
         """Enough that the cost of a call is lost among them."""
 
-    def batches(self, step: int, count: int) -> Batches:
-        """The batches of `count` steps, all in one epoch, as a pure function of the arguments.
+    def at(self, epoch: int, places: Places) -> Batches:
+        """The examples at these places, as a pure function of the arguments.
 
         "weight" says how many tokens an example counts for. One of all zeros must count for none.
         """
+
+
+def batches(examples: Examples, step: int, count: int, share: slice = slice(None)) -> Batches:
+    """A share of the batches of `count` steps, which must all be in one epoch."""
+    epoch, first = divmod(step, examples.steps_per_epoch)
+    starts = np.arange(first, first + count)[:, None] * examples.per_step
+    return examples.at(epoch, starts + np.arange(examples.per_step)[share])

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.examples import Batches
+from nnlm_jax.data.examples import Batches, Places
 from nnlm_jax.data.numbering import Numbered
 from nnlm_jax.data.shuffle import shuffled
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID
@@ -78,14 +78,16 @@ class ShuffledTexts:
         return cls(ids, edges, np.array(labels, np.int32), length, batch_size, seed)
 
     @property
+    def per_step(self) -> int:
+        return self.batch_size
+
+    @property
     def steps_per_epoch(self) -> int:
         return -(-len(self.labels) // self.batch_size)
 
-    def batches(self, step: int, count: int) -> Batches:
-        epoch, first = divmod(step, self.steps_per_epoch)
+    def at(self, epoch: int, places: Places) -> Batches:
         size = len(self.labels)
-        places = np.arange(first * self.batch_size, (first + count) * self.batch_size)
-        texts = shuffled(places % size, size, self.seed, epoch).reshape(count, -1)
+        texts = shuffled(places % size, size, self.seed, epoch)
         words = (self.edges[texts + 1] - self.edges[texts] - 1)[..., None]
         offset = np.random.default_rng([self.seed, epoch, 1]).random()
         at = ((np.arange(self.length) + offset) * np.maximum(words / self.length, 1)).astype(int)
@@ -94,7 +96,7 @@ class ShuffledTexts:
             "words": np.where(at < words, ids, UNK_ID),
             "label": self.labels[texts],
             "position": texts.astype(np.uint32),
-            "weight": (places < size).reshape(count, -1).astype(np.float32),
+            "weight": (places < size).astype(np.float32),
         }
 
 

@@ -1,11 +1,10 @@
 """The one pass over a source's text: it numbers each token in order of first appearance."""
 
 import tempfile
-from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, count, islice
+from itertools import chain, count, groupby, starmap
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.data.holdout import Span
+from nnlm_jax.data.lots import Lot, grouped, lot_of, tokenised
 from nnlm_jax.data.sources import Part
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
 from nnlm_jax.messages import UserError, progress
 
 MAX_TOKEN_CHARS = 100_000
+MAX_TYPES = 100_000_000  # about 15 GB of strings
 _CHUNK = 1 << 20
 
 Stream = Iterable[list[str]]
@@ -84,26 +85,37 @@ class Numbering:
                     labels.append(label)
                     yield [*line, EOS]
 
-        stream: Any = lines if labelled else self._tokenizer.stream
-        return self._numbered((stream(part.read()) for part in parts), labels, "reading")
+        content: Any = (part.read() for part in parts)
+        if labelled:
+            lots = starmap(lot_of, grouped(map(lines, content)))
+            return self._numbered(lots, labels, "reading")
+        return self._numbered(tokenised(content, self._tokenizer), labels, "reading")
 
     def rewrite(self, text: Numbered, change: Callable[[Stream], Stream]) -> Numbered:
         """The text with each span's tokens changed."""
         types = np.array(self.types, object)
         spans = (replace(text, spans=[span]).chunks() for span in text.spans)
         streams = (change(types[chunk].tolist() for chunk in chunks) for chunks in spans)
-        return self._numbered(streams, text.labels, "joining")
+        return self._numbered(starmap(lot_of, grouped(streams)), text.labels, "joining", True)
 
-    def _numbered(self, streams: Iterable[Stream], labels: Sequence[str], task: str) -> Numbered:
+    def _numbered(
+        self, lots: Iterable[Lot], labels: Sequence[str], task: str, mid_line: bool = False
+    ) -> Numbered:
+        """`mid_line` says that a part may begin inside a line, and so with its `</s>`."""
         spans, total = [], 0
         with (
             tempfile.TemporaryFile(dir=self._scratch) as file,
             progress(task, unit=" tokens", unit_scale=True) as bar,
         ):
-            for stream in streams:
-                start = total
-                for chunk in self._chunks(stream):
-                    file.write(chunk)
+            for _, part in groupby(lots, lambda lot: lot.part):
+                start, line_ended = total, not mid_line
+                for lot in part:
+                    chunk = self._numbers_of(lot.types)[lot.tokens]
+                    if line_ended and len(chunk) and chunk[0] == EOS_ID:
+                        chunk = chunk[1:]
+                    if len(chunk):
+                        line_ended = chunk[-1] == EOS_ID
+                    file.write(chunk.data)
                     total += len(chunk)
                     bar.update(len(chunk))
                 spans += [(start, total)] * (total > start)
@@ -111,18 +123,16 @@ class Numbering:
             numbers = np.memmap(file, np.int32, "r") if total else np.zeros(0, np.int32)
         return Numbered(np.asarray(numbers), spans, labels)
 
-    def _chunks(self, stream: Stream) -> Iterator["array[int]"]:
-        chunk = array("i")
-        for tokens in stream:
-            known = len(self._numbers)
-            chunk.fromlist(list(map(self._number, tokens)))
-            for token in islice(reversed(self._numbers), len(self._numbers) - known):
-                if len(token) > MAX_TOKEN_CHARS:
-                    raise UserError(
-                        f"The token that begins {token[:20]!r} has over {MAX_TOKEN_CHARS:,} "
-                        "characters. For text without spaces, use --tokenizer chars or jieba."
-                    )
-            if len(chunk) >= _CHUNK:
-                yield chunk
-                chunk = array("i")
-        yield chunk
+    def _numbers_of(self, types: list[str]) -> NDArray[np.int32]:
+        if len(longest := max(types, key=len, default="")) > MAX_TOKEN_CHARS:
+            raise UserError(
+                f"The token that begins {longest[:20]!r} has over {MAX_TOKEN_CHARS:,} "
+                "characters. For text without spaces, use --tokenizer chars or jieba."
+            )
+        numbers = np.fromiter(map(self._number, types), np.int32, len(types))
+        if len(self._numbers) > MAX_TYPES:
+            raise UserError(
+                f"The text has over {MAX_TYPES:,} different tokens, which is the limit. "
+                "--tokenizer words and --lowercase make fewer."
+            )
+        return numbers

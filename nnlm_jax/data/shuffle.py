@@ -13,7 +13,7 @@ def shuffled(places: NDArray[np.int64], size: int, seed: int, epoch: int) -> NDA
     """
     keys = np.random.SeedSequence([seed, epoch]).generate_state(_ROUNDS, np.uint64)
     half = max(1, ((size - 1).bit_length() + 1) // 2)
-    values = places.astype(np.uint64)
+    values = places.astype(np.uint64).ravel()
     pending = np.arange(len(values))
     while len(pending):
         left, right = values[pending] >> half, values[pending] & ((1 << half) - 1)
@@ -23,4 +23,4 @@ def shuffled(places: NDArray[np.int64], size: int, seed: int, epoch: int) -> NDA
             left, right = right, left ^ (mixed >> (64 - half))
         values[pending] = (left << half) | right
         pending = pending[values[pending] >= size]
-    return values.astype(np.int64)
+    return values.astype(np.int64).reshape(places.shape)

@@ -56,12 +56,14 @@ class Tokenizer:
             tokens += [stretch.strip()] if _MARKER.fullmatch(stretch) else self._split(stretch)
         return tokens
 
-    def stream(self, pieces: Iterable[Piece], close: bool = True) -> Iterator[list[str]]:
+    def stream(
+        self, pieces: Iterable[Piece], close: bool = True, last: str = EOS
+    ) -> Iterator[list[str]]:
         """The tokens to predict in each piece: one `</s>` after each non-blank line, no `<s>`.
 
-        Without `close`, a last line that has no line break is left open, as a prompt is.
+        Without `close`, a last line that has no line break is left open, as a prompt is. `last` is
+        the token before the pieces.
         """
-        last = EOS
         for piece in chain(pieces, ["\n"] * close):
             tokens = self(piece)
             if not _BOUNDARIES.isdisjoint(tokens):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nnlm_jax.data import cache
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.examples import Batches
+from nnlm_jax.data.examples import Batches, Places
 from nnlm_jax.data.shuffle import shuffled
 from nnlm_jax.data.vocab import EOS_ID
 
@@ -69,19 +69,21 @@ class ShuffledWindows:
     steps_per_call: int = 32
 
     @property
+    def per_step(self) -> int:
+        return self.batch_size
+
+    @property
     def steps_per_epoch(self) -> int:
         return -(-len(self.windows) // self.batch_size)
 
-    def batches(self, step: int, count: int) -> Batches:
-        epoch, first = divmod(step, self.steps_per_epoch)
+    def at(self, epoch: int, places: Places) -> Batches:
         size = len(self.windows)
-        places = np.arange(first * self.batch_size, (first + count) * self.batch_size)
-        positions = shuffled(places % size, size, self.seed, epoch).reshape(count, -1)
+        positions = shuffled(places % size, size, self.seed, epoch)
         return {
             "context": self.windows.contexts(positions),
             "target": self.windows.ids[positions],
             "position": positions.astype(np.uint32),
-            "weight": (places < size).reshape(count, -1).astype(np.float32),
+            "weight": (places < size).astype(np.float32),
         }
 
 

@@ -58,9 +58,14 @@ class ModelConfig(TrainConfig):
     dim: int = setting(100, 1, 16_384, "shape")
     #: Passes over the training text. The learning rate falls to 0 over them.
     epochs: int = setting(5, 1)
+    #: Examples a step, over all devices.
+    batch_size: int | None = setting(None, 1, 1 << 20)
 
-    def fitted(self, train: Split) -> Self:
-        """With the defaults that depend on the text, or on other settings, filled in."""
+    def fitted(self, train: Split, room: int = 1) -> Self:
+        """With the defaults that depend on the text, or on other settings, filled in.
+
+        The devices have `room` for that many times the largest batch that suits a CPU.
+        """
         return self
 
     def first_stage(self) -> Self | None:

@@ -122,7 +122,7 @@ class ClassifierConfig(ModelConfig):
     def label_column(self) -> str:
         return self.label
 
-    def fitted(self, train: Split) -> Self:
+    def fitted(self, train: Split, room: int = 1) -> Self:
         return replace(self, batch_size=self.batch_size or min(max(train.lines // 32, 4), 32))
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Classifier:

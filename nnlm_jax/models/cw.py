@@ -113,7 +113,8 @@ class CWConfig(VectorConfig):
     noise_power: float = setting(0.75, 0, 1)
     #: Words more frequent than about this are thinned out, afresh each epoch. 0: none are.
     sample: float = setting(1e-3, 0, 1e18)
-    #: Windows a step, over all devices, in blocks of 32. By default, 1,024; fewer for a short text.
+    #: Windows a step, over all devices, in blocks of 32. By default, 1,024 on a CPU and else
+    #: 4,096; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: AdaGrad's rate for the word vectors at the start.
     learning_rate: float = setting(0.8, 1e-12, 1e30)
@@ -130,8 +131,8 @@ class CWConfig(VectorConfig):
     def margin(self) -> int:
         return -self.offsets[0]
 
-    def fitted(self, train: Split) -> Self:
-        batch_size = min(max(len(train.ids) // 1024 // CENTRES, 4) * CENTRES, 1024)
+    def fitted(self, train: Split, room: int = 1) -> Self:
+        batch_size = min(max(len(train.ids) // 1024 // CENTRES, 4) * CENTRES, 1024 * room)
         return replace(self, batch_size=self.batch_size or batch_size)
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Ranker:

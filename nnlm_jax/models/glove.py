@@ -4,7 +4,8 @@ It minimises ½ Σ f(X) (w·c + b + b′ - log X)² over the non-zero co-occurre
 f(x) = min(1, (x / x_max)^0.75). A word's vector is w + c.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import flax.linen as nn
 import jax
@@ -18,6 +19,8 @@ from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.models.base import Model, VectorConfig
 from nnlm_jax.models.rows import Lookup, RowAdaGrad
+
+_CPU_BATCH = 16_384
 
 
 class GloVe(Model):
@@ -63,11 +66,15 @@ class GloVeConfig(VectorConfig):
     window: int = setting(15, 1, 256)
     #: The count from which a pair has its full weight in the loss.
     x_max: float = setting(10.0, 1e-6, 1e18)
-    #: Counts a step, over all devices, in groups of 16. By default, 16,384; fewer for a short
-    #: text.
+    #: Counts a step, over all devices, in groups of 16. By default, 16,384; up to four times
+    #: that on a GPU or TPU; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: AdaGrad's rate.
     learning_rate: float = setting(0.25, 1e-12, 1e30)
+
+    def fitted(self, train: Split, room: int = 1) -> Self:
+        roomy = min(len(train.ids) // 64, _CPU_BATCH * room)
+        return replace(self, batch_size=self.batch_size or roomy) if roomy > _CPU_BATCH else self
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> GloVe:
         # It has no matrix product for `dtype` to apply to. Frozen vectors must come out unchanged.
@@ -75,7 +82,7 @@ class GloVeConfig(VectorConfig):
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledCells:
         groups = cooccurrences(train, len(vocab), self.window)
-        batch_size = self.batch_size or min(len(groups) * CELLS // 64 + 1, 16_384)
+        batch_size = self.batch_size or min(len(groups) * CELLS // 64 + 1, _CPU_BATCH)
         return ShuffledCells(groups, -(-batch_size // CELLS), self.seed)
 
     def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:

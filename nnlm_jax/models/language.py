@@ -97,7 +97,8 @@ class LanguageConfig(ModelConfig):
     samples: int = setting(1024, 2, 1 << 20)
     #: Passes over the training text. The learning rate falls to 0 over them.
     epochs: int = setting(3, 1)
-    #: Predictions a step, over all devices. By default, 1,024, or down to 32 for a short text.
+    #: Predictions a step, over all devices. By default, 1,024 on a CPU and else 4,096, or down to
+    #: 32 for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: AdamW's rate at its peak, after a short warm-up.
     learning_rate: float = setting(0.008, 1e-12, 1e30)
@@ -114,10 +115,11 @@ class LanguageConfig(ModelConfig):
             return HierarchicalSoftmax(vocab, dtype, tree=huffman_tree(vocab.counts))
         return SampledSoftmax(vocab, dtype, self.samples)
 
-    def fitted(self, train: Split) -> Self:
+    def fitted(self, train: Split, room: int = 1) -> Self:
         predictions = len(train.ids)
         # A short text needs small batches to get enough steps.
-        batch_size = self.batch_size or min(max(2 ** int(math.log2(predictions / 256)), 32), 1024)
+        enough_steps = max(2 ** int(math.log2(predictions / 256)), 32)
+        batch_size = self.batch_size or min(enough_steps, 1024 * room)
         steps = max(predictions / batch_size, 200)
         weight_decay = round(180 / steps, 6) if self.weight_decay is None else self.weight_decay
         return replace(self, batch_size=batch_size, weight_decay=weight_decay)

@@ -85,13 +85,13 @@ class SkipGramConfig(VectorConfig):
     #: Words more frequent than about this are thinned out, afresh each epoch. 0: none are.
     sample: float = setting(1e-3, 0, 1e18)
     #: Centre words a step, over all devices, in whole blocks. By default, 4,096, or 1,024 under the
-    #: hierarchical head; fewer for a short text.
+    #: hierarchical head; four times that on a GPU or TPU; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: The rate for one pair at the start, as gensim's alpha.
     learning_rate: float = setting(0.025, 1e-12, 1e30)
 
-    def fitted(self, train: Split) -> Self:
-        most = 1024 if self.head == "hierarchical" else 4096
+    def fitted(self, train: Split, room: int = 1) -> Self:
+        most = room * (1024 if self.head == "hierarchical" else 4096)
         batch_size = min(max(len(train.ids) // 1024 // 32, 4) * 32, most)
         return replace(self, batch_size=self.batch_size or batch_size)
 
@@ -153,9 +153,9 @@ class CBOWConfig(SkipGramConfig):
     #: hierarchical head.
     learning_rate: float | None = setting(None, 1e-12, 1e30)  # type: ignore[assignment]
 
-    def fitted(self, train: Split) -> Self:
+    def fitted(self, train: Split, room: int = 1) -> Self:
         rate = 0.07 if self.head == "hierarchical" else 0.05
-        return replace(super().fitted(train), learning_rate=self.learning_rate or rate)
+        return replace(super().fitted(train, room), learning_rate=self.learning_rate or rate)
 
     @property
     def _inputs_per_centre(self) -> int:

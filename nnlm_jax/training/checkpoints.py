@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 from orbax.checkpoint import checkpoint_managers as policies
 
 from nnlm_jax.messages import UserError, log
+from nnlm_jax.training import hosts
 from nnlm_jax.training.step import State
 
 T = TypeVar("T")
@@ -26,7 +27,10 @@ class Checkpoints:
         return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdecimal())
 
     def save(self, state: State, keep: int, best: int | None) -> None:
-        """Saves the state, and then deletes all but the latest `keep` and the step `best`."""
+        """Saves the state, and then deletes all but the latest `keep` and the step `best`.
+
+        Every process of a run must call it.
+        """
         preserved = [policies.LatestN(keep), policies.CustomSteps([] if best is None else [best])]
         options = ocp.CheckpointManagerOptions(
             preservation_policy=policies.AnyPreservationPolicy(preserved),
@@ -64,8 +68,9 @@ class Checkpoints:
             return State(jax.numpy.int32(step), self._read(step, "params", params), optimizer)
 
         step, state = self._first_readable(self.steps()[::-1], read)
+        hosts.check_alike({"the checkpoint that they can read": step})
         for later in self.steps():
-            if later > step:
+            if later > step and hosts.leads():
                 shutil.rmtree(self._folder / str(later))
         return state
 
@@ -86,7 +91,10 @@ class Checkpoints:
         """A shape may have None for a length that only the checkpoint knows."""
         wanted, structure = jax.tree.flatten(shapes, is_leaf=lambda node: isinstance(node, tuple))
         as_numpy = jax.tree.unflatten(structure, [ocp.RestoreArgs(np.ndarray)] * len(wanted))
-        with ocp.PyTreeCheckpointer() as checkpointer:
+        # Else Orbax would wait for every other process to open it too.
+        alone = ocp.options.MultiprocessingOptions(active_processes={jax.process_index()})
+        handler = ocp.PyTreeCheckpointHandler()
+        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             tree = checkpointer.restore(
                 self._folder / str(step) / item, item=as_numpy, restore_args=as_numpy
             )

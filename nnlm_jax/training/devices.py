@@ -4,7 +4,8 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -12,8 +13,10 @@ import psutil
 from jaxtyping import PyTree
 
 from nnlm_jax.messages import UserError
+from nnlm_jax.training import hosts
 
 _AXIS = "devices"
+_ACCELERATOR_ROOM = 4
 
 
 def sum_over_devices(tree: PyTree) -> PyTree:
@@ -28,41 +31,70 @@ def join_over_devices(tree: PyTree) -> PyTree:
 
 @dataclass(frozen=True)
 class Devices:
-    members: tuple[jax.Device, ...]
+    members: tuple[jax.Device, ...]  # those of one process lie side by side
 
     def __len__(self) -> int:
         return len(self.members)
 
     def __str__(self) -> str:
-        return f"{len(self)} × {self.members[0].device_kind}"
+        spread = len(self) // len(self.local)
+        return f"{len(self)} × {self.members[0].device_kind}" + f", in {spread} processes" * (
+            spread > 1
+        )
+
+    @property
+    def local(self) -> "Devices":
+        return Devices(tuple(d for d in self.members if d.process_index == jax.process_index()))
+
+    def with_other_hosts(self) -> "Devices":
+        """These, and as many of each other process's."""
+        if hosts.processes() == 1:
+            return self
+        each = (jax.local_devices(i)[: len(self)] for i in range(jax.process_count()))
+        return Devices(tuple(chain.from_iterable(each)))
 
     @property
     def are_cpus(self) -> bool:
         return self.members[0].platform == "cpu"
 
     @property
+    def precision(self) -> Literal["float32", "bfloat16"]:
+        return "float32" if self.are_cpus else "bfloat16"
+
+    @property
+    def room(self) -> int:
+        """How many times a CPU's largest default batch suits them."""
+        return 1 if self.are_cpus else _ACCELERATOR_ROOM
+
+    @property
     def memory(self) -> float:
         """The bytes that each has."""
         if self.are_cpus:
-            return psutil.virtual_memory().total / len(self)
-        return (self.members[0].memory_stats() or {}).get("bytes_limit", math.inf)
+            return psutil.virtual_memory().total / len(self.local)
+        return (self.local.members[0].memory_stats() or {}).get("bytes_limit", math.inf)
 
     def replicate(self, tree: PyTree) -> PyTree:
-        mesh = jax.sharding.Mesh(self.members, (_AXIS,))
+        mesh = jax.sharding.Mesh(self.local.members, (_AXIS,))
         return jax.device_put(tree, jax.NamedSharding(mesh, jax.sharding.PartitionSpec()))
 
-    def shard(self, batches: PyTree, steps: int) -> PyTree:
-        """[steps, batch, ...] to [device, steps, batch / devices, ...], filled up with zeros."""
+    def share(self, examples: int) -> slice:
+        """Those of a batch's examples that fall to this process."""
+        each, local = -(-examples // len(self)), self.local.members
+        first = self.members.index(local[0])
+        return slice(each * first, each * (first + len(local)))
+
+    def shard(self, batches: PyTree, steps: int, examples: int) -> PyTree:
+        """[steps, share, ...] to [local device, steps, examples / devices, ...], padded with 0."""
+        each, local = -(-examples // len(self)), len(self.local)
 
         def split(array: np.ndarray) -> np.ndarray:
-            each = -(-array.shape[1] // len(self))
-            full = np.zeros((steps, each * len(self), *array.shape[2:]), array.dtype)
+            full = np.zeros((steps, each * local, *array.shape[2:]), array.dtype)
             full[: array.shape[0], : array.shape[1]] = array
-            return full.reshape(steps, len(self), each, *array.shape[2:]).swapaxes(0, 1)
+            return full.reshape(steps, local, each, *array.shape[2:]).swapaxes(0, 1)
 
         return jax.tree.map(split, batches)
 
-    def updater(self, update: Callable[..., Any]) -> Callable[..., Any]:
+    def updater(self, update: Callable[..., Any]) -> Any:
         """Compiles `update(state, shard, count)`, whose result must be the same on each device."""
         return jax.pmap(
             update,
@@ -79,6 +111,7 @@ class Devices:
 
 
 def find_devices(count: int | None) -> Devices:
+    """This process's own."""
     if count is not None and count > jax.config.values["jax_num_cpu_devices"]:
         with contextlib.suppress(RuntimeError):  # JAX has started: make do with what it has
             jax.config.update("jax_num_cpu_devices", count)

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from nnlm_jax.data.text import replacing
 from nnlm_jax.messages import UserError, missing_extra
+from nnlm_jax.training import hosts
 
 Metric = dict[str, Any]
 
@@ -17,9 +19,12 @@ def read_metrics(path: Path) -> list[Metric]:
     # What follows the last line break is nothing, or a line that is still being written.
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     try:
-        return [json.loads(line) for line in lines if line.strip()]
-    except ValueError as error:
+        metrics = [json.loads(line) for line in lines if line.strip()]
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged: {error}.") from error
+    if not all(isinstance(line, dict) and "step" in line for line in metrics):
+        raise UserError(f"{path} is damaged: a line has no step.")
+    return metrics
 
 
 def ranked_steps(metrics: Sequence[Metric]) -> list[int]:
@@ -50,14 +55,27 @@ class MetricsLog:
     def __init__(self, path: Path, step: int, events: Any) -> None:
         self._path, self._events = path, events
         self.lines = [line for line in read_metrics(path) if line["step"] <= step]
-        kept = path.with_suffix(".partial")
-        kept.write_text("".join(json.dumps(line) + "\n" for line in self.lines))
-        kept.replace(path)
+        self._rewrite()
 
     def append(self, line: Metric) -> None:
         self.lines.append(line)
-        with self._path.open("a") as file:
-            file.write(json.dumps(line) + "\n")
+        if hosts.leads():
+            with self._path.open("a") as file:
+                file.write(json.dumps(line) + "\n")
+        self._announce(line)
+
+    def amend(self, more: Metric) -> None:
+        """Adds to the last line."""
+        self.lines[-1] |= more
+        self._rewrite()
+        self._announce(more | {"step": self.lines[-1]["step"]})
+
+    def _rewrite(self) -> None:
+        if hosts.leads():
+            with replacing(self._path) as file:
+                file.writelines(json.dumps(line).encode() + b"\n" for line in self.lines)
+
+    def _announce(self, line: Metric) -> None:
         if self._events:
             for name in line.keys() - {"step"}:
                 self._events.add_scalar(name, line[name], line["step"])
@@ -73,7 +91,7 @@ def tensorboard_writer() -> Any:
 
 @contextmanager
 def metrics_log(path: Path, step: int, tensorboard: bool) -> Iterator[MetricsLog]:
-    if not tensorboard:
+    if not (tensorboard and hosts.leads()):
         yield MetricsLog(path, step, None)
         return
     with tensorboard_writer()(str(path.parent / "tensorboard"), purge_step=step + 1) as events:

@@ -71,7 +71,7 @@ class DeviceScorer(Scorer):
         with progress("scoring", total=len(windows), unit=" tokens", unit_scale=True) as bar:
             for context, target in windows.in_order(steps * size):
                 batches = [np.resize(a, (steps, size, *a.shape[1:])) for a in (context, target)]
-                scores = np.asarray(self._score(params, self._devices.shard(batches, steps)))
+                scores = np.asarray(self._score(params, self._devices.shard(batches, steps, size)))
                 bar.update(len(target))
                 yield scores.swapaxes(0, 1).ravel()[: len(target)].astype(np.float64)
 

@@ -2,14 +2,39 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class _Abandoned(BaseException):
+    pass
+
+
+@dataclass
+class Stop:
+    signal: int = 0  # the number of the one that has come
+    abandons: bool = False
+
+    def unless_signalled(self, work: Callable[[], T]) -> T | None:
+        """For long work that a signal needn't wait for."""
+        try:
+            try:
+                self.abandons = True
+                return None if self.signal else work()
+            finally:
+                self.abandons = False
+        except _Abandoned:
+            return None
 
 
 @contextmanager
-def deferred_stop() -> Iterator[list[int]]:
-    """Gives a list that a signal lands in, and delivers it on exit. A second one acts at once."""
-    received: list[int] = []
+def deferred_stop() -> Iterator[Stop]:
+    """Notes a signal, and delivers it on exit. A second one acts at once."""
+    stop = Stop()
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = [signal.SIGINT, signal.SIGTERM] if in_main_thread else []
     handlers = {number: signal.getsignal(number) for number in numbers}
@@ -20,14 +45,16 @@ def deferred_stop() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
     def note(number: int, frame: object) -> None:
-        received.append(number)
+        stop.signal = number
         restore()
+        if stop.abandons:
+            raise _Abandoned
 
     for number in handlers:
         signal.signal(number, note)
     try:
-        yield received
+        yield stop
     finally:
         restore()
-    if received:
-        signal.raise_signal(received[0])
+    if stop.signal:
+        signal.raise_signal(stop.signal)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nnlm_jax.data.blocks import ShuffledBlocks, keep_probabilities
+from nnlm_jax.data.examples import batches
 
 
 @pytest.mark.parametrize("sample", [0, 1e-3, 0.05, 20])
@@ -17,9 +18,9 @@ def test_words_are_kept_as_often_as_by_gensim(prepare, lines, sample):
 
 
 def an_epoch(blocks, epoch):
-    batches = blocks.batches(epoch * blocks.steps_per_epoch, blocks.steps_per_epoch)
-    words = batches["words"].reshape(-1, batches["words"].shape[-1])
-    return words[np.argsort(batches["position"].ravel())], batches["weight"].sum()
+    made = batches(blocks, epoch * blocks.steps_per_epoch, blocks.steps_per_epoch)
+    words = made["words"].reshape(-1, made["words"].shape[-1])
+    return words[np.argsort(made["position"].ravel())], made["weight"].sum()
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=300), st.integers(1, 200))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from nnlm_jax import UserError
 from nnlm_jax.data import cooccurrence
 from nnlm_jax.data.cooccurrence import ShuffledCells, cooccurrences
+from nnlm_jax.data.examples import batches
 
 
 def cells(corpus, window):
@@ -50,5 +51,5 @@ def test_counts_are_cached_and_an_epoch_has_each_once(prepare, lines, monkeypatc
     expected = cells(corpus, 4)
     monkeypatch.delattr(cooccurrence, "_rows")
     examples = ShuffledCells(cooccurrences(corpus.splits["train"], len(corpus.vocab), 4), 7, 0)
-    counts = examples.batches(examples.steps_per_epoch, examples.steps_per_epoch)["counts"]
+    counts = batches(examples, examples.steps_per_epoch, examples.steps_per_epoch)["counts"]
     assert sorted(counts[counts > 0]) == sorted(expected.values())

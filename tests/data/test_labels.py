@@ -5,6 +5,7 @@ import pytest
 
 import nnlm_jax
 from nnlm_jax.data.corpus import training_corpus
+from nnlm_jax.data.examples import batches
 from nnlm_jax.data.labels import ShuffledTexts
 from nnlm_jax.data.sources import open_source
 from nnlm_jax.data.tokenizer import Tokenizer
@@ -83,7 +84,7 @@ def test_a_short_text_is_whole_and_a_long_one_sampled_evenly():
     texts = ShuffledTexts.of(np.int32([2, 3, 1, *range(10, 22), 1]), [0, 1], 4, 3, seed=0)
     seen = set()
     for epoch in range(20):
-        batch = {name: array[0] for name, array in texts.batches(epoch, 1).items()}
+        batch = {name: array[0] for name, array in batches(texts, epoch, 1).items()}
         assert batch["weight"].tolist() == [1, 1, 0]
         short, long = batch["words"][np.argsort(batch["label"][:2])]
         assert short.tolist() == [2, 3, 0, 0] and np.diff(long).tolist() == [3, 3, 3]

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnlm_jax
+from nnlm_jax.data.examples import batches
 from nnlm_jax.data.shuffle import shuffled
 from nnlm_jax.data.windows import ShuffledWindows, Windows
 
@@ -44,8 +45,8 @@ def test_shuffles_are_unrelated_and_reach_past_32_bits():
 def test_an_epoch_has_each_window_once(size, batch_size, epoch):
     windows = Windows(np.arange(size) + 2, np.array([0]), 2, False, 0)
     examples = ShuffledWindows(windows, batch_size, seed=1)
-    batches = examples.batches(epoch * examples.steps_per_epoch, examples.steps_per_epoch)
-    assert sorted(batches["target"][batches["weight"] == 1]) == windows.ids.tolist()
+    made = batches(examples, epoch * examples.steps_per_epoch, examples.steps_per_epoch)
+    assert sorted(made["target"][made["weight"] == 1]) == windows.ids.tolist()
 
 
 def test_windows_for_users_are_a_plain_dataset():

@@ -70,7 +70,8 @@ def test_a_step_descends_the_ranking_loss(name, corrupt):
     devices = find_devices(2)
     update = devices.updater(many(make_step(model, optimizer, 0, 0, None)))
     state = State(np.int32(0), jax.tree.map(jnp.array, params), optimizer.init(params))
-    state, losses = update(state, devices.shard(jax.tree.map(lambda a: a[None], batch), 1), 1)
+    shards = devices.shard(jax.tree.map(lambda a: a[None], batch), 1, len(batch["weight"]))
+    state, losses = update(state, shards, 1)
 
     assert losses[0] == pytest.approx(float(expected), rel=1e-5)
     np.testing.assert_allclose(state.params["E"], params["E"] - 0.1 * grads["E"], atol=1e-4)

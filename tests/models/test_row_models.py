@@ -28,7 +28,8 @@ def one_step(model, optimizer, params, batch):
     devices = find_devices(1)
     update = devices.updater(many(make_step(model, optimizer, 0, 0, None)))
     state = State(np.int32(0), jax.tree.map(jnp.array, params), optimizer.init(params))
-    state, losses = update(state, devices.shard(jax.tree.map(lambda a: a[None], batch), 1), 1)
+    shards = devices.shard(jax.tree.map(lambda a: a[None], batch), 1, len(batch["weight"]))
+    state, losses = update(state, shards, 1)
     return float(losses[0]), state.params
 
 

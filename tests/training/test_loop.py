@@ -45,14 +45,14 @@ def test_early_stopping_keeps_the_best_and_the_latest(corpus, small, tmp_path, m
 
 
 def test_nan_stops_at_once_and_the_last_checkpoint_stays(corpus, small, tmp_path, monkeypatch):
-    batches = ShuffledWindows.batches
+    at = ShuffledWindows.at
 
-    def poisoned(self, step, count):
-        made = batches(self, step, count)
-        made["context"][np.arange(step, step + count) == 22] = -1
+    def poisoned(self, epoch, places):
+        made = at(self, epoch, places)
+        made["context"][places // self.per_step == 22] = -1
         return made
 
-    monkeypatch.setattr(ShuffledWindows, "batches", poisoned)
+    monkeypatch.setattr(ShuffledWindows, "at", poisoned)
     with pytest.raises(UserError, match="step 23. Lower --learning-rate"):
         nnlm_jax.train(data=corpus, out=tmp_path, checkpoint_every=10, **small)
     assert nnlm_jax.load(tmp_path).step == 20
@@ -73,6 +73,27 @@ def test_ctrl_c_saves_first(run, corpus, small, tmp_path, monkeypatch, same_bits
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"step": 4')
     assert same_bits(nnlm_jax.train(data=corpus, out=tmp_path, **small), run)
+
+
+@pytest.mark.parametrize("epoch", [1, 3])
+def test_a_signal_does_not_wait_for_validation(run, corpus, small, tmp_path, monkeypatch, epoch):
+    perplexity, calls = Scorer.perplexity, []
+
+    def interrupted(*arguments):
+        calls.append("began")
+        if calls.count("began") == epoch:
+            signal.raise_signal(signal.SIGINT)
+            calls.append("went on")
+        return perplexity(*arguments)
+
+    monkeypatch.setattr(Scorer, "perplexity", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        nnlm_jax.train(data=corpus, out=tmp_path, **small)
+    assert "went on" not in calls
+    assert (tmp_path / "checkpoints" / str(epochs(run)[epoch - 1]["step"])).is_dir()
+    resumed = nnlm_jax.train(data=corpus, out=tmp_path, **small)
+    curves = [[(m["step"], m.get("valid_perplexity")) for m in r.metrics] for r in (resumed, run)]
+    assert curves[0] == curves[1] and resumed.step == run.step
 
 
 def test_the_mean_loss_keeps_moving_after_a_billion_tokens():

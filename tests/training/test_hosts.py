@@ -1,0 +1,133 @@
+"""Two real processes, joined on loopback."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import nnlm_jax
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def start(corpus, tmp_path):
+    """Starts `train` twice, with a cache each, as on two hosts. `second` is for process 1 alone."""
+    started = []
+
+    def pair(model, settings, second=(), slurm=False):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        for i in range(2):
+            flags = {"data": corpus, "out": tmp_path / "run"} | settings | dict(second if i else ())
+            environment = {"HF_DATASETS_CACHE": str(tmp_path / f"cache-{i}")}
+            if slurm:
+                environment |= {
+                    **dict.fromkeys(["SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_JOB_ID"], "2"),
+                    **dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID"], str(i)),
+                    "SLURM_STEP_NODELIST": "127.0.0.1",
+                    "JAX_COORDINATOR_PORT": address.partition(":")[2],
+                    "JAX_COORDINATOR_BIND_ADDRESS": address,
+                }
+            else:
+                flags |= {"coordinator": address, "processes": 2, "process_id": i}
+            command = [sys.executable, "-m", "nnlm_jax", "train", model]
+            command += [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
+            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            started.append(subprocess.Popen(command, env=os.environ | environment, **options))
+        return started[-2:]
+
+    yield pair
+    for process in started:
+        process.kill()
+
+
+def finished(processes):
+    said = [process.communicate(timeout=200)[0] for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], said
+    return said
+
+
+def assert_alike(run, other):
+    for a, b in zip(jax.tree.leaves(run.params), jax.tree.leaves(other.params), strict=True):
+        np.testing.assert_allclose(a, b, atol=2e-3)
+    for name in ("step", "tokens", "loss", "valid_perplexity"):
+        curve, expected = ([line.get(name, 0) for line in r.metrics] for r in (run, other))
+        assert curve == pytest.approx(expected, rel=1e-3)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("model", "settings", "slurm"),
+    [
+        ("nnlm", {"context": 3, "hidden": 24, "batch_size": 51, "devices": 2}, False),
+        ("skipgram", {"sample": 0, "batch_size": 32}, True),  # one block, so process 1 has none
+        ("glove", {}, False),
+        ("hlbl", {"context": 3, "epochs": 1}, False),
+    ],
+)
+def test_two_processes_train_the_model_of_one(start, corpus, tmp_path, model, settings, slurm):
+    settings = {"dim": 16, "epochs": 2} | settings
+    first, second = finished(start(model, settings, slurm=slurm))
+    assert "in 2 processes" in first and "epoch" in first and "epoch" not in second
+    alone = nnlm_jax.train(model, corpus, tmp_path / "alone", **settings | {"devices": 1})
+    assert_alike(nnlm_jax.load(tmp_path / "run"), alone)
+
+
+@slow
+def test_when_one_stops_so_does_the_other_and_both_resume(start, corpus, tmp_path):
+    settings = {"dim": 16, "epochs": 40, "sample": 0}
+    saves = tmp_path / "run" / "metrics.jsonl"
+    for epochs, victim, number in [(3, 1, "SIGKILL"), (10, 0, "SIGKILL"), (17, 1, "SIGTERM")]:
+        processes = start("skipgram", settings)
+        while not saves.exists() or saves.read_text().count("\n") < epochs:
+            assert processes[0].poll() is None, processes[0].communicate()[0]
+            time.sleep(0.01)
+        processes[victim].send_signal(getattr(signal, number))
+        said = processes[1 - victim].communicate(timeout=90)[0]
+        processes[victim].wait(90)
+        assert processes[1 - victim].returncode != 0 and "Traceback" not in said
+        lost = "nother (process|task)"  # the second is JAX's word, when the coordinator is gone
+        assert re.search("stopped and saved" if number == "SIGTERM" else lost, said), said
+    assert "resuming" in finished(start("skipgram", settings))[0]
+    alone = nnlm_jax.train("skipgram", corpus, tmp_path / "alone", **settings)
+    assert_alike(nnlm_jax.load(tmp_path / "run"), alone)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("second", "cause"),
+    [({"seed": 1}, "differ in --seed"), ({"min_count": 9999}, "leaves no word")],
+)
+def test_a_mistake_in_one_is_a_message_in_both(start, tmp_path, second, cause):
+    for process in start("skipgram", {}, second):
+        said = process.communicate(timeout=90)[0]
+        assert process.returncode == 1 and cause in said and "Traceback" not in said
+    assert not (tmp_path / "run").exists()
+
+
+@slow
+def test_slurm_tasks_with_folders_of_their_own_train_apart(start, tmp_path):
+    said = finished(start("glove", {"epochs": 1}, {"out": tmp_path / "other", "seed": 1}, True))
+    assert "processes" not in "".join(said)
+    assert [nnlm_jax.load(tmp_path / name).config.seed for name in ("run", "other")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"processes": 2}, "all three"),
+        ({"coordinator": "localhost", "processes": 2, "process_id": 0}, "HOST:PORT"),
+        ({"coordinator": "localhost:1", "processes": 2, "process_id": 2}, "can't join"),
+    ],
+)
+def test_flags_that_make_no_group(corpus, tmp_path, settings, cause):
+    with pytest.raises(nnlm_jax.UserError, match=cause):
+        nnlm_jax.train(data=corpus, out=tmp_path, **settings)
