@@ -1,18 +1,23 @@
 """What the experiment scripts share: timed commands, tables and figures."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
+import psutil
 from matplotlib.ticker import LogLocator
 
 import nnlm_jax
+from nnlm_jax.messages import as_cell
 
 plt.rcParams["text.parse_math"] = False  # a label may hold a dollar sign
 
@@ -30,6 +35,7 @@ sys.exit(status)
 class Timed:
     seconds: float
     peak_gb: float
+    private_gb: float  # of all its processes together, without mapped files; sampled
     lines: list[tuple[float, str]]  # what it printed, each line with the second at which it came
 
 
@@ -46,14 +52,26 @@ def timed(*command: object, **environment: str) -> Timed:
             env=os.environ | {"HF_DATASETS_CACHE": f"{scratch}/cache"} | environment,
         )
         lines = []
-        for line in process.stdout:
-            lines.append((time.monotonic() - began, line))
-            print(line, end="", file=sys.stderr)
-        if process.wait():
-            sys.exit(f"failed: {command}")
-        seconds = time.monotonic() - began
+        with ThreadPoolExecutor(1) as thread:
+            private = thread.submit(_private_peak, process)
+            for line in process.stdout:
+                lines.append((time.monotonic() - began, line))
+                print(line, end="", file=sys.stderr)
+            if process.wait():
+                sys.exit(f"failed: {command}")
+            seconds = time.monotonic() - began
         unit = 1 if sys.platform == "darwin" else 1024
-        return Timed(seconds, int(peak.read_text()) * unit / 1e9, lines)
+        return Timed(seconds, int(peak.read_text()) * unit / 1e9, private.result() / 1e9, lines)
+
+
+def _private_peak(parent: subprocess.Popen) -> int:
+    most = 0
+    while parent.returncode is None:
+        with suppress(psutil.Error):
+            sizes = [each.memory_info() for each in psutil.Process(parent.pid).children(True)]
+            most = max(most, sum(size.rss - getattr(size, "shared", 0) for size in sizes))
+        time.sleep(0.2)
+    return most
 
 
 def timed_training(model: str, data: Path, out: Path, *flags: object) -> Timed:
@@ -61,6 +79,20 @@ def timed_training(model: str, data: Path, out: Path, *flags: object) -> Timed:
         sys.exit(f"{out} exists, and a resumed run can't be timed. Choose another --out.")
     program = [sys.executable, "-m", "nnlm_jax"]
     return timed(*program, "train", model, "--data", data, "--out", out, *flags)
+
+
+def torch_peer(data: Path, run: Path, precision: str, *flags: object) -> list[dict]:
+    """Each epoch of the run's NNLM in PyTorch."""
+    script = Path(__file__).with_name("torch_nnlm.py")
+    result = timed(
+        *(sys.executable, script, "--data", data, "--config", run / "config.json"),
+        *("--precision", precision, *flags),
+        # Else glibc returns each step's logits to the system, and page faults halve the speed.
+        MALLOC_MMAP_MAX_="0",
+        MALLOC_TRIM_THRESHOLD_=str(2**32),
+    )
+    printed = [(at, json.loads(line)) for at, line in result.lines if line.startswith("{")]
+    return [epoch | {"seconds": at} for at, epoch in printed]
 
 
 def training_seconds(run: nnlm_jax.Run) -> float:
@@ -88,7 +120,7 @@ def vector_scores(wv: nnlm_jax.Vectors, tests: Path) -> dict[str, float]:
 def save_table(rows: list[dict], path: Path) -> None:
     table = pd.DataFrame(rows)
     print(table.round(3).to_string(index=False, na_rep=""), end="\n\n", flush=True)
-    table.map(_as_text).rename(columns=_as_text).to_csv(path, index=False)
+    table.map(as_cell).rename(columns=as_cell).to_csv(path, index=False)
 
 
 def save_curves(
@@ -133,8 +165,3 @@ def _save(axes: plt.Axes, path: Path) -> None:
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     axes.figure.savefig(path, dpi=130, bbox_inches="tight")
     plt.close(axes.figure)
-
-
-def _as_text(cell: object) -> object:
-    """So that a spreadsheet takes no word for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith((*"=+-@",)) else cell

@@ -5,28 +5,14 @@ python experiments/nnlm_speed.py --data ptb/ --out runs/speed
 
 import itertools
 import json
-import sys
 from pathlib import Path
 
 import tyro
-from common import save_curves, save_table, timed, timed_training
+from common import save_curves, save_table, timed_training, torch_peer
 
 import nnlm_jax
 
 PRECISIONS = ("float32", "bfloat16")
-
-
-def peer(data: Path, run: Path, precision: str, *flags: object) -> list[dict]:
-    script = Path(__file__).with_name("torch_nnlm.py")
-    result = timed(
-        *(sys.executable, script, "--data", data, "--config", run / "config.json"),
-        *("--precision", precision, *flags),
-        # Else glibc returns each step's logits to the system, and page faults halve the speed.
-        MALLOC_MMAP_MAX_="0",
-        MALLOC_TRIM_THRESHOLD_=str(2**32),
-    )
-    printed = [(at, json.loads(line)) for at, line in result.lines if line.startswith("{")]
-    return [epoch | {"seconds": at} for at, epoch in printed]
 
 
 def race(data: Path, out: Path, goal: float) -> None:
@@ -41,7 +27,7 @@ def race(data: Path, out: Path, goal: float) -> None:
     seen = [at for at, line in ours.lines if line.startswith("epoch ")]
     curves = {"nnlm-jax": [(at, e["valid_perplexity"]) for at, e in zip(seen, epochs, strict=True)]}
     for precision in PRECISIONS:
-        theirs = peer(data, out / "default", precision, "--until", goal)
+        theirs = torch_peer(data, out / "default", precision, "--until", goal)
         curves[f"PyTorch, {precision}"] = [(e["seconds"], e["valid_perplexity"]) for e in theirs]
     reached = {
         name: next((at for at, perplexity in curve if perplexity <= goal), float("nan"))
@@ -73,7 +59,7 @@ def like_for_like(data: Path, out: Path, rounds: int) -> None:
         timed_training("nnlm", short, folder, *flags, "--precision", precision)
         last_line = (folder / "metrics.jsonl").read_text().splitlines()[-1]
         ours = json.loads(last_line)["tokens_per_second"]
-        theirs = peer(short, folder, precision)[0]["tokens_per_second"]
+        theirs = torch_peer(short, folder, precision)[0]["tokens_per_second"]
         rows.append({"precision": precision, "ours": ours, "torch": theirs, "ratio": ours / theirs})
     save_table(rows, out / "like_for_like.csv")
 

@@ -15,16 +15,23 @@ import nnlm_jax
 MONTHS = tuple(month.lower() for month in calendar.month_name[1:])
 
 
-def main(data: Path, out: Path, tests: Path | None = None, kin: tuple[str, ...] = MONTHS) -> None:
+def main(
+    data: Path,
+    out: Path,
+    tests: Path | None = None,
+    kin: tuple[str, ...] = MONTHS,
+    corruptions: tuple[str, ...] = ("middle", "last"),
+) -> None:
     """
     Args:
         data: The text, in any form that `nnlm-jax train` takes.
         out: The folder for the runs, the table and the figure.
         tests: A folder with questions-words.txt, and rated word pairs as .tsv files.
         kin: Words of one kind. The table has the share of their five nearest that are such too.
+        corruptions: One run for each.
     """
     rows, scores = [], {}
-    for corrupt in ("middle", "last"):
+    for corrupt in corruptions:
         run = nnlm_jax.train("cw", data, out / corrupt, lowercase=True, corrupt=corrupt)
         nearest = [[word for word, _ in run.wv.most_similar(one, topn=5)] for one in kin]
         scores[corrupt] = {"kin": np.isin(nearest, kin).mean()}

@@ -17,6 +17,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
 
 class NNLM(nn.Module):
     def __init__(self, counts: torch.Tensor, o: argparse.Namespace) -> None:
@@ -66,9 +68,16 @@ def perplexity(model: nn.Module, context: torch.Tensor, target: torch.Tensor) ->
     return math.exp(sum(model(c, t).item() * len(t) for c, t in batches) / len(target))
 
 
+def clock() -> float:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def train(o: argparse.Namespace) -> None:
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
+    torch.set_default_device(DEVICE)
     lines = read(o.data, "train")
     counts = Counter({"<unk>": 0})
     counts.update(word for line in lines for word in line)
@@ -89,18 +98,19 @@ def train(o: argparse.Namespace) -> None:
 
     for epoch in range(1, o.epochs + 1):
         model.train()
-        seconds = []
-        for batch in torch.randperm(len(target)).split(o.batch_size):
-            began = time.perf_counter()
-            with torch.autocast("cpu", torch.bfloat16, enabled=o.precision == "bfloat16"):
+        batches = torch.randperm(len(target)).split(o.batch_size)
+        cold = len(batches) // 10
+        for number, batch in enumerate(batches):
+            if number == cold:
+                began = clock()
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=o.precision == "bfloat16"):
                 loss = model(context[batch], target[batch])
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-            seconds.append(time.perf_counter() - began)
-        warm = seconds[len(seconds) // 10 :]
-        line = {"epoch": epoch, "tokens_per_second": len(warm) * o.batch_size / sum(warm)}
+        speed = (len(batches) - cold) * o.batch_size / (clock() - began)
+        line = {"epoch": epoch, "device": DEVICE, "tokens_per_second": speed}
         line["valid_perplexity"] = perplexity(model, *valid)
         print(json.dumps(line), flush=True)
         if line["valid_perplexity"] <= o.until:

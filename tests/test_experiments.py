@@ -1,5 +1,6 @@
 """The experiment scripts, at toy size."""
 
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +64,36 @@ def test_vector_scale(corpus, tests, tmp_path):
     choice = ["--models", "cbow", "--batch-sizes", "64"]
     experiment("vector_scale.py", "--data", corpus, "--tests", tests, "--out", tmp_path, *choice)
     assert pd.read_csv(tmp_path / "vector_scale.csv").pairs.between(-1, 1).item()
+
+
+def test_device_speed(data, corpus, tests, tmp_path):
+    peer = "--peer" if importlib.util.find_spec("torch") else "--no-peer"
+    flags = ["--text", corpus, "--tests", tests, "--models", "nnlm", "glove", peer]
+    experiment("device_speed.py", "--data", data, "--out", tmp_path, *flags)
+    table = pd.read_csv(tmp_path / "device_speed.csv", index_col="model")
+    assert table.valid_perplexity["nnlm"] < 3 and table.device["glove"] == "1 × cpu"
+
+
+def test_large_corpus(corpus, tmp_path):
+    choice = ["--copies", "2", "--forms", "lines", "--models", "glove"]
+    experiment("large_corpus.py", "--data", corpus, "--out", tmp_path, *choice)
+    table = pd.read_csv(tmp_path / "large_corpus.csv")
+    assert table[table.measure == "private GB"].many.between(0.05, 2).tolist() == [True] * 2
+    one, two = (nnlm_jax.load(tmp_path / f"lines-{n}" / "glove").vocab for n in (1, 2))
+    assert (2 * one.counts == two.counts).all()
+
+
+def test_large_vocabulary(tmp_path):
+    experiment("large_vocabulary.py", "--out", tmp_path, "--words", "2000", "--models", "ngram")
+    table = pd.read_csv(tmp_path / "large_vocabulary.csv")
+    assert table.words.item() == 2002 and table.perplexity.item() < 100
+
+
+def test_soak(corpus, tmp_path):
+    choice = ["--kills", "1", "--jobs", "glove", "--epochs", "30"]
+    experiment("soak.py", "--data", corpus, "--out", tmp_path / "out", *choice)
+    stops = pd.read_csv(tmp_path / "out" / "stops.csv")
+    assert len(stops) == 5 and stops.same_bits.all()
 
 
 def test_sweep_cost(data, tmp_path):
