@@ -1,6 +1,7 @@
 """The command line. Each command is a function whose signature and docstring are its --help."""
 
 import csv
+import io
 import os
 import signal
 import sys
@@ -329,6 +330,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         arguments = sys.argv[1:]
         quieten_orbax()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does
     command, *rest = arguments or ["--help"]
     try:
         if command in ("-h", "--help"):

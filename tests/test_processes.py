@@ -71,6 +71,12 @@ def test_devices_are_made_and_their_run_opens_on_one(run, corpus, small, tmp_pat
     assert result["perplexity"] == pytest.approx(run.evaluate()["perplexity"], rel=1e-3)
 
 
+def test_a_word_that_the_terminal_lacks_is_escaped(run, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    said = subprocess.check_output([*PROGRAM, "predict", run.path, "the boy drank his"])
+    assert said.startswith(rb"caf\xe9")
+
+
 def test_score_in_a_pipeline(run):
     pipeline = 'yes the girl | head -20000 | "$0" -m nnlm_jax score "$1" - | head -1'
     piped = subprocess.run(["sh", "-c", pipeline, sys.executable, run.path], capture_output=True)

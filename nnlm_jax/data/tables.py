@@ -179,6 +179,8 @@ def _column(rows: Sequence[Row], wanted: str, name: str, flag: str) -> str:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     if wanted in columns:
         return wanted
+    if not columns:
+        raise UserError(f"{name} has no column that could be {wanted!r}.")
     found = [key for key in columns if str(key).strip().lower() == wanted.lower()]
     if len(found) != 1:
         raise UserError(

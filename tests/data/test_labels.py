@@ -68,6 +68,7 @@ def test_each_class_gives_its_share_to_validation(phrases):
             "too many to be classes",
         ),
         ("a.csv", "text,label\n", "has no text"),
+        ("a.csv", "label\nyes\nno", "has no column that could be 'text'"),
         ("a.jsonl", '{"text": "a", "label": ["x", "y"]}', "needs one label"),
         ("a.jsonl", '"a"\n"b"', "has no labels"),
         ("a.txt", "a,yes\nb,no", "has no labels"),
@@ -78,6 +79,15 @@ def test_bad_tables_leave_no_run(tmp_path, name, content, message):
     with pytest.raises(nnlm_jax.UserError, match=message):
         nnlm_jax.train("classifier", tmp_path / name, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_labels_that_may_be_slips_are_named_and_kept(capsys):
+    labels = ["Yes", "yes.", "1", "1.0", "A+", "A-"] * 2 + ["#DIV/0!"]
+    assert [
+        label for _, label in read(pd.DataFrame({"text": "a b", "label": labels}))["train"]
+    ] == labels
+    said = capsys.readouterr().err
+    assert "separate classes: '1', '1.0', 'Yes', 'yes.'\n" in said and "slip: '#DIV/0!'\n" in said
 
 
 def test_a_short_text_is_whole_and_a_long_one_sampled_evenly():
