@@ -155,7 +155,7 @@ def test_log_bilinear(data, tmp_path):
     experiment("log_bilinear.py", "--data", data, "--out", tmp_path)
     table = pd.read_csv(tmp_path / "lbl.csv", index_col="model")
     assert table.test.between(1, 4).all() and table.of_random["hlbl-random"] == 1
-    assert pd.read_csv(tmp_path / "speed_up.csv").words.tolist() == [26, 26]
+    assert pd.read_csv(tmp_path / "speed_up.csv").words.tolist() == [25, 25]  # 23, and two markers
 
 
 def test_ranking(data, tests, tmp_path):
