@@ -159,7 +159,7 @@ def analogy(run: Run | Vectors | Folder, pairs: Sequence[tuple[str, str]]) -> go
             y=y[i : i + 2],
             text=[as_text(word) for word in words[i : i + 2]],
             mode="lines+markers+text",
-            textposition="top center",
+            textposition=["bottom center", "top center"][:: 1 if y[i] < y[i + 1] else -1],
             hoverinfo="text",
             cliponaxis=False,
             line_color=COLOURS[i // 2 % len(COLOURS)],
