@@ -1,32 +1,40 @@
+import os
 import signal
+import tempfile
 from pathlib import Path
 
-import datasets
-import jax
 import numpy as np
 import pytest
 from hypothesis import settings
 
-import nnlm_jax
+import nnlm_jax  # which imports nothing until it is used
 
-jax.config.update("jax_num_cpu_devices", 4)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# Through the environment, before JAX and datasets are imported, so that commands share it too.
+SCRATCH = tempfile.TemporaryDirectory(prefix="nnlm-jax-tests-")
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    # The tests' time goes into compiling the same few programs, and hardly into running them.
+    JAX_DISABLE_MOST_OPTIMIZATIONS="1",
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    HF_DATASETS_CACHE=f"{SCRATCH.name}/data",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+)
+if "PYTEST_XDIST_WORKER" not in os.environ:  # the workers share their parent's
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{SCRATCH.name}/programs"
 
-@pytest.fixture(scope="session", autouse=True)
-def private_caches(tmp_path_factory):
-    cache = tmp_path_factory.mktemp("cache")
-    # Most tests compile the same few programs.
-    jax.config.update("jax_compilation_cache_dir", str(cache / "jax"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HF_DATASETS_CACHE", str(cache))
-        patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-        patch.setattr(datasets.config, "HF_DATASETS_CACHE", cache)
-        patch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
-        yield
+import jax  # noqa: E402
+from jaxtyping import install_import_hook  # noqa: E402
+
+jax.config.update("jax_num_cpu_devices", 4)
+install_import_hook(["nnlm_jax.models", "nnlm_jax.training"], "shapes.checked")
+
+
+def pytest_unconfigure():
+    SCRATCH.cleanup()
 
 
 @pytest.fixture(scope="session")
@@ -76,6 +84,13 @@ def same_bits():
         return jax.tree.all(jax.tree.map(np.array_equal, one.params, other.params))
 
     return compare
+
+
+@pytest.fixture
+def as_users_run_it(monkeypatch):
+    """Commands are compiled afresh, with all of XLA's optimisations."""
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
 
 
 @pytest.fixture

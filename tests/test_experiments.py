@@ -89,7 +89,7 @@ def test_large_vocabulary(tmp_path):
     assert table.words.item() == 2002 and table.perplexity.item() < 100
 
 
-def test_soak(corpus, tmp_path):
+def test_soak(corpus, tmp_path, as_users_run_it):
     choice = ["--kills", "1", "--jobs", "glove", "--epochs", "30"]
     experiment("soak.py", "--data", corpus, "--out", tmp_path / "out", *choice)
     stops = pd.read_csv(tmp_path / "out" / "stops.csv")

@@ -1,6 +1,7 @@
 """The program as a process: signals, pipes, a full disk, and installs."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -55,7 +56,8 @@ def test_a_failed_write_is_a_message_and_loses_nothing(run, corpus, small, tmp_p
         "runpy.run_module('nnlm_jax', run_name='__main__')"
     )
     command = [sys.executable, "-c", limited, *training(corpus, out, small)[len(PROGRAM) :]]
-    failed = subprocess.run(command, capture_output=True, text=True)
+    uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}  # it would cut the programs short
+    failed = subprocess.run(command, capture_output=True, text=True, env=uncached)
     assert failed.returncode == 1 and "Traceback" not in failed.stderr
     assert f"step {run.step} can't be written" in failed.stderr
     assert nnlm_jax.load(out).step < run.step
@@ -84,7 +86,9 @@ def test_score_in_a_pipeline(run):
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
-def test_an_install_outside_the_checkout_runs_the_main_job(tmp_path, monkeypatch, form):
+def test_an_install_outside_the_checkout_runs_the_main_job(
+    tmp_path, monkeypatch, as_users_run_it, form
+):
     clone, site = tmp_path / "clone", tmp_path / "site"
     subprocess.run(["git", "clone", "-q", PROJECT, clone], check=True)
     pip, package = [sys.executable, "-m", "pip", "-q"], f"git+{clone.as_uri()}"

@@ -26,7 +26,7 @@ def product(x: Float[Array, "n dim"], table: Table, dtype: DTypeLike) -> Float[A
     return einsum("nd,rd->nr", x, table, dtype)
 
 
-def rms_norm(x: Float[Array, "batch units"]) -> Float[Array, "batch units"]:
+def rms_norm(x: Float[Array, "*batch units"]) -> Float[Array, "*batch units"]:
     return x * jax.lax.rsqrt(jnp.mean(jnp.square(x), axis=-1, keepdims=True) + 1e-6)
 
 

@@ -106,7 +106,7 @@ def mean_predictions(run: Trained, text: Split) -> NDArray[np.float64]:
     model, (E, encoder) = run.model, (run.params["E"], run.params["encoder"])
 
     @jax.jit
-    def add(sums: Table, E: Table, context: Contexts, target: Array) -> Table:
+    def add(sums: Array, E: Table, context: Contexts, target: Array) -> Array:
         return sums.at[target].add(model.encoder.apply({"params": encoder}, E, context, None))
 
     sums = jnp.zeros((len(model.vocab), model.dim))
