@@ -17,7 +17,7 @@ from common import save_bars, save_table
 
 import nnlm_jax
 from nnlm_jax.data.sources import read_lines
-from nnlm_jax.messages import missing_extra
+from nnlm_jax.support.errors import missing_extra
 
 Sentence = list[list[str]]  # word, part of speech, chunk tag
 Lookup = Callable[[str], list[float]]

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nnlm_jax import plots
-    from nnlm_jax.examples import windows
-    from nnlm_jax.launch import train
-    from nnlm_jax.messages import UserError
-    from nnlm_jax.mixing import mix
-    from nnlm_jax.reporting import report
-    from nnlm_jax.run import Run, load
-    from nnlm_jax.sweeping import sweep
+    from nnlm_jax.analysis.mixtures import mix
+    from nnlm_jax.data.batches.dataset import windows
+    from nnlm_jax.reports.page import report
+    from nnlm_jax.runs.run import Run, load
+    from nnlm_jax.runs.trainer import train
+    from nnlm_jax.support.errors import UserError
+    from nnlm_jax.sweeps.worker import sweep
     from nnlm_jax.vectors.queries import Vectors, load_vectors
 
 __all__ = [
@@ -30,16 +30,16 @@ __all__ = [
 
 # Imported at first use, so that `nnlm-jax --help` needn't wait seconds for JAX.
 _HOMES = {
-    "Run": "run",
-    "UserError": "messages",
+    "Run": "runs.run",
+    "UserError": "support.errors",
     "Vectors": "vectors.queries",
-    "load": "run",
+    "load": "runs.run",
     "load_vectors": "vectors.queries",
-    "mix": "mixing",
-    "report": "reporting",
-    "sweep": "sweeping",
-    "train": "launch",
-    "windows": "examples",
+    "mix": "analysis.mixtures",
+    "report": "reports.page",
+    "sweep": "sweeps.worker",
+    "train": "runs.trainer",
+    "windows": "data.batches.dataset",
 }
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from typing import Any, ClassVar, Literal, Self, Union, get_args, get_origin
 
-from nnlm_jax.messages import UserError, flag
+from nnlm_jax.support.errors import UserError, flag
+from nnlm_jax.support.files import check_encoding
 
 # "shape": saved weights make no sense under another value, so --init-from takes it over.
 # "free": it doesn't change the model, so a run may resume under another value.
@@ -141,13 +142,6 @@ class TrainConfig(WordsConfig):
     keep: int = setting(2, 1, role="free")
     #: Also write the metrics as TensorBoard events, in RUN/tensorboard.
     tensorboard: bool = setting(False, role="free")
-
-
-def check_encoding(name: str) -> None:
-    try:
-        "".encode(name)
-    except LookupError as error:
-        raise UserError(f"--encoding {name!r} is not a text encoding that Python knows.") from error
 
 
 def _as_type(value: Any, kind: Any, name: str) -> Any:

@@ -10,11 +10,8 @@ from nnlm_jax.models import MODELS
 PACKAGE = Path(nnlm_jax.__file__).parent
 SOURCES = {file.relative_to(PACKAGE): file.read_text("utf-8") for file in PACKAGE.rglob("*.py")}
 LAYERS = [
-    *("messages", "config", "data", "models", "training", "vectors"),
-    *("folder", "evaluation", "validation", "arpa", "sweep_folder"),
-    *("figures", "explanation", "prototypes", "run", "starting"),
-    *("launch", "mixing", "search_space", "study", "sweeping", "histories", "plots", "reporting"),
-    *("examples", "surprisal", "outcome", "cli", "__main__", "__init__"),
+    *("support", "config", "data", "vectors", "layers", "models", "training", "inference", "runs"),
+    *("analysis", "sweeps", "reports", "plots", "messages", "cli", "__main__", "__init__"),
 ]
 
 
@@ -43,7 +40,7 @@ def test_nothing_outside_models_goes_by_a_models_name():
         (r"jax\.pmap", "training/devices.py"),
         (r"jax\.distributed", "training/hosts.py"),
         (r"(import|from) orbax", "training/checkpoints.py"),
-        (r"(import|from) optuna", "study.py"),
+        (r"(import|from) optuna", "sweeps/study.py"),
     ],
 )
 def test_a_library_has_one_home(use, home):

@@ -31,8 +31,8 @@ def experiment(name, *arguments):
 
 
 def test_a_timed_commands_memory_is_its_own(monkeypatch):
-    monkeypatch.syspath_prepend(EXPERIMENTS)
-    from common import timed
+    monkeypatch.syspath_prepend(EXPERIMENTS / "benchmarks")
+    from harness import timed
 
     held = b"x" * 400_000_000
     peak = timed(sys.executable, "-c", "b'x' * 200_000_000").peak_gb
@@ -48,7 +48,9 @@ def test_corpora(data, tmp_path):
 def test_speed_and_its_peer(data, tmp_path):
     pytest.importorskip("torch")
     out = tmp_path / "out"
-    experiment("nnlm_speed.py", "--data", data, "--out", out, "--goal", "2", "--rounds", "1")
+    experiment(
+        "benchmarks/nnlm_speed.py", "--data", data, "--out", out, "--goal", "2", "--rounds", "1"
+    )
     assert pd.read_csv(out / "race.csv").seconds_to_goal.notna().tolist() == [True] * 3
     assert len(pd.read_csv(out / "like_for_like.csv")) == 2
 
@@ -62,21 +64,23 @@ def tests(tmp_path):
 
 def test_vector_scale(corpus, tests, tmp_path):
     choice = ["--models", "cbow", "--batch-sizes", "64"]
-    experiment("vector_scale.py", "--data", corpus, "--tests", tests, "--out", tmp_path, *choice)
+    experiment(
+        "benchmarks/vector_scale.py", "--data", corpus, "--tests", tests, "--out", tmp_path, *choice
+    )
     assert pd.read_csv(tmp_path / "vector_scale.csv").pairs.between(-1, 1).item()
 
 
 def test_device_speed(data, corpus, tests, tmp_path):
     peer = "--peer" if importlib.util.find_spec("torch") else "--no-peer"
     flags = ["--text", corpus, "--tests", tests, "--models", "nnlm", "glove", peer]
-    experiment("device_speed.py", "--data", data, "--out", tmp_path, *flags)
+    experiment("benchmarks/device_speed.py", "--data", data, "--out", tmp_path, *flags)
     table = pd.read_csv(tmp_path / "device_speed.csv", index_col="model")
     assert table.valid_perplexity["nnlm"] < 3 and table.device["glove"] == "1 × cpu"
 
 
 def test_large_corpus(corpus, tmp_path):
     choice = ["--copies", "2", "--forms", "lines", "--models", "glove"]
-    experiment("large_corpus.py", "--data", corpus, "--out", tmp_path, *choice)
+    experiment("benchmarks/large_corpus.py", "--data", corpus, "--out", tmp_path, *choice)
     table = pd.read_csv(tmp_path / "large_corpus.csv")
     assert table[table.measure == "private GB"].many.between(0.05, 2).tolist() == [True] * 2
     one, two = (nnlm_jax.load(tmp_path / f"lines-{n}" / "glove").vocab for n in (1, 2))
@@ -84,20 +88,30 @@ def test_large_corpus(corpus, tmp_path):
 
 
 def test_large_vocabulary(tmp_path):
-    experiment("large_vocabulary.py", "--out", tmp_path, "--words", "2000", "--models", "ngram")
+    experiment(
+        "benchmarks/large_vocabulary.py", "--out", tmp_path, "--words", "2000", "--models", "ngram"
+    )
     table = pd.read_csv(tmp_path / "large_vocabulary.csv")
     assert table.words.item() == 2002 and table.perplexity.item() < 100
 
 
 def test_soak(corpus, tmp_path, as_users_run_it):
     choice = ["--kills", "1", "--jobs", "glove", "--epochs", "30"]
-    experiment("soak.py", "--data", corpus, "--out", tmp_path / "out", *choice)
+    experiment("benchmarks/soak.py", "--data", corpus, "--out", tmp_path / "out", *choice)
     stops = pd.read_csv(tmp_path / "out" / "stops.csv")
     assert len(stops) == 5 and stops.same_bits.all()
 
 
 def test_sweep_cost(data, tmp_path):
-    experiment("sweep_cost.py", "--data", data, "--out", tmp_path, "--trials=1", "--short-trials=2")
+    experiment(
+        "benchmarks/sweep_cost.py",
+        "--data",
+        data,
+        "--out",
+        tmp_path,
+        "--trials=1",
+        "--short-trials=2",
+    )
     table = pd.read_csv(tmp_path / "sweep_cost.csv")
     assert table.trials.tolist() == [1, 2] and (table.trial_seconds > table.step_seconds).all()
 
@@ -105,7 +119,9 @@ def test_sweep_cost(data, tmp_path):
 def test_vector_speed_and_gensim(corpus, tests, tmp_path):
     choice = ["--cases", "cbow-negative", "--seeds", "0"]
     out = tmp_path / "out"
-    experiment("vector_speed.py", "--data", corpus, "--tests", tests, "--out", out, *choice)
+    experiment(
+        "benchmarks/vector_speed.py", "--data", corpus, "--tests", tests, "--out", out, *choice
+    )
     table = pd.read_csv(out / "vectors.csv")
     assert table.program.tolist() == ["peer", "nnlm-jax"] and table.pairs.between(-1, 1).all()
     assert (out / "vectors.png").exists()

@@ -5,13 +5,13 @@ import pytest
 from scipy import stats
 
 import nnlm_jax
-from nnlm_jax.data.blocks import keep_probabilities
-from nnlm_jax.data.examples import batches
+from nnlm_jax.data.batches.blocks import keep_probabilities
+from nnlm_jax.data.batches.examples import batches
+from nnlm_jax.data.batches.windows import ShuffledWindows, Windows
 from nnlm_jax.data.holdout import hold_out
 from nnlm_jax.data.vocab import Vocab, read_vocab, vocab_json
-from nnlm_jax.data.windows import ShuffledWindows, Windows
-from nnlm_jax.models.noise import NoiseWords
-from nnlm_jax.models.trees import huffman_tree
+from nnlm_jax.layers.noise import NoiseWords
+from nnlm_jax.layers.trees import huffman_tree
 from nnlm_jax.training.devices import Devices
 
 LONG = 2**32 + 1000

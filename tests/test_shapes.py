@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import pytest
 from jaxtyping import TypeCheckError
 
-from nnlm_jax.models.layers import product
+from nnlm_jax.layers.basic import product
 
 
 def test_the_annotated_shapes_are_checked_while_tests_run():

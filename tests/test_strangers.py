@@ -18,7 +18,7 @@ from nnlm_jax.data.corpus import training_corpus
 from nnlm_jax.data.sources import open_source
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.models import MODELS
-from nnlm_jax.search_space import Space
+from nnlm_jax.sweeps.space import Space
 
 SCRAPS = [
     *b'",;:\t\n\r {}[]\\#-.0e\0\xff'.decode("latin-1"),

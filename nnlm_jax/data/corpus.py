@@ -22,7 +22,8 @@ from nnlm_jax.data.phrases import find_phrases, with_phrases
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Pair, Vocab, frequent_tokens, read_vocab, vocab_json
-from nnlm_jax.messages import Unworkable, UserError, listed, log
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import Unworkable, UserError, listed
 
 _PHRASE_ROUNDS = 2  # so a phrase has up to four words
 

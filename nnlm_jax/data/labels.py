@@ -3,17 +3,16 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.examples import Batches, Places
 from nnlm_jax.data.numbering import Numbered
-from nnlm_jax.data.shuffle import shuffled
-from nnlm_jax.data.vocab import EOS_ID, UNK_ID
-from nnlm_jax.messages import UserError, listed, log
+from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError, listed
 
 UNKNOWN_CLASS = -1
 MAX_CLASSES = 100_000
@@ -57,7 +56,7 @@ def hold_out_by_class(text: Numbered, share: float) -> tuple[Numbered, Numbered]
     _, classes, sizes = np.unique(text.labels, return_inverse=True, return_counts=True)
     rank = np.argsort(np.argsort(classes, kind="stable")) - (sizes.cumsum() - sizes)[classes]
     held = np.floor((rank + 1) * share) > np.floor(rank * share)
-    edges = _line_edges(text.numbers)
+    edges = line_edges(text.numbers)
 
     def rows(chosen: NDArray[np.bool_]) -> Numbered:
         turns = np.flatnonzero(np.diff(chosen, prepend=False, append=False))
@@ -67,48 +66,5 @@ def hold_out_by_class(text: Numbered, share: float) -> tuple[Numbered, Numbered]
     return rows(~held), rows(held)
 
 
-@dataclass(frozen=True)
-class ShuffledTexts:
-    """Each text once an epoch: all its words or, of more than `length`, a fresh even sample."""
-
-    ids: NDArray[np.int32]
-    edges: NDArray[np.int64]
-    labels: NDArray[np.int32]
-    length: int
-    batch_size: int
-    seed: int
-    steps_per_call: int = 64
-
-    @classmethod
-    def of(
-        cls, ids: NDArray[np.int32], labels: Sequence[int], most: int, batch_size: int, seed: int
-    ) -> "ShuffledTexts":
-        edges = _line_edges(ids)
-        length = min(most, int(np.diff(edges).max()) - 1)
-        return cls(ids, edges, np.array(labels, np.int32), length, batch_size, seed)
-
-    @property
-    def per_step(self) -> int:
-        return self.batch_size
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return -(-len(self.labels) // self.batch_size)
-
-    def at(self, epoch: int, places: Places) -> Batches:
-        size = len(self.labels)
-        texts = shuffled(places % size, size, self.seed, epoch)
-        words = (self.edges[texts + 1] - self.edges[texts] - 1)[..., None]
-        offset = np.random.default_rng([self.seed, epoch, 1]).random()
-        at = ((np.arange(self.length) + offset) * np.maximum(words / self.length, 1)).astype(int)
-        ids = self.ids.take(self.edges[texts][..., None] + at, mode="clip")
-        return {
-            "words": np.where(at < words, ids, UNK_ID),
-            "label": self.labels[texts],
-            "position": texts.astype(np.uint32),
-            "weight": (places < size).astype(np.float32),
-        }
-
-
-def _line_edges(ids: NDArray[np.int32]) -> NDArray[np.int64]:
+def line_edges(ids: NDArray[np.int32]) -> NDArray[np.int64]:
     return np.append(0, np.flatnonzero(ids == EOS_ID) + 1)

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.data.holdout import Span
-from nnlm_jax.data.lots import Lot, grouped, lot_of, tokenised
+from nnlm_jax.data.parallel import Portion, grouped, portion_of, tokenised
 from nnlm_jax.data.sources import Part
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
-from nnlm_jax.messages import UserError, progress
+from nnlm_jax.support.console import progress
+from nnlm_jax.support.errors import UserError
 
 MAX_TOKEN_CHARS = 100_000
 MAX_TYPES = 100_000_000  # about 15 GB of strings
@@ -87,8 +88,8 @@ class Numbering:
 
         content: Any = (part.read() for part in parts)
         if labelled:
-            lots = starmap(lot_of, grouped(map(lines, content)))
-            return self._numbered(lots, labels, "reading")
+            portions = starmap(portion_of, grouped(map(lines, content)))
+            return self._numbered(portions, labels, "reading")
         return self._numbered(tokenised(content, self._tokenizer), labels, "reading")
 
     def rewrite(self, text: Numbered, change: Callable[[Stream], Stream]) -> Numbered:
@@ -96,10 +97,10 @@ class Numbering:
         types = np.array(self.types, object)
         spans = (replace(text, spans=[span]).chunks() for span in text.spans)
         streams = (change(types[chunk].tolist() for chunk in chunks) for chunks in spans)
-        return self._numbered(starmap(lot_of, grouped(streams)), text.labels, "joining", True)
+        return self._numbered(starmap(portion_of, grouped(streams)), text.labels, "joining", True)
 
     def _numbered(
-        self, lots: Iterable[Lot], labels: Sequence[str], task: str, mid_line: bool = False
+        self, portions: Iterable[Portion], labels: Sequence[str], task: str, mid_line: bool = False
     ) -> Numbered:
         """`mid_line` says that a part may begin inside a line, and so with its `</s>`."""
         spans, total = [], 0
@@ -107,10 +108,10 @@ class Numbering:
             tempfile.TemporaryFile(dir=self._scratch) as file,
             progress(task, unit=" tokens", unit_scale=True) as bar,
         ):
-            for _, part in groupby(lots, lambda lot: lot.part):
+            for _, part in groupby(portions, lambda portion: portion.part):
                 start, line_ended = total, not mid_line
-                for lot in part:
-                    chunk = self._numbers_of(lot.types)[lot.tokens]
+                for portion in part:
+                    chunk = self._numbers_of(portion.types)[portion.tokens]
                     if line_ended and len(chunk) and chunk[0] == EOS_ID:
                         chunk = chunk[1:]
                     if len(chunk):

@@ -13,8 +13,10 @@ import pandas as pd
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data import tables
 from nnlm_jax.data.builtin import builtin_lines
-from nnlm_jax.data.text import COMPRESSIONS, Labelled, Piece, read_text
-from nnlm_jax.messages import UserError, listed, log
+from nnlm_jax.data.text import Labelled, Piece, read_text
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.files import COMPRESSIONS
 
 Data = str | os.PathLike[str] | Iterable[Any] | None
 

@@ -14,8 +14,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nnlm_jax.data.text import NOT_TEXT, Labelled, Piece, checked, open_text, string_pieces
-from nnlm_jax.messages import UserError, listed, log
+from nnlm_jax.data.text import Labelled, Piece, string_pieces
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.files import NOT_TEXT, checked, open_text
 
 Row = Mapping[str, Any]
 

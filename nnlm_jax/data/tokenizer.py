@@ -11,7 +11,7 @@ from typing import Any
 
 from nnlm_jax.data.text import Piece
 from nnlm_jax.data.vocab import BOS, EOS, UNK
-from nnlm_jax.messages import UserError, missing_extra
+from nnlm_jax.support.errors import UserError, missing_extra
 
 SPACE = "▁"  # the space between words, as a token of `chars`
 

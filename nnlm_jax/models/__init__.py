@@ -1,7 +1,6 @@
 """The models. A model is known by the class of its settings, which builds it."""
 
 from nnlm_jax.config import RunConfig
-from nnlm_jax.messages import UserError
 from nnlm_jax.models.classifier import ClassifierConfig
 from nnlm_jax.models.cw import CWConfig
 from nnlm_jax.models.glove import GloVeConfig
@@ -12,6 +11,7 @@ from nnlm_jax.models.nnlm import NNLMConfig
 from nnlm_jax.models.ppmi import PPMIConfig
 from nnlm_jax.models.subword import SubwordConfig
 from nnlm_jax.models.word2vec import CBOWConfig, SkipGramConfig
+from nnlm_jax.support.errors import UserError
 
 MODELS: dict[str, type[RunConfig]] = {
     "nnlm": NNLMConfig,

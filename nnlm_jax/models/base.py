@@ -13,10 +13,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
 from nnlm_jax.config import TrainConfig, setting
+from nnlm_jax.data.batches.examples import Examples
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.examples import Examples
 from nnlm_jax.data.vocab import Notes, Vocab
-from nnlm_jax.models.rows import RowOptimizer
+from nnlm_jax.layers.rows import RowOptimizer
 
 # The note that marks the words of --freeze-vectors. Each one's vector must be its row of E.
 FROZEN = "frozen"

@@ -19,13 +19,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nnlm_jax.config import setting
+from nnlm_jax.data.batches.texts import ShuffledTexts
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.labels import UNKNOWN_CLASS, ShuffledTexts
+from nnlm_jax.data.labels import UNKNOWN_CLASS
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.messages import UserError
+from nnlm_jax.layers.dropout import random_bits
+from nnlm_jax.layers.rows import NETWORK, Lookup, RowsAndNetwork
 from nnlm_jax.models.base import Model, ModelConfig
-from nnlm_jax.models.layers import random_bits
-from nnlm_jax.models.rows import NETWORK, Lookup, RowsAndNetwork
+from nnlm_jax.support.errors import UserError
 
 _EMBEDDING_SCALE = 0.1
 

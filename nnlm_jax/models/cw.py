@@ -19,14 +19,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, Key, PyTree
 
 from nnlm_jax.config import setting
-from nnlm_jax.data.blocks import ShuffledBlocks, keep_probabilities
+from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.messages import UserError
+from nnlm_jax.layers.basic import einsum
+from nnlm_jax.layers.noise import NoiseWords
+from nnlm_jax.layers.rows import NETWORK, Lookup, RowsAndNetwork
 from nnlm_jax.models.base import Model, VectorConfig
-from nnlm_jax.models.layers import einsum
-from nnlm_jax.models.noise import NoiseWords
-from nnlm_jax.models.rows import NETWORK, Lookup, RowsAndNetwork
+from nnlm_jax.support.errors import UserError
 
 CENTRES = 32  # in a block
 _START_LENGTH = 0.1

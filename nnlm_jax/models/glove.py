@@ -14,11 +14,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Key, PyTree
 
 from nnlm_jax.config import setting
-from nnlm_jax.data.cooccurrence import CELLS, ShuffledCells, cooccurrences
+from nnlm_jax.data.batches.cooccurrences import CELLS, ShuffledCells, cooccurrences
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.layers.rows import Lookup, RowAdaGrad
 from nnlm_jax.models.base import Model, VectorConfig
-from nnlm_jax.models.rows import Lookup, RowAdaGrad
 
 _CPU_BATCH = 16_384
 

@@ -19,14 +19,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
 from nnlm_jax.config import setting
-from nnlm_jax.data.blocks import ShuffledBlocks, keep_probabilities
+from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Notes, Vocab
+from nnlm_jax.layers.basic import einsum, rms_norm
+from nnlm_jax.layers.noise import NoiseWords
+from nnlm_jax.layers.senses import CONTEXTS_A_SENSE, LineMeans, Senses, inverse_document_frequencies
 from nnlm_jax.models.base import FROZEN, Trained
 from nnlm_jax.models.cw import CENTRES, Contexts, CWConfig, Embedded, Ranker, Words
-from nnlm_jax.models.layers import einsum, rms_norm
-from nnlm_jax.models.noise import NoiseWords
-from nnlm_jax.models.senses import CONTEXTS_A_SENSE, LineMeans, Senses, inverse_document_frequencies
 
 _LONGEST_DOCUMENT = 200  # words, for idf
 _SAVED = ("words", "centres", "shares")

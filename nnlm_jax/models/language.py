@@ -15,11 +15,10 @@ from jaxtyping import Array, Float, Int, Key, PyTree, UInt32
 from numpy.typing import NDArray
 
 from nnlm_jax.config import setting
+from nnlm_jax.data.batches.windows import ShuffledWindows, Windows, split_windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import UNK_ID, Vocab
-from nnlm_jax.data.windows import ShuffledWindows, Windows, split_windows
-from nnlm_jax.models.base import Model, ModelConfig
-from nnlm_jax.models.heads import (
+from nnlm_jax.layers.heads import (
     FullSoftmax,
     Head,
     HierarchicalSoftmax,
@@ -27,7 +26,8 @@ from nnlm_jax.models.heads import (
     SampledSoftmax,
     Words,
 )
-from nnlm_jax.models.trees import huffman_tree
+from nnlm_jax.layers.trees import huffman_tree
+from nnlm_jax.models.base import Model, ModelConfig
 
 Contexts = Int[Array, "batch window"]
 # A random number an example, for dropout. None in evaluation.

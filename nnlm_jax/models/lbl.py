@@ -22,11 +22,12 @@ from numpy.typing import NDArray
 from nnlm_jax.config import setting
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Notes, Vocab
+from nnlm_jax.layers.basic import Table, rows
+from nnlm_jax.layers.dropout import dropout
+from nnlm_jax.layers.heads import Head, HierarchicalSoftmax
+from nnlm_jax.layers.trees import Tree, huffman_tree, learned_tree, random_tree
 from nnlm_jax.models.base import Trained
-from nnlm_jax.models.heads import Head, HierarchicalSoftmax
 from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, Noise
-from nnlm_jax.models.layers import Table, dropout, rows
-from nnlm_jax.models.trees import Tree, huffman_tree, learned_tree, random_tree
 
 _WINDOWS_AT_ONCE = 1 << 13
 

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.config import RunConfig, setting
+from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.data.windows import Windows
-from nnlm_jax.messages import log
+from nnlm_jax.support.console import log
 
 Ids = NDArray[np.integer]
 Params = dict[str, np.ndarray]

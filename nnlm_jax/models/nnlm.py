@@ -21,9 +21,11 @@ from jaxtyping import Array, Float
 
 from nnlm_jax.config import setting
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.messages import UserError
+from nnlm_jax.layers.basic import Table, rms_norm, rows
+from nnlm_jax.layers.dropout import dropout
+from nnlm_jax.layers.fused import weighted_sums
 from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, Noise
-from nnlm_jax.models.layers import Table, dropout, rms_norm, rows, weighted_sums
+from nnlm_jax.support.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,11 +17,11 @@ from scipy import sparse
 from scipy.sparse.linalg import svds
 
 from nnlm_jax.config import WordsConfig, setting
-from nnlm_jax.data.cooccurrence import cooccurrence_matrix
+from nnlm_jax.data.batches.cooccurrences import cooccurrence_matrix
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.messages import Unworkable
 from nnlm_jax.models.base import Model
+from nnlm_jax.support.errors import Unworkable
 
 
 class PPMI(Model):

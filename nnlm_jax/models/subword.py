@@ -19,11 +19,11 @@ from scipy import sparse
 
 from nnlm_jax.config import setting
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.messages import UserError
+from nnlm_jax.layers.dropout import random_bits
+from nnlm_jax.layers.rows import Lookup, RowSGD
 from nnlm_jax.models.base import FROZEN
-from nnlm_jax.models.layers import random_bits
-from nnlm_jax.models.rows import Lookup, RowSGD
 from nnlm_jax.models.word2vec import SkipGramConfig, Word2Vec
+from nnlm_jax.support.errors import UserError
 
 _LONGEST_WORD = 100  # characters; the rest of a longer token has no n-grams
 

@@ -16,21 +16,21 @@ from jaxtyping import Array, Float, Key, PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.config import setting
-from nnlm_jax.data.blocks import ShuffledBlocks, keep_probabilities
+from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.messages import UserError
-from nnlm_jax.models.base import Model, VectorConfig
-from nnlm_jax.models.block_heads import (
+from nnlm_jax.layers.block_heads import (
     BlockHead,
     Hierarchical,
     NegativeSampling,
     OwnCentreSampling,
     Softmax,
 )
-from nnlm_jax.models.pairs import CBOWPairs, Pairs, SkipGramPairs
-from nnlm_jax.models.rows import Lookup, RowSGD
-from nnlm_jax.models.trees import huffman_tree
+from nnlm_jax.layers.pairs import CBOWPairs, Pairs, SkipGramPairs
+from nnlm_jax.layers.rows import Lookup, RowSGD
+from nnlm_jax.layers.trees import huffman_tree
+from nnlm_jax.models.base import Model, VectorConfig
+from nnlm_jax.support.errors import UserError
 
 
 class Word2Vec(Model):

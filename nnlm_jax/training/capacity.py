@@ -4,8 +4,8 @@ from typing import Any
 
 import jax
 
-from nnlm_jax.messages import Unworkable
 from nnlm_jax.models.base import Model
+from nnlm_jax.support.errors import Unworkable
 from nnlm_jax.training.devices import Devices
 
 MAX_STEPS = 2**31 - 1  # the step, and optax's count, are int32

@@ -11,7 +11,8 @@ import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 from orbax.checkpoint import checkpoint_managers as policies
 
-from nnlm_jax.messages import UserError, log
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
 from nnlm_jax.training.step import State
 

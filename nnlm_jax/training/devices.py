@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 from jaxtyping import PyTree
 
-from nnlm_jax.messages import UserError
+from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
 
 _AXIS = "devices"

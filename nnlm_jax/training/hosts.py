@@ -12,7 +12,8 @@ import jax
 from jax._src import distributed
 
 from nnlm_jax.config import TrainConfig
-from nnlm_jax.messages import UserError, log
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError
 
 _PATIENCE_SECONDS = 30  # for a heartbeat, and for the others to exit
 _WEEK_MS = 7 * 24 * 3600 * 1000  # a dead process is found by its heartbeat, not by this

@@ -11,9 +11,10 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from nnlm_jax.data.examples import Batches, Examples, batches
-from nnlm_jax.messages import Unworkable, log, progress
+from nnlm_jax.data.batches.examples import Batches, Examples, batches
 from nnlm_jax.models.base import ModelConfig
+from nnlm_jax.support.console import log, progress
+from nnlm_jax.support.errors import Unworkable
 from nnlm_jax.training import hosts
 from nnlm_jax.training.capacity import check_step_fits
 from nnlm_jax.training.checkpoints import Checkpoints

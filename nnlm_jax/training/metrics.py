@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nnlm_jax.data.text import replacing
-from nnlm_jax.messages import UserError, missing_extra
+from nnlm_jax.support.errors import UserError, missing_extra
+from nnlm_jax.support.files import replacing
 from nnlm_jax.training import hosts
 
 Metric = dict[str, Any]

@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float, Int, Key, PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.models.rows import NETWORK, Lookup, RowModel, RowOptimizer
+from nnlm_jax.layers.rows import NETWORK, Lookup, RowModel, RowOptimizer
 from nnlm_jax.training.devices import join_over_devices, sum_over_devices
 
 _PARTS = 4

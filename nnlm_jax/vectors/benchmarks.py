@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.text import checked, open_text
-from nnlm_jax.messages import UserError
+from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.files import checked, open_text
 
 _SCORES_AT_ONCE = 1 << 23
 _WORD_COLUMN = re.compile("word", re.IGNORECASE)

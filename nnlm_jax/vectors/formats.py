@@ -10,9 +10,9 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.config import check_encoding
-from nnlm_jax.data.text import checked, open_bytes, open_text, replacing
-from nnlm_jax.messages import UserError, inert, listed, log, progress
+from nnlm_jax.support.console import inert, log, progress
+from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.files import check_encoding, checked, open_bytes, open_text, replacing
 
 Matrix = NDArray[np.float32]
 Row = tuple[str, str, Matrix]  # where it is, for messages; the word; its vector

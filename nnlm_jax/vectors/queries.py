@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nnlm_jax.data.vocab import JOINER
-from nnlm_jax.messages import UserError, listed, log
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.vectors import benchmarks, formats
 
 Matrix = NDArray[np.float32]

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 import nnlm_jax
+from nnlm_jax.data.batches.examples import batches
+from nnlm_jax.data.batches.texts import ShuffledTexts
 from nnlm_jax.data.corpus import training_corpus
-from nnlm_jax.data.examples import batches
-from nnlm_jax.data.labels import ShuffledTexts
 from nnlm_jax.data.sources import open_source
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.models import MODELS

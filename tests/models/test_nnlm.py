@@ -4,8 +4,8 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.messages import UserError
 from nnlm_jax.models.nnlm import NNLMConfig
+from nnlm_jax.support.errors import UserError
 
 VOCAB = Vocab(["<unk>", "</s>", "the", "girl", "opened", "her", "books"], [1, 5, 9, 4, 3, 2, 2])
 PAPER = {"context": 4, "activation": "tanh", "norm": False, "tied": False, "dropout": 0}

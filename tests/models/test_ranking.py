@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.layers.rows import RowsAndNetwork
 from nnlm_jax.models import MODELS
-from nnlm_jax.models.rows import RowsAndNetwork
 from nnlm_jax.training.devices import find_devices
 from nnlm_jax.training.step import State, make_step, many
 

@@ -7,9 +7,9 @@ import pytest
 
 import nnlm_jax
 from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.layers.block_heads import Hierarchical
+from nnlm_jax.layers.rows import RowAdaGrad, RowSGD
 from nnlm_jax.models import MODELS
-from nnlm_jax.models.block_heads import Hierarchical
-from nnlm_jax.models.rows import RowAdaGrad, RowSGD
 from nnlm_jax.training.devices import find_devices
 from nnlm_jax.training.step import State, make_step, many
 

@@ -3,7 +3,7 @@ import pytest
 
 import nnlm_jax
 from nnlm_jax import UserError
-from nnlm_jax.models.senses import LineMeans, inverse_document_frequencies
+from nnlm_jax.layers.senses import LineMeans, inverse_document_frequencies
 
 MONEY, RIVER = ["loan", "cash", "debt", "coin"], ["fish", "boat", "reed", "mud"]
 

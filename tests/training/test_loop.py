@@ -7,9 +7,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 import nnlm_jax
 from nnlm_jax import UserError
-from nnlm_jax.data.windows import ShuffledWindows
+from nnlm_jax.data.batches.windows import ShuffledWindows
+from nnlm_jax.inference.scoring import Scorer
 from nnlm_jax.training.metrics import MetricsLog, epoch_summary
-from nnlm_jax.training.scoring import Scorer
 
 
 def epochs(run):

@@ -1,0 +1,46 @@
+"""Each token's surprisal in a file of any length, for `nnlm-jax score`."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from nnlm_jax.data.sources import read_lines
+from nnlm_jax.runs.run import Run, warn_of_unknown
+
+_TOKENS_AT_ONCE = 1 << 14
+
+
+def surprisals(run: Run, path: Path, encoding: str) -> Iterator[tuple[int, int, str, float]]:
+    """(line, position, token, bits), counting from 1. A blank line counts, but has no row."""
+    model, earlier = run._language, np.zeros(0, np.int32)
+    unknown: dict[str, None] = {}
+    for rows in _placed_tokens(run, read_lines(path, encoding)):
+        tokens = [token for _, _, token in rows]
+        unknown |= dict.fromkeys(token for token in tokens if token not in run.vocab)
+        ids = np.append(earlier, run.vocab.encode(tokens))
+        bits = run._log_probs(model.windows(ids))[len(earlier) :] / -math.log(2)
+        yield from ((*row, surprisal) for row, surprisal in zip(rows, bits.tolist(), strict=True))
+        earlier = ids[-model.window :]
+    warn_of_unknown(unknown)
+
+
+def _placed_tokens(run: Run, pieces: Iterable[str]) -> Iterator[list[tuple[int, int, str]]]:
+    line, position = 1, 0
+
+    def counted() -> Iterator[str]:
+        nonlocal line, position
+        for piece in pieces:
+            yield piece
+            if piece.endswith("\n"):
+                line, position = line + 1, 0
+
+    rows: list[tuple[int, int, str]] = []
+    for tokens in run._stream(counted()):
+        rows += [(line, position + i, token) for i, token in enumerate(tokens, 1)]
+        position += len(tokens)
+        if len(rows) >= _TOKENS_AT_ONCE:
+            yield rows
+            rows = []
+    yield rows

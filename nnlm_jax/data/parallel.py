@@ -1,0 +1,116 @@
+"""Tokenises text a portion at a time, on several cores once it has proved long.
+
+The workers are plain processes on pipes. A `multiprocessing` pool would fork JAX's threads or run
+the user's script again, and would outlive a killed parent.
+"""
+
+import os
+import pickle
+import signal
+import sys
+from array import array
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import ExitStack, suppress
+from itertools import chain, count, cycle, islice
+from subprocess import PIPE, Popen
+from typing import IO, Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnlm_jax.data.text import Piece
+from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.support.errors import UserError
+
+PORTION_SIZE = 1 << 20  # characters, or tokens
+PORTIONS_ALONE = 8  # before workers are worth starting
+_MOST_WORKERS = 8  # more would wait for the process that reads
+
+T = TypeVar("T", bound=Sized)
+Job = tuple[int, list[Piece]]
+
+
+class Portion(NamedTuple):
+    part: int
+    types: list[str]
+    tokens: NDArray[np.int32]  # as places in `types`
+
+
+def portion_of(part: int, stream: Iterable[list[str]]) -> Portion:
+    places: defaultdict[str, int] = defaultdict(count().__next__)
+    tokens = array("i")
+    for some in stream:
+        tokens.fromlist(list(map(places.__getitem__, some)))
+    return Portion(part, list(places), np.frombuffer(tokens, np.int32))
+
+
+def grouped(parts: Iterable[Iterable[T]]) -> Iterator[tuple[int, list[T]]]:
+    """Each part's number with its items, about `PORTION_SIZE` of their length at a time."""
+    for part, items in enumerate(parts):
+        group, size = [], 0
+        for item in items:
+            group.append(item)
+            if (size := size + len(item) + 1) >= PORTION_SIZE:
+                yield part, group
+                group, size = [], 0
+        yield part, group
+
+
+def tokenised(parts: Iterable[Iterable[Piece]], tokenizer: Tokenizer) -> Iterator[Portion]:
+    """A portion can't see the one before, so it may begin with a `</s>` too many."""
+    jobs = grouped(chain(pieces, ["\n"]) for pieces in parts)
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    size = 0
+    for job in jobs:
+        yield _done(job, tokenizer)
+        size += sum(map(len, job[1]))
+        if size >= PORTIONS_ALONE * PORTION_SIZE and cores > 1:
+            yield from _by_workers(jobs, tokenizer, min(cores, _MOST_WORKERS))
+
+
+def _done(job: Job, tokenizer: Tokenizer) -> Portion:
+    return portion_of(job[0], tokenizer.stream(job[1], close=False, last=""))
+
+
+def _by_workers(jobs: Iterator[Job], tokenizer: Tokenizer, most: int) -> Iterator[Portion]:
+    first = list(islice(jobs, most))
+    busy: deque[Any] = deque()
+    try:
+        with ExitStack() as stack:
+            workers = [_start(stack, tokenizer) for _ in first]
+            for worker, job in zip(cycle(workers), chain(first, jobs)):
+                done = [pickle.load(busy.popleft().stdout)] if worker in busy else []
+                _send(job, worker.stdin)
+                busy.append(worker)
+                yield from done
+            yield from (pickle.load(worker.stdout) for worker in busy)
+    except (EOFError, BrokenPipeError, pickle.UnpicklingError) as error:
+        raise UserError("A process that tokenises has died. Is memory short?") from error
+
+
+def _start(stack: ExitStack, tokenizer: Tokenizer) -> Any:
+    worker: Any = Popen(
+        [sys.executable, "-Pc", f"from {__name__} import serve; serve()"],
+        stdin=PIPE,
+        stdout=PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        start_new_session=True,  # Ctrl-C is for the parent alone
+    )
+    stack.enter_context(worker)
+    _send((tokenizer.name, tokenizer.lowercase, tokenizer.saved), worker.stdin)
+    return worker
+
+
+def _send(message: object, pipe: IO[bytes]) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def serve() -> None:
+    """A worker's life. It ends when either pipe closes."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    with suppress(EOFError, pickle.UnpicklingError):
+        tokenizer = Tokenizer(*pickle.load(sys.stdin.buffer))
+        while True:
+            _send(_done(pickle.load(sys.stdin.buffer), tokenizer), sys.stdout.buffer)

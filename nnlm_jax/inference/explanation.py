@@ -1,0 +1,56 @@
+"""How much each word of the window moved a prediction."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import PyTree
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from nnlm_jax.data.batches.windows import ListedWindows
+from nnlm_jax.data.vocab import EOS_ID, Vocab
+from nnlm_jax.inference.scoring import Scorer
+
+_STAND_INS = 512
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`bits[i]` is log2 of how many times likelier `tokens[i]` made `word`. A notebook plots it."""
+
+    word: str
+    probability: float
+    tokens: list[str]
+    bits: list[float]
+
+    def plot(self) -> Any:
+        from nnlm_jax.support.charts import bars
+
+        title = f"What moved p({self.word}) = {self.probability:.3g}"
+        return bars(self.tokens, self.bits, title, "bits for (+) or against (−)")
+
+    def _ipython_display_(self) -> None:
+        self.plot().show()
+
+
+def effects(
+    scorer: Scorer, params: PyTree, vocab: Vocab, context: NDArray[np.int32], target: int
+) -> tuple[float, list[float]]:
+    """p(target), and for each word of the context log2 p less that with the word left open.
+
+    Left open, p is the mean over other words in that place, each as often as the text has it. A
+    blank in their stead would show the model a window unlike any that it knows.
+    """
+    counts = vocab.counts * (np.arange(len(vocab)) != EOS_ID)
+    quantiles = (np.arange(_STAND_INS) + 0.5) / _STAND_INS * counts.sum()
+    stand_ins = np.searchsorted(counts.cumsum(), quantiles, "right")
+    places = np.flatnonzero(context != vocab.bos_id)
+    varied = np.tile(context, (len(places), _STAND_INS, 1))
+    varied[np.arange(len(places)), :, places] = stand_ins
+    contexts = np.vstack([context, varied.reshape(-1, len(context))])
+    windows = ListedWindows(contexts, np.full(len(contexts), target, np.int32))
+    scores = np.concatenate([*scorer.log_probs(params, windows)])
+    left_open = logsumexp(scores[1:].reshape(-1, _STAND_INS), axis=1) - math.log(_STAND_INS)
+    return math.exp(scores[0]), ((scores[0] - left_open) / math.log(2)).tolist()

@@ -1,0 +1,1 @@
+"""What models are built from: heads, trees, noise, row updates and fused products."""

@@ -1,0 +1,102 @@
+"""Operations whose gradients are written out, as that is faster on a CPU."""
+
+import math
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from nnlm_jax.layers.basic import Table, product, rows
+
+
+@jax.custom_vjp
+def weighted_sums(
+    table: Table, ids: Int[Array, "batch n"], weights: Float[Array, "sums n"]
+) -> list[Float[Array, "batch dim"]]:
+    """einsum("kn,bnd->kbd", weights, table[ids]) for fixed weights, which get no gradient.
+
+    It goes a position at a time, forwards and backwards, so [batch, n, dim] is never written out.
+    On a CPU that takes a quarter off the default model's step.
+    """
+    return [
+        reduce(jnp.add, (w * rows(table, at) for w, at in zip(row, ids.T, strict=True)))
+        for row in weights
+    ]
+
+
+def _sums_forward(table: Table, ids: Array, weights: Array) -> tuple[list[Array], tuple]:
+    return weighted_sums(table, ids, weights), (table, ids, weights)
+
+
+def _sums_backward(saved: tuple, grads: list[Array]) -> tuple[Array, None, None]:
+    table, ids, weights = saved
+
+    def add_position(total: Array, position: tuple[Array, Array]) -> tuple[Array, None]:
+        at, column = position
+        update = sum(w * grad for w, grad in zip(column, grads, strict=True))
+        return total.at[at].add(update, wrap_negative_indices=False), None
+
+    return jax.lax.scan(add_position, jnp.zeros_like(table), (ids.T, weights.T))[0], None, None
+
+
+weighted_sums.defvjp(_sums_forward, _sums_backward)
+
+
+def log_sum_exp(
+    h: Float[Array, "batch dim"],
+    table: Table,
+    bias: Float[Array, " rows"],
+    skip: Bool[Array, "batch rows"] | None,
+    dtype: DTypeLike,
+) -> Float[Array, " batch"]:
+    """logsumexp(h @ table.T + bias) for each example, over the rows that it doesn't `skip`.
+
+    A pass over [batch, rows] costs a CPU nearly half as much as the product. So the bias rides in
+    the product as one more column, and the gradient reuses the exponentials as they are.
+    """
+    if jnp.dtype(dtype) != jnp.float32:  # the bias needs more bits than the product would give it
+        logits = product(h, table, dtype) + bias
+        return jax.nn.logsumexp(logits if skip is None else jnp.where(skip, -1e30, logits), axis=1)
+    return _log_sum_exp(jnp.c_[h, jnp.ones(len(h))], jnp.c_[table, bias], skip)
+
+
+def _log_sum_forward(h: Array, table: Array, skip: Array | None) -> tuple[Array, tuple]:
+    logits = h @ table.T if skip is None else jnp.where(skip, -1e30, h @ table.T)
+    largest = logits.max(axis=1)
+    exponentials = jnp.exp(logits - largest[:, None])
+    total = exponentials.sum(axis=1)
+    return largest + jnp.log(total), (h, table, exponentials, total)
+
+
+def _log_sum_backward(saved: tuple, grad: Array) -> tuple[Array, Array, None]:
+    h, table, exponentials, total = saved
+    scale = (grad / total)[:, None]
+    return scale * (exponentials @ table), exponentials.T @ (scale * h), None
+
+
+_log_sum_exp = jax.custom_vjp(lambda *inputs: _log_sum_forward(*inputs)[0])
+_log_sum_exp.defvjp(_log_sum_forward, _log_sum_backward)
+
+
+@jax.custom_vjp
+def logistic_loss(
+    scores: Float[Array, "*shape"], total: Float[Array, "*shape"], net: Float[Array, "*shape"]
+) -> Float[Array, ""]:
+    """-Σ (a log σ(s) + b log σ(-s)), for the fixed weights total = a + b and net = a - b.
+
+    The loss and its gradient share one tanh.
+    """
+    return _logistic_forward(scores, total, net)[0]
+
+
+def _logistic_forward(scores: Array, total: Array, net: Array) -> tuple[Array, Array]:
+    s, total, net = scores.ravel(), total.ravel(), net.ravel()  # XLA vectorises short rows poorly
+    tanh = jnp.tanh(s / 2)  # 2σ(s) - 1
+    even = jnp.abs(s) / 2 + math.log(2) - jnp.log(1 + jnp.abs(tanh))  # -(log σ(s) + log σ(-s)) / 2
+    loss = jnp.vdot(total, even, precision="highest") - jnp.vdot(net, s, precision="highest") / 2
+    return loss, ((total * tanh - net) / 2).reshape(scores.shape)
+
+
+logistic_loss.defvjp(_logistic_forward, lambda slopes, grad: (grad * slopes, None, None))

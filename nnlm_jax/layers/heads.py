@@ -1,0 +1,133 @@
+"""Heads: how a context vector h scores the vocabulary."""
+
+from dataclasses import field
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, Key
+
+from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.layers.basic import product, rows
+from nnlm_jax.layers.fused import log_sum_exp
+from nnlm_jax.layers.trees import Tree
+
+Vectors = Float[Array, "batch features"]
+Table = Float[Array, "rows features"]
+Words = Int[Array, " batch"]
+PerWord = Float[Array, " batch"]
+
+
+class Head(nn.Module):
+    """`U` is the output table, with a row for each word. Its owner may share it with the input.
+
+    A head defines `__call__`, and overrides the other two where it has a cheaper way.
+    """
+
+    vocab: Vocab
+    dtype: DTypeLike = jnp.float32
+
+    rows_are_words: ClassVar[bool] = True  # else U can't be tied to the word vectors
+
+    def __call__(self, h: Vectors, U: Table) -> Float[Array, "batch vocab"]:
+        """The log-probability of every word. The probabilities sum to 1."""
+        raise NotImplementedError
+
+    def log_prob(self, h: Vectors, U: Table, target: Words) -> PerWord:
+        """The exact log-probability of each target. All evaluation uses it."""
+        return jnp.take_along_axis(self(h, U), target[:, None], axis=1)[:, 0]
+
+    def loss(self, h: Vectors, U: Table, target: Words, key: Key[Array, ""]) -> PerWord:
+        """What training minimises. `key` is the same on every device."""
+        return -self.log_prob(h, U, target)
+
+
+class FullSoftmax(Head):
+    """y = softmax(Uh + b2)."""
+
+    def setup(self) -> None:
+        # From the unigram distribution, so that no step is spent on learning frequencies.
+        smoothed = self.vocab.counts + 1.0
+        self.b2 = self.param("b2", lambda _: jnp.float32(np.log(smoothed / smoothed.sum())))
+
+    def __call__(self, h: Vectors, U: Table) -> Float[Array, "batch vocab"]:
+        return nn.log_softmax(product(h, U[: len(self.vocab)], self.dtype) + self.b2)
+
+    def log_prob(self, h: Vectors, U: Table, target: Words) -> PerWord:
+        normaliser = log_sum_exp(h, U[: len(self.vocab)], self.b2, None, self.dtype)
+        return self._logit(h, U, target) - normaliser
+
+    def _logit(self, h: Vectors, U: Table, target: Words) -> PerWord:
+        return jnp.sum(h * rows(U, target), axis=1) + self.b2[target]
+
+
+class SampledSoftmax(FullSoftmax):
+    """Trains on an estimate of the softmax's normaliser (Jean et al., 2015); evaluates in full.
+
+    The most frequent words count exactly. The rest are drawn in proportion to count^0.5, once for
+    the whole batch, and each draw is divided by the number of times that it is expected.
+    """
+
+    samples: int = 1024
+
+    def loss(self, h: Vectors, U: Table, target: Words, key: Key[Array, ""]) -> PerWord:
+        if len(self.vocab) <= self.samples:
+            return super().loss(h, U, target, key)
+        words, log_expected = self.candidates(key)
+        # The target counts exactly, so a candidate that happens to be the target must not.
+        hits = words == target[:, None]
+        others = log_sum_exp(h, rows(U, words), self.b2[words] - log_expected, hits, self.dtype)
+        return nn.softplus(others - self._logit(h, U, target))
+
+    def candidates(self, key: Key[Array, ""]) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
+        exact = self.samples // 4
+        drawn = self.samples - exact
+        weights = np.sqrt(self.vocab.counts[exact:] + 1.0)
+        # Integer edges: float32 is too coarse for the rare words of a large vocabulary.
+        stride = (2**31 - 1) // drawn
+        edges = np.round(np.cumsum(weights) / weights.sum() * stride * drawn).astype(np.int32)
+        expected = np.concatenate([np.ones(exact), np.diff(edges, prepend=0).clip(1) / stride])
+        # Evenly spaced draws from a random offset vary far less than independent ones.
+        points = jnp.arange(drawn) * stride + jax.random.randint(key, (), 0, stride)
+        words = jnp.append(jnp.arange(exact), exact + jnp.searchsorted(edges, points, "right"))
+        return words, jnp.float32(np.log(expected))[words]
+
+
+class HierarchicalSoftmax(Head):
+    """y = Π σ(±(node·h + b)) along the word's path in a tree (Morin and Bengio, 2005).
+
+    U has a row for each inner node. The two branches of a node sum to 1, so the words do too.
+    """
+
+    tree: Tree = field(kw_only=True)
+
+    rows_are_words: ClassVar[bool] = False
+
+    def setup(self) -> None:
+        def unigram_odds(_: object) -> Array:
+            up, down = (self.tree.mass(self.vocab.counts + 1.0, sign) for sign in (1, -1))
+            return jnp.float32(np.log(up / down))
+
+        self.b2 = self.param("b2", unigram_odds)
+
+    def __call__(self, h: Vectors, U: Table) -> Float[Array, "batch vocab"]:
+        logits = product(h, U[: self.tree.size], self.dtype) + self.b2
+
+        def descend(total: Array, level: tuple[Array, Array]) -> tuple[Array, None]:
+            nodes, signs = level
+            return total + _branch(logits.take(nodes, axis=1, mode="clip"), signs), None
+
+        levels = jnp.asarray(self.tree.nodes.T), jnp.asarray(self.tree.signs.T)
+        return jax.lax.scan(descend, jnp.zeros((len(h), len(self.vocab))), levels)[0]
+
+    def log_prob(self, h: Vectors, U: Table, target: Words) -> PerWord:
+        nodes = jnp.asarray(self.tree.nodes)[target]
+        logits = jnp.sum(rows(U, nodes) * h[:, None], axis=2) + self.b2.take(nodes, mode="clip")
+        return _branch(logits, jnp.asarray(self.tree.signs)[target]).sum(1)
+
+
+def _branch(logits: Array, signs: Array) -> Array:
+    return jnp.abs(signs) * nn.log_sigmoid(signs * logits)

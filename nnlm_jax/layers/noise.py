@@ -1,0 +1,34 @@
+"""Noise words: the wrong answers that negative sampling and ranking train against."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, UInt32
+from numpy.typing import NDArray
+
+from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.layers.dropout import random_bits
+
+_GUIDE_BITS = 18
+
+
+class NoiseWords:
+    """Draws `shared` words for a block, in proportion to count^power."""
+
+    def __init__(self, counts: NDArray[np.number], power: float, shared: int) -> None:
+        self._shared = shared
+        weights = counts**power * (np.arange(len(counts)) > EOS_ID)
+        self.chances = weights / weights.sum()
+        self._edges = np.round(np.cumsum(self.chances) * (2**31 - 1)).astype(np.int32)
+        # Where the search for a point starts, by its leading bits, which leaves a step or two.
+        cells = np.arange((1 << _GUIDE_BITS) + 1) << (31 - _GUIDE_BITS)
+        self._guide = np.searchsorted(self._edges, cells, "right").astype(np.int32)
+
+    def drawn(self, noise: UInt32[Array, " blocks"]) -> Int[Array, "blocks shared"]:
+        # One draw from each Kth of the distribution, which varies less than K independent ones.
+        stride = (2**31 - 1) // self._shared
+        offsets = (random_bits(noise, self._shared, 0) % stride).astype(jnp.int32)
+        points = jnp.arange(self._shared) * stride + offsets
+        drawn = jnp.take(self._guide, points >> (31 - _GUIDE_BITS), mode="clip")
+        for bit in reversed(range(int(np.diff(self._guide).max()).bit_length())):
+            drawn += (jnp.take(self._edges, drawn + (1 << bit) - 1, mode="clip") <= points) << bit
+        return drawn

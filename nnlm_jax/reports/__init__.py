@@ -1,0 +1,1 @@
+"""Runs' histories, their figures, and the page that holds them."""

@@ -1,0 +1,187 @@
+"""The figures of runs and sweeps, which `plots` makes public."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from nnlm_jax.data.vocab import EOS
+from nnlm_jax.reports.histories import Runs, histories
+from nnlm_jax.runs.run import Run, load
+from nnlm_jax.runs.sweep_folder import METRICS, SweepFolder
+from nnlm_jax.support.charts import COLOURS, as_text, bars, cell, go, panels, styled
+from nnlm_jax.support.errors import UserError, missing_extra
+from nnlm_jax.vectors.queries import Vectors, unit
+
+Folder = str | os.PathLike[str]
+
+_LOSS_POINTS = 200
+
+
+def learning_curves(*runs: Runs) -> go.Figure:
+    """Each score by epoch, and the training loss. Curves share a panel only if they compare."""
+    found = histories(*runs)
+    texts = list(dict.fromkeys(history.fingerprint for history in found))
+    drawn = defaultdict(list)
+    for number, history in enumerate(found):
+        text = f"text {texts.index(history.fingerprint) + 1}, " * (len(texts) > 1)
+        text += f"{history.vocab_size:,} words"
+        lines = pd.DataFrame(history.metrics)
+        for metric in (name for name in METRICS if name in lines):
+            title = metric.replace("_", " ") + f" ({text})" * (metric == "valid_perplexity")
+            scored = lines.dropna(subset=metric)
+            drawn[0, title].append((number, scored["epoch"], scored[metric], "lines+markers"))
+        if "loss" in lines:
+            title = f"training loss ({history.objective}, {text})"
+            drawn[1, title].append((number, *_loss_by_epoch(lines), "lines"))
+    if not drawn:
+        raise UserError("These runs have no measurements to draw.")
+
+    keys = sorted(drawn, key=lambda key: key[0])
+    figure, in_legend = panels([title for _, title in keys]), set()
+    for place, key in enumerate(keys):
+        for number, x, y, mode in drawn[key]:
+            trace = go.Scatter(x=list(x), y=list(y), mode=mode, name=as_text(found[number].name))
+            trace.update(line_color=COLOURS[number % len(COLOURS)], legendgroup=str(number))
+            figure.add_trace(trace.update(showlegend=number not in in_legend), *cell(place))
+            in_legend.add(number)
+    return figure.update_xaxes(title_text="epoch")
+
+
+def settings_table(*runs: Runs) -> pd.DataFrame:
+    """A row for each run: the settings in which they differ (for one run, all), and its scores."""
+    found = histories(*runs)
+    names = [history.name for history in found]
+    settings = pd.DataFrame([history.settings for history in found], names, dtype=object)
+    if len(found) > 1:  # a setting that only one model has is no difference
+        values = {
+            name: {h.settings[name] for h in found if name in h.settings} for name in settings
+        }
+        settings = settings[[name for name in settings if len(values[name]) > 1]]
+    scores = pd.DataFrame([history.scores for history in found], names)
+    if "valid_perplexity" in scores and len({history.fingerprint for history in found}) > 1:
+        scores.insert(0, "text", pd.factorize(np.array([h.fingerprint for h in found]))[0] + 1)
+        scores.insert(1, "vocab_size", [history.vocab_size for history in found])
+    return pd.concat([settings, scores], axis=1).rename_axis("run")
+
+
+def sweep_scores(sweep: Folder) -> go.Figure:
+    """The score against each swept setting. Hollow marks are pruned trials."""
+    folder = SweepFolder(sweep)
+    plan, table = folder.read()["plan"], folder.table()
+    metric, table = plan["metric"], table.dropna(subset=plan["metric"])
+    groups = list(table.groupby("group")) if "group" in table else [(None, table)]
+    drawn = [(group, trials, name) for group, trials in groups for name in plan["search"]]
+    figure = panels([name + (f" (group {group})" if group else "") for group, _, name in drawn])
+    for place, (_, trials, name) in enumerate(drawn):
+        numeric = trials[name].dtype.kind in "if"
+        trace = go.Scatter(
+            x=[value if numeric else as_text(value) for value in trials[name]],
+            y=list(trials[metric]),
+            text=[f"trial {number}" for number in trials["trial"]],
+            mode="markers",
+            marker_symbol=[
+                "circle" if s == "complete" else "circle-open" for s in trials["status"]
+            ],
+            marker={"size": 9, "color": COLOURS[0]},
+            name="",
+        )
+        figure.add_trace(trace, *cell(place))
+        scale = "log" if str(plan["search"][name]).startswith("log:") else "linear"
+        next(figure.select_xaxes(None, *cell(place))).type = scale if numeric else "category"
+    return figure.update_yaxes(title_text=metric.replace("_", " ")).update_layout(showlegend=False)
+
+
+def word_map(run: Run | Vectors | Folder, words: int = 1500) -> go.Figure:
+    """The most frequent words, laid out by t-SNE: near means alike, but far means little."""
+    try:
+        from sklearn.manifold import TSNE
+    except ImportError as error:
+        raise missing_extra("A map of words", "plot") from error
+    wv = run if isinstance(run, Vectors) else _opened(run).wv
+    units = wv._units[: max(words, 0)]
+    if min(units.shape) > 2:
+        places = TSNE(perplexity=min(30, len(units) / 3), random_state=0).fit_transform(units)
+    else:
+        places = np.pad(units, ((0, 0), (0, 1)))[:, :2]
+    names = [as_text(word) for word in wv.index_to_key[: len(units)]]
+    x, y = places.T.astype(float).round(2).tolist()
+    labelled = _spread_out(places)
+    dots = go.Scatter(
+        x=x,
+        y=y,
+        hovertext=names,
+        text=[name if i in labelled else "" for i, name in enumerate(names)],
+        mode="markers+text",
+        textposition="top center",
+        hoverinfo="text",
+        marker={"size": 5, "color": COLOURS[0], "opacity": 0.45},
+    )
+    figure = styled(go.Figure(dots), 620).update_layout(showlegend=False)
+    return figure.update_xaxes(visible=False).update_yaxes(visible=False)
+
+
+def analogy(run: Run | Vectors | Folder, pairs: Sequence[tuple[str, str]]) -> go.Figure:
+    """An arrow for each pair, such as ("man", "woman"), on the words' first two principal axes.
+
+    Parallel arrows mean a shared offset. The title has their mean cosine in all dimensions, since
+    two can flatter it.
+    """
+    if len(pairs) < 2 or any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        raise UserError('Give two or more pairs, as in [("man", "woman"), ("king", "queen")].')
+    wv = run if isinstance(run, Vectors) else _opened(run).wv
+    words = [word for pair in pairs for word in pair]
+    units = unit(wv[words])
+    U, S, _ = np.linalg.svd(units - units.mean(0), full_matrices=False)
+    x, y = np.pad(U * S, ((0, 0), (0, 1)))[:, :2].T.tolist()
+    offsets = unit(units[1::2] - units[::2])
+    cosine = (offsets @ offsets.T)[np.triu_indices(len(pairs), 1)].mean()
+    figure = styled(go.Figure(), 480)
+    for i in range(0, len(words), 2):
+        arrow = go.Scatter(
+            x=x[i : i + 2],
+            y=y[i : i + 2],
+            text=[as_text(word) for word in words[i : i + 2]],
+            mode="lines+markers+text",
+            textposition=["bottom center", "top center"][:: 1 if y[i] < y[i + 1] else -1],
+            hoverinfo="text",
+            cliponaxis=False,
+            line_color=COLOURS[i // 2 % len(COLOURS)],
+            marker={"symbol": ["circle", "arrow"], "size": [6, 14], "angleref": "previous"},
+        )
+        figure.add_trace(arrow)
+    figure.update_layout(showlegend=False, title=f"mean cosine of the offsets: {cosine:.2f}")
+    return figure.update_xaxes(visible=False).update_yaxes(visible=False, scaleanchor="x")
+
+
+def next_words(run: Run | Folder, prompt: str = "", top: int = 10) -> go.Figure:
+    """The top of the softmax, as bars."""
+    words, probabilities = zip(*_opened(run).predict(prompt, top), strict=True)
+    return bars(words, probabilities, f"{prompt} _", "probability")
+
+
+def surprisal(run: Run | Folder, line: str) -> go.Figure:
+    """How many bits each token of the line costs."""
+    run = _opened(run)
+    bits = [-log10 * math.log2(10) for log10, _, _ in run.full_scores(line)]
+    return bars(run._tokens(line, close=True) or [EOS], bits, line, "surprisal in bits")
+
+
+def _opened(run: Run | Folder) -> Run:
+    return run if isinstance(run, Run) else load(run)
+
+
+def _loss_by_epoch(lines: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    steps_per_epoch = lines["step"][lines["epoch"] == 1].max()
+    sums = lines.assign(loss=lines["loss"] * lines["tokens"])
+    sums = sums.groupby(np.arange(len(lines)) * _LOSS_POINTS // len(lines))
+    return sums["step"].max() / steps_per_epoch, sums["loss"].sum() / sums["tokens"].sum()
+
+
+def _spread_out(places: np.ndarray) -> set[int]:
+    """The most frequent word in each cell of a grid, so that few labels overlap."""
+    cells = (places - places.min(0)) / (np.ptp(places, axis=0) + 1e-9) * (10, 14)
+    return set(np.unique(cells.astype(int), axis=0, return_index=True)[1].tolist())

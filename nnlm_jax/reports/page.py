@@ -1,0 +1,101 @@
+"""`report`: one HTML file, which holds its figures, their library and its data."""
+
+import html
+import json
+import os
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nnlm_jax.config import WordsConfig
+from nnlm_jax.reports import figures
+from nnlm_jax.reports.histories import History, Runs, folder_of, histories
+from nnlm_jax.runs.folder import RunFolder
+from nnlm_jax.runs.run import load
+from nnlm_jax.runs.sweep_folder import SweepFolder
+from nnlm_jax.support.console import log
+from nnlm_jax.support.files import replacing
+from nnlm_jax.vectors.queries import Vectors
+
+_SEARCHED_WORDS = 20_000
+_NEIGHBOURS = 10
+_WORDS_AT_ONCE = 512
+
+
+def report(*runs: Runs, out: str | os.PathLike[str] = "report.html") -> Path:
+    """Writes the report of some runs, or their folders, or sweeps' folders, and gives its path."""
+    from plotly.offline import get_plotlyjs
+
+    found, sections = histories(*runs), []
+    for sweep in (s for s in map(SweepFolder, map(folder_of, runs)) if s.exists()):
+        table = _table(sweep.table().drop(columns="run", errors="ignore"))
+        title = f"Sweep {sweep.path.resolve().name}"
+        sections.append(_section(title, table, _figure(figures.sweep_scores(sweep.path))))
+    if any(history.scores or len(history.metrics) > 1 for history in found):
+        sections.append(_section("Learning curves", _figure(figures.learning_curves(*runs))))
+    settings = figures.settings_table(*runs)
+    if len(found) == 1:
+        sections.append(_section("Settings", _table(settings.T.reset_index(names="setting"))))
+    else:
+        note = "<p>Perplexities compare only within one text.</p>" * ("text" in settings)
+        sections.append(_section("Settings that differ", note, _table(settings.reset_index())))
+    if mapped := next(filter(_has_vectors, found), None):
+        sections.append(_section(f"Word vectors of {mapped.name}", _map(load(mapped.path).wv)))
+
+    title = html.escape(", ".join(folder_of(run).resolve().name for run in runs))
+    page = _template("report.html", title=title, plotly=get_plotlyjs(), body="\n".join(sections))
+    with replacing(path := Path(out).expanduser()) as file:
+        file.write(page.encode())
+    log.info(f"wrote {path}")
+    return path
+
+
+def _has_vectors(history: History) -> bool:
+    folder = RunFolder(history.path)
+    return isinstance(folder.read().config, WordsConfig) and bool(folder.checkpoints.steps())
+
+
+def _template(name: str, **parts: str) -> str:
+    return Template((files("nnlm_jax.reports") / "templates" / name).read_text("utf-8")).substitute(
+        parts
+    )
+
+
+def _section(title: str, *parts: str) -> str:
+    return f"<section><h2>{html.escape(title)}</h2>{''.join(parts)}</section>"
+
+
+def _table(table: pd.DataFrame) -> str:
+    def shown(cell: Any) -> str:
+        return "" if pd.isna(cell) else f"{cell:.5g}" if isinstance(cell, float) else str(cell)
+
+    cells = table.astype(object).map(shown)
+    return f'<div class="wide">{cells.to_html(index=False, border=0)}</div>'
+
+
+def _figure(figure: Any, name: str | None = None) -> str:
+    config = {"displaylogo": False, "responsive": True}
+    return figure.to_html(config, include_plotlyjs=False, full_html=False, div_id=name)
+
+
+def _map(wv: Vectors) -> str:
+    units, nearest, cosines = wv._units[:_SEARCHED_WORDS], [], []
+    count = min(_NEIGHBOURS, len(units) - 1)
+    for start in range(0, len(units), _WORDS_AT_ONCE):
+        distances = units[start : start + _WORDS_AT_ONCE] @ -units.T
+        np.fill_diagonal(distances[:, start:], np.inf)
+        near = np.argpartition(distances, count, axis=1)[:, :count]
+        near = np.take_along_axis(near, np.take_along_axis(distances, near, 1).argsort(1), 1)
+        nearest += near.tolist()
+        cosines += (-np.take_along_axis(distances, near, 1)).astype(float).round(2).tolist()
+    data = {"words": wv.index_to_key[: len(units)], "nearest": nearest, "cosines": cosines}
+    return _template(
+        "map.html",
+        figure=_figure(figures.word_map(wv), "map"),
+        searched=f"{len(units):,}",
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    )

@@ -1,0 +1,1 @@
+"""A run's life: its folder, where it starts from, its training, and `Run`, which opens it."""

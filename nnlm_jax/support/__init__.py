@@ -1,0 +1,1 @@
+"""Errors, the console, files and charts: nothing here knows of words or models."""

@@ -1,0 +1,116 @@
+"""Hands out a sweep's trials, to any number of workers. The only use of Optuna."""
+
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import filelock
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from nnlm_jax.runs.sweep_folder import METRICS, SweepFolder
+from nnlm_jax.sweeps.space import Point, Range, Space
+
+_NAME = "sweep"
+_RANDOM_TRIALS = 6  # before the sampler follows the scores
+_TRIALS_BEFORE_PRUNING = 3
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    point: Point
+    _handle: optuna.Trial
+
+    def is_poor(self, epoch: int, score: float) -> bool:
+        """Whether it is behind the median of the finished trials at the same epoch."""
+        self._handle.report(score, epoch)
+        return self._handle.should_prune()
+
+
+class Study:
+    def __init__(self, folder: SweepFolder, space: Space, metric: str, seed: int) -> None:
+        self._folder, self._space, self._metric, self._seed = folder, space, metric, seed
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        # Optuna's own lock is a file that a kill leaves behind.
+        lock: Any = folder.lock("journal")
+        with folder.lock():
+            self._storage = JournalStorage(JournalFileBackend(str(folder.journal), lock))
+            self._study = optuna.create_study(
+                storage=self._storage,
+                study_name=_NAME,
+                direction="minimize" if METRICS[metric] > 0 else "maximize",
+                pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
+                load_if_exists=True,
+            )
+
+    def trials(self, total: int, grid: list[Point]) -> Generator[Trial, None, None]:
+        """Those that a kill left unfinished, then new ones, until the folder has `total`."""
+        while True:
+            with self._folder.lock():
+                taken = self._abandoned() or self._new(total, grid)
+                self._publish()
+            if not taken:
+                return
+            trial, lock = taken
+            try:
+                yield trial
+            finally:
+                lock.release()
+
+    def finish(self, trial: Trial, status: str, facts: dict[str, Any]) -> None:
+        with self._folder.lock():
+            trial._handle.set_user_attr("facts", facts)
+            score = facts[self._metric] if status == "complete" else None
+            self._study.tell(trial.number, score, _STATES[status])
+
+    def _abandoned(self) -> tuple[Trial, filelock.BaseFileLock] | None:
+        for running in self._study.get_trials(False, [TrialState.RUNNING]):
+            with suppress(filelock.Timeout):
+                return self._take(running.number)
+        return None
+
+    def _new(self, total: int, grid: list[Point]) -> tuple[Trial, filelock.BaseFileLock] | None:
+        begun = [t for t in self._study.get_trials(False) if t.state != TrialState.WAITING]
+        if len(begun) >= total:
+            return None
+        if grid:
+            tried = {repr(sorted(trial.params.items())) for trial in begun}
+            point = next(point for point in grid if repr(sorted(point.items())) not in tried)
+            self._study.enqueue_trial(point, skip_if_exists=True)
+        return self._take(self._study.ask().number)
+
+    def _take(self, number: int) -> tuple[Trial, filelock.BaseFileLock]:
+        lock = self._folder.lock(number)
+        lock.acquire(blocking=False)
+        # A seed for each trial: one for the sweep would repeat its first draws after a restart.
+        seed = (self._seed * 1_000_003 + number) % 2**32
+        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+        study_id = self._storage.get_study_id_from_name(_NAME)
+        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+        handle = optuna.Trial(self._study, trial_id)
+        point = {name: _suggest(handle, name, axis) for name, axis in self._space.axes.items()}
+        return Trial(number, point, handle), lock
+
+    def _publish(self) -> None:
+        statuses = {state: status for status, state in _STATES.items()}
+        self._folder.record(
+            [
+                {"trial": trial.number, "status": statuses.get(trial.state, "unfinished")}
+                | trial.params
+                | trial.user_attrs.get("facts", {})
+                for trial in self._study.get_trials(False)
+            ]
+        )
+
+
+def _suggest(trial: optuna.Trial, name: str, axis: list[Any] | Range) -> Any:
+    """A trial that has the value already gives that."""
+    if not isinstance(axis, Range):
+        return trial.suggest_categorical(name, axis)
+    if isinstance(axis.low, int):
+        return trial.suggest_int(name, axis.low, int(axis.high), log=axis.log)
+    return trial.suggest_float(name, axis.low, axis.high, log=axis.log)

@@ -1,0 +1,97 @@
+import csv
+import io
+import json
+import math
+import shlex
+
+import pytest
+
+import nnlm_jax
+from nnlm_jax.analysis import surprisal
+from nnlm_jax.cli import main
+
+
+@pytest.fixture
+def command(capsys):
+    def stdout(*arguments):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == 0
+        return capsys.readouterr().out
+
+    return stdout
+
+
+def test_train_takes_flat_flags_and_suggests_commands_that_work(
+    run, corpus, small, tmp_path, capsys, command, same_bits, monkeypatch
+):
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in small.items()]
+    assert (
+        main(["train", "nnlm", "--data", str(corpus), "--out", f"{tmp_path}/it's $x", *flags]) == 0
+    )
+    printed = capsys.readouterr()
+    assert same_bits(nnlm_jax.load(tmp_path / "it's $x"), run)
+    assert f"perplexity {run.evaluate()['perplexity']:.2f}" in printed.out
+    suggested = [shlex.split(line) for line in printed.err.splitlines() if "nnlm-jax " in line]
+    assert [words[1] for words in suggested] == ["predict", "sample", "eval"]
+    assert all(command(*words[1:]) for words in suggested)
+
+
+def test_commands_print_what_their_python_twins_give(run, corpus, command):
+    assert json.loads(command("eval", run.path, "--data", corpus, "--json")) == run.evaluate(corpus)
+    best = json.loads(command("predict", run.path, "the girl", "--top", 3, "--json"))
+    assert best == [list(pair) for pair in run.predict("the girl", 3)]
+    assert command("sample", run.path, "the", "--seed", 5) == run.sample("the", seed=5) + "\n"
+
+
+@pytest.mark.parametrize("at_once", [1, 1000])
+def test_score_gives_a_row_for_each_prediction(run, tmp_path, command, monkeypatch, at_once):
+    monkeypatch.setattr(surprisal, "_TOKENS_AT_ONCE", at_once)
+    (tmp_path / "a.txt").write_bytes(b'\xef\xbb\xbfthe girl\r\n\r\n" boy')
+    rows = list(
+        csv.reader(io.StringIO(command("score", run.path, tmp_path / "a.txt")), "excel-tab")
+    )
+    assert [" ".join(row[:3]) for row in rows] == [
+        *("1 1 the", "1 2 girl", "1 3 </s>"),
+        *('3 1 "', "3 2 boy", "3 3 </s>"),
+    ]
+    bits = [-log10 * math.log2(10) for log10, _, _ in run.full_scores('the girl\n" boy')]
+    assert [float(row[3]) for row in rows] == pytest.approx(bits, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "fly",
+        "train corpus.txt",
+        "train --data missing.txt",
+        "train --dim 0",
+        "eval missing",
+        "eval RUN --split test",
+        "predict RUN the --top 0",
+        "sample RUN --temperature -1",
+        "score RUN missing.txt",
+        "score RUN a.csv",
+    ],
+)
+def test_a_mistake_is_one_message(run, capsys, arguments):
+    assert main([str(run.path) if word == "RUN" else word for word in arguments.split()]) == 1
+    printed = capsys.readouterr()
+    assert not printed.out and printed.err.startswith("error: ") and printed.err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "taught"),
+    [
+        ("train", "Bengio's"),
+        ("eval", "KenLM"),
+        ("predict", "probabilities"),
+        ("score", "surprisal"),
+        ("sample", "wilder"),
+    ],
+)
+def test_help_teaches(command, capsys, name, taught):
+    assert name in command("--help")
+    with pytest.raises(SystemExit, match="0"):
+        main([name, "--help"])
+    assert taught in capsys.readouterr().out
