@@ -6,23 +6,36 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nnlm_jax import plots
     from nnlm_jax.analysis.mixtures import mix
+    from nnlm_jax.data.batches.cooccurrences import cooccurrences
     from nnlm_jax.data.batches.dataset import windows
+    from nnlm_jax.models.base import RowModel
+    from nnlm_jax.models.configs import VectorConfig
+    from nnlm_jax.models.language import LanguageConfig
     from nnlm_jax.reports.page import report
+    from nnlm_jax.runs.own_loop import Parts, prepare
     from nnlm_jax.runs.run import Run, load
     from nnlm_jax.runs.trainer import train
     from nnlm_jax.support.errors import UserError
+    from nnlm_jax.support.settings import setting
     from nnlm_jax.sweeps.worker import sweep
     from nnlm_jax.vectors.queries import Vectors, load_vectors
 
 __all__ = [
+    "LanguageConfig",
+    "Parts",
+    "RowModel",
     "Run",
     "UserError",
+    "VectorConfig",
     "Vectors",
+    "cooccurrences",
     "load",
     "load_vectors",
     "mix",
     "plots",
+    "prepare",
     "report",
+    "setting",
     "sweep",
     "train",
     "windows",
@@ -30,13 +43,20 @@ __all__ = [
 
 # Imported at first use, so that `nnlm-jax --help` needn't wait seconds for JAX.
 _HOMES = {
+    "LanguageConfig": "models.language",
+    "Parts": "runs.own_loop",
+    "RowModel": "models.base",
     "Run": "runs.run",
     "UserError": "support.errors",
+    "VectorConfig": "models.configs",
     "Vectors": "vectors.queries",
+    "cooccurrences": "data.batches.cooccurrences",
     "load": "runs.run",
     "load_vectors": "vectors.queries",
     "mix": "analysis.mixtures",
+    "prepare": "runs.own_loop",
     "report": "reports.page",
+    "setting": "support.settings",
     "sweep": "sweeps.worker",
     "train": "runs.trainer",
     "windows": "data.batches.dataset",

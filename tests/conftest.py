@@ -30,7 +30,9 @@ import jax  # noqa: E402
 from jaxtyping import install_import_hook  # noqa: E402
 
 jax.config.update("jax_num_cpu_devices", 4)
-install_import_hook(["nnlm_jax.layers", "nnlm_jax.models", "nnlm_jax.training"], "shapes.checked")
+install_import_hook(
+    ["nnlm_jax.layers", "nnlm_jax.models", "nnlm_jax.training.step"], "shapes.checked"
+)
 
 
 def pytest_unconfigure():

@@ -25,10 +25,11 @@ SETTINGS = {
 PREPARE = """
 import sys, time
 from nnlm_jax.config import TextConfig
-from nnlm_jax.runs.trainer import Text, open_source
+from nnlm_jax.data.sources import open_source
+from nnlm_jax.runs.text import TrainingText
 
 config, began = TextConfig(min_count=int(sys.argv[2]), valid_share=0), time.monotonic()
-Text(open_source(sys.argv[1], config)).corpus(config, None)
+TrainingText(open_source(sys.argv[1], config)).corpus(config, None)
 print(time.monotonic() - began)
 """
 

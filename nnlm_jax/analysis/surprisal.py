@@ -7,26 +7,29 @@ from pathlib import Path
 import numpy as np
 
 from nnlm_jax.data.sources import read_lines
-from nnlm_jax.runs.run import Run, warn_of_unknown
+from nnlm_jax.inference.language import Language
+from nnlm_jax.inference.reader import Reader
 
 _TOKENS_AT_ONCE = 1 << 14
 
 
-def surprisals(run: Run, path: Path, encoding: str) -> Iterator[tuple[int, int, str, float]]:
+def surprisals(
+    language: Language, path: Path, encoding: str
+) -> Iterator[tuple[int, int, str, float]]:
     """(line, position, token, bits), counting from 1. A blank line counts, but has no row."""
-    model, earlier = run._language, np.zeros(0, np.int32)
+    reader, earlier = language.reader, np.zeros(0, np.int32)
     unknown: dict[str, None] = {}
-    for rows in _placed_tokens(run, read_lines(path, encoding)):
+    for rows in _placed_tokens(reader, read_lines(path, encoding)):
         tokens = [token for _, _, token in rows]
-        unknown |= dict.fromkeys(token for token in tokens if token not in run.vocab)
-        ids = np.append(earlier, run.vocab.encode(tokens))
-        bits = run._log_probs(model.windows(ids))[len(earlier) :] / -math.log(2)
+        unknown |= dict.fromkeys(token for token in tokens if token not in reader.vocab)
+        ids = np.append(earlier, reader.vocab.encode(tokens))
+        bits = language.log_probs(ids)[len(earlier) :] / -math.log(2)
         yield from ((*row, surprisal) for row, surprisal in zip(rows, bits.tolist(), strict=True))
-        earlier = ids[-model.window :]
-    warn_of_unknown(unknown)
+        earlier = ids[-language.model.window :]
+    reader.warn_of_unknown(unknown)
 
 
-def _placed_tokens(run: Run, pieces: Iterable[str]) -> Iterator[list[tuple[int, int, str]]]:
+def _placed_tokens(reader: Reader, pieces: Iterable[str]) -> Iterator[list[tuple[int, int, str]]]:
     line, position = 1, 0
 
     def counted() -> Iterator[str]:
@@ -37,7 +40,7 @@ def _placed_tokens(run: Run, pieces: Iterable[str]) -> Iterator[list[tuple[int, 
                 line, position = line + 1, 0
 
     rows: list[tuple[int, int, str]] = []
-    for tokens in run._stream(counted()):
+    for tokens in reader.stream(counted()):
         rows += [(line, position + i, token) for i, token in enumerate(tokens, 1)]
         position += len(tokens)
         if len(rows) >= _TOKENS_AT_ONCE:

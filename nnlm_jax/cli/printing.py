@@ -10,20 +10,23 @@ import numpy as np
 import pandas as pd
 
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
-from nnlm_jax.models.language import LanguageModel
-from nnlm_jax.models.ngram import NGram
-from nnlm_jax.runs.run import Run
+from nnlm_jax.models import MODELS
+from nnlm_jax.models.base import GivesLabels, PredictsWords
+from nnlm_jax.runs.run import Run, snapshot_of
 from nnlm_jax.support.console import inert, log
 from nnlm_jax.support.errors import UserError
 
 
-def print_outcome(run: Run) -> None:
+def print_run(run: Run, model: str) -> None:
+    """`model` is as the command had it."""
     print()
-    show = _show_predictions if isinstance(run.model, LanguageModel | NGram) else _show_neighbours
-    _suggest((_show_classes if run.vocab.classes else show)(run), run.path)
+    shows = {PredictsWords: _show_predictions, GivesLabels: _show_classes}
+    has = snapshot_of(run).abilities.has
+    show = next((show for ability, show in shows.items() if has(ability)), _show_neighbours)
+    _suggest(show(run), run.path, model)
 
 
-def print_sweep(table: pd.DataFrame, path: Path) -> None:
+def print_sweep(table: pd.DataFrame, path: Path, model: str) -> None:
     shown = table.drop(columns=["run", "note"], errors="ignore").astype(object)
     print(
         "\n" + shown.where(shown.notna(), "").to_string(index=False, float_format="{:.5g}".format)
@@ -32,45 +35,44 @@ def print_sweep(table: pd.DataFrame, path: Path) -> None:
         raise UserError(f"Every trial failed. The first: {table['note'][0]}")
     if "group" in table:
         log.info("\nThe groups differ in vocabulary or validation text, so they don't compare.")
-    _suggest([["report", "--out", "report.html"]], path, loads="group" not in table)
+    _suggest([["report", "--out", "report.html"]], path, model, loads="group" not in table)
 
 
-def _suggest(commands: list[list[str]], path: Path, loads: bool = True) -> None:
+def _suggest(commands: list[list[str]], path: Path, model: str, loads: bool = True) -> None:
     sys.stdout.flush()
     on_path = shutil.which("nnlm-jax")
     program = ["nnlm-jax"] if on_path else [os.path.relpath(sys.executable), "-m", "nnlm_jax"]
     folder = str(path.absolute() if str(path).startswith("-") else path)
+    flags, keyword = ([], "") if model in MODELS else (["--model", model], f", model={model!r}")
     log.info("\nNext:")
     for command, *arguments in commands:
-        log.info("  " + shlex.join([*program, command, folder, *arguments]))
+        log.info("  " + shlex.join([*program, command, folder, *arguments, *flags]))
     if loads:
-        log.info(f"or in Python:\n  run = nnlm_jax.load({folder!r})")
+        log.info(f"or in Python:\n  run = nnlm_jax.load({folder!r}{keyword})")
 
 
 def _show_predictions(run: Run) -> list[list[str]]:
-    best = next((m for m in run.metrics if m["step"] == run.step and "valid_perplexity" in m), None)
-    if best:
+    if validated := "valid_perplexity" in (best := snapshot_of(run).line):
         print(f"validation perplexity {best['valid_perplexity']:.2f}, epoch {best['epoch']}\n")
     openings = _typical_openings(run)
-    prompts = [inert(run._tokenizer.join(tokens)) for tokens in openings]
+    prompts = [inert(snapshot_of(run).saved.tokenizer.join(tokens)) for tokens in openings]
     for prompt, tokens in zip(prompts, openings, strict=True):
         guesses = "   ".join(f"{inert(word)} {p:.0%}" for word, p in run.predict(tokens, 4))
         print(f"  {prompt} _   {guesses}")
-    evaluation = ["eval"] if best else ["eval", "--data", "OTHER_TEXT"]
+    evaluation = ["eval"] if validated else ["eval", "--data", "OTHER_TEXT"]
     return [["predict", *prompts[:1]], ["sample"], evaluation]
 
 
 def _show_classes(run: Run) -> list[list[str]]:
-    best = next((m for m in run.metrics if m["step"] == run.step and "valid_accuracy" in m), None)
-    if best:
+    if validated := "valid_accuracy" in (best := snapshot_of(run).line):
         print(f"validation accuracy {best['valid_accuracy']:.1%}, epoch {best['epoch']}\n")
     ids = np.arange(EOS_ID + 1, min(len(run.vocab), 2000))
     alone = np.c_[ids, np.full_like(ids, EOS_ID)].ravel()  # each word as a text of its own
-    log_y = run.model.classify(run.params, alone)
+    log_y = snapshot_of(run).abilities.labels.log_probs(alone)
     for label, scores in zip(run.vocab.classes[:10], log_y.T, strict=False):
         telling = run.vocab.decode(ids[np.argsort(-scores)[:8]])
         print(f"  {inert(label)}:   " + "   ".join(map(inert, telling)))
-    evaluation = ["eval"] if best else ["eval", "--data", "OTHER_TABLE"]
+    evaluation = ["eval"] if validated else ["eval", "--data", "OTHER_TABLE"]
     return [["classify", "YOUR TEXT"], evaluation, ["export", "vectors.txt"]]
 
 

@@ -119,7 +119,8 @@ class Numbering:
                     file.write(chunk.data)
                     total += len(chunk)
                     bar.update(len(chunk))
-                spans += [(start, total)] * (total > start)
+                if total > start:
+                    spans.append((start, total))
             file.flush()
             numbers = np.memmap(file, np.int32, "r") if total else np.zeros(0, np.int32)
         return Numbered(np.asarray(numbers), spans, labels)

@@ -58,7 +58,7 @@ def _joined(stream: Iterable[list[str]], pairs: Set[Pair]) -> Iterator[list[str]
             else:
                 joined.append(token)
         yield joined
-    yield [held] * bool(held)
+    yield [held] if held else []
 
 
 def _merged(

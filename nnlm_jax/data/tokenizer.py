@@ -64,7 +64,7 @@ class Tokenizer:
         Without `close`, a last line that has no line break is left open, as a prompt is. `last` is
         the token before the pieces.
         """
-        for piece in chain(pieces, ["\n"] * close):
+        for piece in chain(pieces, ["\n"] if close else []):
             tokens = self(piece)
             if not _BOUNDARIES.isdisjoint(tokens):
                 pairs = pairwise([last, *(token for token in tokens if token != BOS)])

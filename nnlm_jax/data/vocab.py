@@ -1,6 +1,5 @@
 """The vocabulary: tokens, their ids and their training counts."""
 
-import copy
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,6 @@ UNK_ID, EOS_ID = 0, 1
 JOINER = "_"  # between the words of a phrase
 
 Pair = tuple[str, str]
-Notes = dict[str, np.ndarray]
 
 
 class Vocab:
@@ -22,9 +20,10 @@ class Vocab:
     `<s>` only pads contexts and is never predicted, so its id lies one past the end.
 
     Attributes:
+        tokens: in the order of their ids.
+        counts: how often the training text has each.
         phrases: the pairs that each round of joining makes one token of.
         classes: the labels of labelled text.
-        notes: what a model is built on besides the counts, such as a tree over the words.
     """
 
     def __init__(
@@ -39,12 +38,6 @@ class Vocab:
         self._ids = {token: i for i, token in enumerate(self.tokens)}
         self.phrases = [frozenset((a, b) for a, b in pairs) for pairs in phrases]
         self.classes = list(classes)
-        self.notes: Notes = {}
-
-    def noted(self, notes: Notes) -> "Vocab":
-        other = copy.copy(self)
-        other.notes = self.notes | notes
-        return other
 
     @property
     def bos_id(self) -> int:

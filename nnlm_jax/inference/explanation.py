@@ -26,6 +26,7 @@ class Explanation:
     bits: list[float]
 
     def plot(self) -> Any:
+        """The bits as bars, in a Plotly figure."""
         from nnlm_jax.support.charts import bars
 
         title = f"What moved p({self.word}) = {self.probability:.3g}"
@@ -43,7 +44,7 @@ def effects(
     Left open, p is the mean over other words in that place, each as often as the text has it. A
     blank in their stead would show the model a window unlike any that it knows.
     """
-    counts = vocab.counts * (np.arange(len(vocab)) != EOS_ID)
+    counts = np.where(np.arange(len(vocab)) == EOS_ID, 0, vocab.counts)
     quantiles = (np.arange(_STAND_INS) + 0.5) / _STAND_INS * counts.sum()
     stand_ins = np.searchsorted(counts.cumsum(), quantiles, "right")
     places = np.flatnonzero(context != vocab.bos_id)

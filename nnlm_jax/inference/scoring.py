@@ -1,7 +1,9 @@
-"""Exact log-probabilities and perplexity: one function for validation, `eval` and `score`."""
+"""Exact log-probabilities of windows: on the devices, or looked up among n-grams."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,10 +11,10 @@ from jaxtyping import Array, PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.windows import ListedWindows, Windows
-from nnlm_jax.models.language import LanguageModel
-from nnlm_jax.models.ngram import NGram
+from nnlm_jax.models.base import BacksOff, PredictsWords
 from nnlm_jax.support.console import progress
 from nnlm_jax.training.devices import Devices
+from nnlm_jax.training.programs import Shared
 
 Scored = Windows | ListedWindows
 
@@ -31,35 +33,30 @@ def perplexity(log_prob: float, predictions: int) -> float:
         return math.inf
 
 
-class Scorer:
+class Scorer(ABC):
+    @abstractmethod
     def log_probs(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.float64]]:
         """The natural log-probability of each target, in order, some thousands at a time."""
-        raise NotImplementedError
 
+    @abstractmethod
     def distribution(self, params: PyTree, context: NDArray[np.int32]) -> NDArray[np.float64]:
         """The natural log-probability of every word after one context."""
-        raise NotImplementedError
 
+    @abstractmethod
     def lengths(self, params: PyTree, windows: Windows) -> Iterator[NDArray[np.integer]]:
         """How many tokens each prediction rests on, with its target and at most one `<s>`."""
-        raise NotImplementedError
-
-    def perplexity(self, params: PyTree, windows: Windows) -> float:
-        total = math.fsum(scores.sum() for scores in self.log_probs(params, windows))
-        return perplexity(total, len(windows))
 
 
 class DeviceScorer(Scorer):
-    def __init__(self, model: LanguageModel, devices: Devices) -> None:
-        def score(params: PyTree, batches: list[Array]) -> Array:
+    def __init__(self, model: Any, devices: Devices) -> None:
+        def apply(params: PyTree, *inputs: Array, method: str = "__call__") -> Array:
             with jax.default_matmul_precision("highest"):  # else a GPU or TPU would round
-                return jax.lax.map(
-                    lambda batch: model.apply({"params": params}, *batch, method="log_prob"),
-                    batches,
-                )
+                return model.apply({"params": params}, *inputs, method=method)
 
-        self._score, self._devices = devices.mapper(score), devices
-        self._apply = jax.jit(model.apply)
+        def score(params: PyTree, batches: list[Array]) -> Array:
+            return jax.lax.map(lambda batch: apply(params, *batch, method="log_prob"), batches)
+
+        self._score, self._apply, self._devices = devices.mapping(score), Shared(apply), devices
         logits = _CPU_LOGITS if devices.are_cpus else _ACCELERATOR_LOGITS
         self._most_rows = _power_of_two(min(logits / 2 / len(model.vocab), 4096))
 
@@ -76,8 +73,7 @@ class DeviceScorer(Scorer):
                 yield scores.swapaxes(0, 1).ravel()[: len(target)].astype(np.float64)
 
     def distribution(self, params: PyTree, context: NDArray[np.int32]) -> NDArray[np.float64]:
-        with jax.default_matmul_precision("highest"):
-            return np.array(self._apply({"params": params}, context[None])[0], np.float64)
+        return np.array(self._apply(params, context[None])[0], np.float64)
 
     def lengths(self, params: PyTree, windows: Windows) -> Iterator[NDArray[np.integer]]:
         for context, _ in windows.in_order(_HOST_ROWS):
@@ -85,7 +81,7 @@ class DeviceScorer(Scorer):
 
 
 class CountScorer(Scorer):
-    def __init__(self, model: NGram) -> None:
+    def __init__(self, model: BacksOff) -> None:
         self._model = model
 
     def log_probs(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.float64]]:
@@ -99,8 +95,8 @@ class CountScorer(Scorer):
         return (self._model.score(params, *batch)[1] for batch in windows.in_order(_HOST_ROWS))
 
 
-def scorer_of(model: LanguageModel | NGram, devices: Devices) -> Scorer:
-    return CountScorer(model) if isinstance(model, NGram) else DeviceScorer(model, devices)
+def scorer_of(model: PredictsWords, devices: Devices) -> Scorer:
+    return CountScorer(model) if isinstance(model, BacksOff) else DeviceScorer(model, devices)
 
 
 def _power_of_two(at_least: float) -> int:

@@ -14,8 +14,17 @@ from nnlm_jax.vectors.queries import UnknownWord, Vectors
 
 @dataclass(frozen=True)
 class Sense:
-    number: int  # from 0, the commonest
-    share: float  # of the word's occurrences
+    """One sense of a word.
+
+    Attributes:
+        number: from 0, the commonest.
+        share: of the word's occurrences.
+        neighbours: the words that have the nearest senses.
+        vector: its own row of the table.
+    """
+
+    number: int
+    share: float
     neighbours: list[str]
     vector: NDArray[np.float32] = field(repr=False, compare=False)
 

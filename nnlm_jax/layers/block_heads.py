@@ -34,8 +34,11 @@ class BlockHead(Protocol):
     def loads(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
         """How often a pair touches each row, given each word's share of the centres."""
 
+    def targets(self, centres: Centres, noise: Noise) -> tuple[Array, ...]:
+        """For each centre, what the plain loss of one pair takes after h and U."""
+
     def ids(self, centres: Centres, noise: Noise) -> dict[str, Array]:
-        """The rows that the loss needs."""
+        """The rows that the block's loss needs."""
 
     def loss(self, pairs: Pairs, rows: Rows, centres: Centres, noise: Noise) -> Loss: ...
 
@@ -52,6 +55,10 @@ class NegativeSampling:
 
     def loads(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
         return shares + self._negative * self._noise.chances
+
+    def targets(self, centres: Centres, noise: Noise) -> tuple[Array, ...]:
+        drawn = self._noise.drawn(noise)[:, None].repeat(centres.shape[1], axis=1)
+        return centres, drawn, jnp.full(centres.shape, self._negative)
 
     def ids(self, centres: Centres, noise: Noise) -> dict[str, Array]:
         return {"words": jnp.c_[centres, self._noise.drawn(noise)]}
@@ -97,6 +104,9 @@ class Hierarchical:
     def loads(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
         return self.tree.mass(shares)
 
+    def targets(self, centres: Centres, noise: Noise) -> tuple[Array, ...]:
+        return jnp.asarray(self.tree.nodes)[centres], jnp.asarray(self.tree.signs)[centres]
+
     def ids(self, centres: Centres, noise: Noise) -> dict[str, Array]:
         top = jnp.tile(jnp.arange(self._top), (len(centres), 1))
         return {"nodes": jnp.c_[top, self._packed(centres, noise)[0]]}
@@ -118,9 +128,9 @@ class Hierarchical:
         at = ((jnp.arange(self._room) + offset) * stride).astype(jnp.int32)[:, None]
         own = ((ends - stop + first)[..., None] <= at) & (at < ends[..., None])
         steps = jnp.take(
-            self._steps, jnp.sum(own * (at + (stop - ends)[..., None]), 1), mode="clip"
+            self._steps, jnp.sum(at + (stop - ends)[..., None], 1, where=own), mode="clip"
         )
-        return jnp.abs(steps), own * (jnp.sign(steps) * stride)[:, None]
+        return jnp.abs(steps), jnp.where(own, (jnp.sign(steps) * stride)[:, None], 0)
 
 
 @dataclass(frozen=True)
@@ -131,6 +141,9 @@ class Softmax:
 
     def loads(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
         return shares
+
+    def targets(self, centres: Centres, noise: Noise) -> tuple[Array, ...]:
+        return (centres,)
 
     def ids(self, centres: Centres, noise: Noise) -> dict[str, Array]:
         return {"centres": centres, "words": jnp.arange(EOS_ID + 1, self.size)}

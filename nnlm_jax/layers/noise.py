@@ -16,7 +16,7 @@ class NoiseWords:
 
     def __init__(self, counts: NDArray[np.number], power: float, shared: int) -> None:
         self._shared = shared
-        weights = counts**power * (np.arange(len(counts)) > EOS_ID)
+        weights = np.where(np.arange(len(counts)) > EOS_ID, counts**power, 0)
         self.chances = weights / weights.sum()
         self._edges = np.round(np.cumsum(self.chances) * (2**31 - 1)).astype(np.int32)
         # Where the search for a point starts, by its leading bits, which leaves a step or two.

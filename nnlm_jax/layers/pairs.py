@@ -36,7 +36,7 @@ def band(words: Words, profile: np.ndarray, mix: np.ndarray) -> Float[Array, "bl
     def side(distance: np.ndarray, to_end: Any) -> Array:
         weights = np.r_[0, profile, 0].astype(np.float32).take(distance, mode="clip")[:, None]
         within = distance[:, None] < np.arange(window + 2)[:, None]
-        table = ((weights * within) @ mix).reshape(-1, mix.shape[1])
+        table = (np.where(within, weights, 0) @ mix).reshape(-1, mix.shape[1])
         return jnp.take(table, places * (window + 2) + to_end.clip(max=window + 1), 0, mode="clip")
 
     leftwards = places[:, None] - window - np.arange(len(mix))
@@ -83,7 +83,7 @@ class CBOWPairs(Pairs):
         self._live = size.swapaxes(1, 2) > 0
 
     def weights(self, mix: Mix) -> Array:
-        return self._live * mix
+        return jnp.where(self._live, mix, 0.0)
 
 
 def _transposed_product(weights: Array, rows: Array, dtype: DTypeLike) -> Array:

@@ -1,14 +1,17 @@
-"""Models whose step touches only a few rows of each table, and the optimisers for them."""
+"""Optimisers for a step that touches only a few rows of each table."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, Key, PyTree
+from jaxtyping import Array, Float, Int, PyTree
+
+from nnlm_jax.layers.schedules import falling
 
 # The parameters under this name are no table: every step uses and updates all of them.
 NETWORK = "network"
@@ -19,28 +22,20 @@ class Lookup(NamedTuple):
     ids: Int[Array, "..."]  # one past the last row means none
 
 
-class RowModel(Protocol):
-    def lookups(self, batch: dict[str, Array], key: Key[Array, ""]) -> dict[str, Lookup]:
-        """Names all the rows that the batch's loss depends on."""
-
-    def row_loss(
-        self, rows: dict[str, PyTree], batch: dict[str, Array], key: Key[Array, ""]
-    ) -> Float[Array, ""]:
-        """The batch's summed loss, from those rows under the same names, and any NETWORK."""
-
-
 Gradients = Float[Array, "... dim"]
 
 
-class RowOptimizer:
+class RowOptimizer(ABC):
+    """It gives each row's gradient a rate, and the step adds their product back in place."""
+
     def init(self, params: PyTree) -> PyTree:
         return ()
 
+    @abstractmethod
     def rates(
         self, state: PyTree, lookup: Lookup, grads: Gradients, step: Array
     ) -> tuple[Float[Array, "..."], PyTree]:
         """The learning rate for each of the gradients, and the next state."""
-        raise NotImplementedError
 
     def update_network(
         self, state: PyTree, network: PyTree, grads: PyTree
@@ -68,37 +63,35 @@ class RowSGD(RowOptimizer):
         self, state: PyTree, lookup: Lookup, grads: Gradients, step: Array
     ) -> tuple[Float[Array, "..."], PyTree]:
         load = jnp.take(jnp.float32(self.loads[lookup.table]), lookup.ids, mode="clip")
-        return (1 - step / float(self.steps)) / (1 / self.rate + load / self.pull), state
+        return falling(1.0, self.steps)(step) / (1 / self.rate + load / self.pull), state
 
 
 @dataclass(frozen=True)
 class RowAdaGrad(RowOptimizer):
-    """AdaGrad with one sum of squares a row. It includes this step's, which bounds the update."""
+    """AdaGrad with one sum of squares a row, and Adam for any network.
+
+    The sum includes this step's, which bounds the update.
+    """
 
     rate: float
     first_sum: float = 1.0
-    steps: float = math.inf  # over which the rate falls to 0
+    steps: float = math.inf  # over which the rates fall to 0
+    network_rate: float = 0.001
 
     def init(self, params: PyTree) -> PyTree:
-        tables = params.keys() - {NETWORK}
-        return {name: jnp.full(len(params[name]), self.first_sum, jnp.float32) for name in tables}
+        return {
+            name: self._adam.init(weights)
+            if name == NETWORK
+            else jnp.full(len(weights), self.first_sum, jnp.float32)
+            for name, weights in params.items()
+        }
 
     def rates(
         self, state: PyTree, lookup: Lookup, grads: Gradients, step: Array
     ) -> tuple[Float[Array, "..."], PyTree]:
         squares = state[lookup.table].at[lookup.ids].add(jnp.mean(grads**2, axis=-1))
-        rate = self.rate * (1 - step / float(self.steps))
+        rate = falling(self.rate, self.steps)(step)
         return rate * jax.lax.rsqrt(squares[lookup.ids]), state | {lookup.table: squares}
-
-
-@dataclass(frozen=True, kw_only=True)
-class RowsAndNetwork(RowAdaGrad):
-    """AdaGrad for the tables, and Adam for the network."""
-
-    network_rate: float
-
-    def init(self, params: PyTree) -> PyTree:
-        return super().init(params) | {NETWORK: self._adam.init(params[NETWORK])}
 
     def update_network(
         self, state: PyTree, network: PyTree, grads: PyTree
@@ -108,4 +101,4 @@ class RowsAndNetwork(RowAdaGrad):
 
     @property
     def _adam(self) -> optax.GradientTransformation:
-        return optax.adam(lambda step: self.network_rate * (1 - step / float(self.steps)), eps=1e-5)
+        return optax.adam(falling(self.network_rate, self.steps), eps=1e-5)

@@ -127,11 +127,12 @@ def inverse_document_frequencies(ids: Ids, words: int, longest: int) -> Matrix:
     for at in range(0, len(ids), size):
         chunk = ids[at : at + size]
         places, begins = np.arange(len(chunk)), np.append(True, chunk[:-1] == EOS_ID)
-        in_line = places - np.maximum.accumulate(places * begins)
+        in_line = places - np.maximum.accumulate(np.where(begins, places, 0))
         document = np.cumsum(in_line % longest == 0)
         having += np.bincount(np.unique(document * words + chunk) % words, minlength=words)
         documents += int(document[-1])
-    idf = np.log((1 + documents) / np.maximum(having, 1)) * (np.arange(words) > EOS_ID)
+    idf = np.log((1 + documents) / np.maximum(having, 1))
+    idf[: EOS_ID + 1] = 0
     return idf.astype(np.float32)
 
 

@@ -92,7 +92,8 @@ def _split_tree(
         for sign, half in ((-1, members[left]), (1, members[~left])):
             child = next(numbers) if len(half) > 1 else half[0]
             parents[child], branches[child] = node, sign
-            waiting += [(child, half, depth + 1)] * (len(half) > 1)
+            if len(half) > 1:
+                waiting.append((child, half, depth + 1))
     return _tree_of(parents, branches)
 
 

@@ -1,7 +1,7 @@
 """The models. A model is known by the class of its settings, which builds it."""
 
-from nnlm_jax.config import RunConfig
 from nnlm_jax.models.classifier import ClassifierConfig
+from nnlm_jax.models.configs import ModelConfig
 from nnlm_jax.models.cw import CWConfig
 from nnlm_jax.models.glove import GloVeConfig
 from nnlm_jax.models.huang import HuangConfig
@@ -11,9 +11,8 @@ from nnlm_jax.models.nnlm import NNLMConfig
 from nnlm_jax.models.ppmi import PPMIConfig
 from nnlm_jax.models.subword import SubwordConfig
 from nnlm_jax.models.word2vec import CBOWConfig, SkipGramConfig
-from nnlm_jax.support.errors import UserError
 
-MODELS: dict[str, type[RunConfig]] = {
+MODELS: dict[str, type[ModelConfig]] = {
     "nnlm": NNLMConfig,
     "cbow": CBOWConfig,
     "skipgram": SkipGramConfig,
@@ -27,12 +26,3 @@ MODELS: dict[str, type[RunConfig]] = {
     "classifier": ClassifierConfig,
     "ppmi": PPMIConfig,
 }
-
-
-def config_class(model: str) -> type[RunConfig]:
-    if not isinstance(model, str) or model not in MODELS:
-        raise UserError(
-            f"There is no model {model!r:.60}. The models are: {', '.join(MODELS)}. "
-            "To name your text, use --data."
-        )
-    return MODELS[model]

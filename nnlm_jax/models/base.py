@@ -1,98 +1,189 @@
-"""What the trainer and a restored run need of any model, and of the settings that build it."""
+"""The interfaces between a model and everything else.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+A model is of one kind, which says how it learns: `DenseModel`, `RowModel` or `CountedModel`. It has
+any of the abilities at the end of this file, which say what it can be asked.
+"""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Key, PyTree
+from numpy.typing import NDArray
 
-from nnlm_jax.config import TrainConfig, setting
-from nnlm_jax.data.batches.examples import Examples
+from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.vocab import Notes, Vocab
-from nnlm_jax.layers.rows import RowOptimizer
+from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.layers.rows import NETWORK
+from nnlm_jax.layers.senses import Senses
 
-# The note that marks the words of --freeze-vectors. Each one's vector must be its row of E.
-FROZEN = "frozen"
-
-
-class Trained(Protocol):
-    model: Any
-    params: PyTree
+Batch = Mapping[str, Array]  # "weight" says how many tokens each example counts for
+Ids = NDArray[np.integer]
+Loss = Float[Array, ""]
+RandomKey = Key[Array, ""]
 
 
-class Model(nn.Module):
-    """Its word vectors are the parameter "E", in the order of the vocabulary.
-
-    Under an optax optimiser it also has `loss(batch, key)`, for each example; under a
-    `RowOptimizer`, the methods of `rows.RowModel`.
-    """
-
-    @nn.nowrap
-    def initial_params(self, seed: int) -> PyTree:
-        raise NotImplementedError
-
-    @nn.nowrap
+class Model(ABC):
+    @abstractmethod
     def shapes(self) -> PyTree:
-        return jax.tree.map(jnp.shape, jax.eval_shape(lambda: self.initial_params(0)))
+        """Those of its params. None stands for a length that only they know."""
 
-    @nn.nowrap
+
+class GivesVectors:
     def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
+        """A row for each id of the vocabulary, and maybe more. By default, the table "E"."""
         return params["E"]
 
-    @nn.nowrap
     def composer(self, params: PyTree) -> Callable[[str], np.ndarray | None] | None:
         """What gives a vector for a word outside the vocabulary, if anything can."""
         return None
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelConfig(TrainConfig):
-    #: The size of a word's vector.
-    dim: int = setting(100, 1, 16_384, "shape")
-    #: Passes over the training text. The learning rate falls to 0 over them.
-    epochs: int = setting(5, 1)
-    #: Examples a step, over all devices.
-    batch_size: int | None = setting(None, 1, 1 << 20)
+class TrainedModel(nn.Module, Model, GivesVectors):
+    """One that has a gradient."""
 
-    def fitted(self, train: Split, room: int = 1) -> Self:
-        """With the defaults that depend on the text, or on other settings, filled in.
+    @abstractmethod
+    def initial_params(self, seed: Any) -> PyTree:
+        """A dict of arrays, with the word vectors as "E".
 
-        The devices have `room` for that many times the largest batch that suits a CPU.
+        Args:
+            seed: For `jax.random.key`.
         """
-        return self
 
-    def first_stage(self) -> Self | None:
-        """The settings of a run that must be trained before this one, for `notes`."""
-        return None
+    @abstractmethod
+    def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
+        """The loss, summed over the batch. Any optax optimiser can descend it."""
 
-    def notes(self, train: Split, vocab: Vocab, first: Trained | None) -> Notes:
-        """What `build` will find in `vocab.notes`. They are made once, and saved with the run."""
-        return {}
-
-    def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Model:
-        raise NotImplementedError
-
-    def examples(self, train: Split, vocab: Vocab) -> Examples:
-        raise NotImplementedError
-
-    def optimizer(self, vocab: Vocab, steps: int) -> optax.GradientTransformation | RowOptimizer:
-        raise NotImplementedError
+    @nn.nowrap
+    def shapes(self) -> PyTree:
+        return jax.tree.map(jnp.shape, jax.eval_shape(lambda: self.initial_params(0)))
 
 
-@dataclass(frozen=True, kw_only=True)
-class VectorConfig(ModelConfig):
-    """For the models that are trained for their word vectors alone."""
+class DenseModel(TrainedModel):
+    """Ordinary Flax: each step takes the gradient of all the weights."""
 
-    valid_metrics: ClassVar[tuple[str, ...]] = ()
+    @abstractmethod
+    def loss(self, batch: Batch, key: RandomKey) -> Float[Array, " batch"]:
+        """Each example's."""
 
-    #: Words that the text has fewer times are dropped before windows are cut.
-    min_count: int | None = setting(5, 1, role="shape")
-    #: A share of the text to leave out. Word vectors need no validation.
-    valid_share: float = setting(0.0, 0, 0.5)
+    @nn.nowrap
+    def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
+        losses: Any = self.apply({"params": params}, batch, key, method="loss")
+        return jnp.sum(losses * batch["weight"])
+
+
+class RowModel(TrainedModel):
+    """A Flax module whose batch touches only some rows of its tables, so a step updates only those.
+
+    Define `initial_params`, `lookups` and `row_loss`. Weights under the name "network" are no
+    table: each step uses and updates them whole. It inherits `loss`, so that
+    `model.apply({"params": params}, batch, key)` gives the batch's summed loss.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # Its methods are given their weights, so Flax need keep no track of them.
+        for method in filter(inspect.isfunction, vars(cls).values()):
+            nn.nowrap(method)
+        super().__init_subclass__(**options)
+
+    @abstractmethod
+    def lookups(self, batch: Batch, key: RandomKey) -> Mapping[str, tuple[str, Array]]:
+        """Names all the rows that the batch's loss depends on, as {name: (table, ids)}.
+
+        Args:
+            batch: Arrays with a first axis of examples.
+            key: The step's random key.
+        """
+
+    @abstractmethod
+    def row_loss(self, rows: dict[str, PyTree], batch: Batch, key: RandomKey) -> Array:
+        """Each example's loss; or their sum, in which one of "weight" 0 counts for nothing.
+
+        Args:
+            rows: The rows under the names that `lookups` gave them, and any "network".
+            batch: As `lookups` had it.
+            key: As `lookups` had it.
+        """
+
+    @nn.nowrap
+    def __call__(self, batch: Batch, key: RandomKey) -> Loss:
+        return self.loss(batch, key)
+
+    @nn.nowrap
+    def loss(self, batch: Batch, key: RandomKey) -> Loss:
+        """`batch_loss`, for Flax's `init` and `apply`."""
+        if self.is_initializing():
+            seed = jax.random.bits(self.make_rng("params"))
+            for name, weights in self.initial_params(seed).items():
+                self.put_variable("params", name, weights)
+        return self.batch_loss(self.variables["params"], batch, key)
+
+    @nn.nowrap
+    def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
+        return self.summed_row_loss(fetched(params, self.lookups(batch, key)), batch, key)
+
+    @nn.nowrap
+    def summed_row_loss(self, rows: dict[str, PyTree], batch: Batch, key: RandomKey) -> Loss:
+        loss = self.row_loss(rows, batch, key)
+        return jnp.sum(loss * batch["weight"]) if jnp.ndim(loss) else loss
+
+
+def fetched(params: PyTree, lookups: Mapping[str, tuple[str, Array]]) -> dict[str, PyTree]:
+    """What `row_loss` is given."""
+    rows = {
+        name: jnp.take(params[table], ids, 0, mode="clip") for name, (table, ids) in lookups.items()
+    }
+    return rows | {NETWORK: params.get(NETWORK)}
+
+
+class CountedModel(Model):
+    """One that is worked out in NumPy, in one pass."""
+
+    @abstractmethod
+    def estimate(self, text: Split) -> PyTree:
+        """Its params."""
+
+
+class PredictsWords:
+    """Of a `DenseModel` it takes `__call__(context)` and `log_prob(context, target)`."""
+
+    blank_id: ClassVar[int]  # stands for a word of the context that wasn't seen
+    vocab: Vocab
+    window: int
+    across_lines: bool
+
+    def windows(self, ids: NDArray[np.int32], starts: Sequence[int] = (0,)) -> Windows:
+        return Windows(ids, np.array(starts), self.window, self.across_lines, self.vocab.bos_id)
+
+
+class BacksOff(PredictsWords, ABC):
+    """Its probabilities are those of listed n-grams, as in an ARPA file."""
+
+    @abstractmethod
+    def score(self, params: PyTree, context: Ids, target: Ids) -> tuple[NDArray[np.float64], Ids]:
+        """Each target's log-probability, and the length of the longest n-gram that ends in it."""
+
+    @abstractmethod
+    def sizes(self, params: PyTree) -> list[int]:
+        """How many n-grams there are of each length, from 1."""
+
+    @abstractmethod
+    def ngrams(self, params: PyTree, n: int) -> Iterator[tuple[Ids, NDArray, NDArray]]:
+        """Those of length n, some at a time: their ids, ln p, and ln of their back-off weights."""
+
+
+class GivesLabels(ABC):
+    @abstractmethod
+    def classify(self, params: PyTree, ids: NDArray[np.int32]) -> NDArray[np.float64]:
+        """Each line's log-probability of each of the vocabulary's classes."""
+
+
+class GivesSenses:
+    """Its table "E" has a row for each sense."""
+
+    senses: Senses

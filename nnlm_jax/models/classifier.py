@@ -7,69 +7,62 @@ The loss reaches the vectors, so words that point to different classes move apar
 """
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Key, PyTree
+from jaxtyping import Array, Float, PyTree
 from numpy.typing import NDArray
 from scipy import sparse
 
 from nnlm_jax.config import setting
 from nnlm_jax.data.batches.texts import ShuffledTexts
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.labels import UNKNOWN_CLASS
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.dropout import random_bits
-from nnlm_jax.layers.rows import NETWORK, Lookup, RowsAndNetwork
-from nnlm_jax.models.base import Model, ModelConfig
-from nnlm_jax.support.errors import UserError
+from nnlm_jax.layers.rows import NETWORK, Lookup, RowAdaGrad
+from nnlm_jax.models.base import Batch, GivesLabels, Loss, RandomKey, RowModel
+from nnlm_jax.models.configs import TrainConfig
 
 _EMBEDDING_SCALE = 0.1
 
 
-class Classifier(Model):
+class Classifier(RowModel, GivesLabels):
     config: "ClassifierConfig"
     vocab: Vocab
 
-    @nn.nowrap
     def log_y(
         self, network: PyTree, mean: Float[Array, "batch dim"]
     ) -> Float[Array, "batch class"]:
         h = nn.relu(mean @ network["W"] + network["b1"])
         return nn.log_softmax(h @ network["U"] + network["b2"])
 
-    @nn.nowrap
-    def initial_params(self, seed: int) -> PyTree:
+    def initial_params(self, seed: Any) -> PyTree:
         dim, hidden, classes = self.config.dim, self.config.hidden, len(self.vocab.classes)
         E, W, U = jax.random.split(jax.random.key(seed), 3)
+        matrix = nn.initializers.variance_scaling(1, "fan_in", "normal")
         network = {
-            "W": jax.random.normal(W, (dim, hidden)) / dim**0.5,
+            "W": matrix(W, (dim, hidden)),
             "b1": jnp.zeros(hidden),
-            "U": jax.random.normal(U, (hidden, classes)) / hidden**0.5,
+            "U": matrix(U, (hidden, classes)),
             "b2": jnp.zeros(classes),
         }
-        table = jax.random.normal(E, (len(self.vocab), dim)) * _EMBEDDING_SCALE
+        table = nn.initializers.normal(_EMBEDDING_SCALE)(E, (len(self.vocab), dim))
         return {"E": table, NETWORK: network}
 
-    @nn.nowrap
-    def lookups(self, batch: dict[str, Array], key: Key[Array, ""]) -> dict[str, Lookup]:
+    def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
         return {"e": Lookup("E", batch["words"])}
 
-    @nn.nowrap
-    def row_loss(
-        self, rows: dict[str, PyTree], batch: dict[str, Array], key: Key[Array, ""]
-    ) -> Float[Array, ""]:
+    def row_loss(self, rows: dict[str, PyTree], batch: Batch, key: RandomKey) -> Loss:
         bits = random_bits(batch["position"] ^ jax.random.bits(key), batch["words"].shape[1], 0)
         kept = (batch["words"] > EOS_ID) & (bits >= jnp.uint32(self.config.dropout * 2**32))
-        mean = jnp.sum(kept[..., None] * rows["e"], 1) / jnp.maximum(kept.sum(1), 1)[:, None]
+        mean = rows["e"].sum(1, where=kept[..., None]) / jnp.maximum(kept.sum(1), 1)[:, None]
         log_y = jnp.take_along_axis(self.log_y(rows[NETWORK], mean), batch["label"][:, None], 1)
         return -jnp.sum(log_y[:, 0] * batch["weight"])
 
-    @nn.nowrap
     def classify(self, params: PyTree, ids: NDArray[np.int32]) -> NDArray[np.float64]:
         """Each line's log-probabilities, from all of its known words."""
         starts = np.append(0, np.flatnonzero(ids == EOS_ID) + 1)
@@ -84,18 +77,9 @@ class Classifier(Model):
         with jax.default_matmul_precision("highest"):
             return np.asarray(self.log_y(params[NETWORK], means), np.float64)
 
-    @nn.nowrap
-    def scores(self, params: PyTree, text: Split) -> dict[str, float]:
-        """A text of a class that training never saw counts as wrong, and has no loss."""
-        log_y, labels = self.classify(params, text.ids), np.array(text.labels)
-        if not (known := labels != UNKNOWN_CLASS).any():
-            raise UserError("None of these texts has a label that the training text has.")
-        accuracy, loss = np.mean(log_y.argmax(1) == labels), -log_y[known, labels[known]].mean()
-        return {"accuracy": float(accuracy), "loss": float(loss)}
-
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifierConfig(ModelConfig):
+class ClassifierConfig(TrainConfig):
     valid_metrics: ClassVar[tuple[str, ...]] = ("valid_accuracy", "valid_loss")
 
     #: The table's column of labels.
@@ -115,9 +99,9 @@ class ClassifierConfig(ModelConfig):
     #: Texts a step, over all devices. By default, 32, or down to 4 for a small table.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: AdaGrad's rate for the word vectors at the start.
-    learning_rate: float = setting(0.025, 1e-12, 1e30)
+    learning_rate: float = setting(0.025, 1e-12, 1e30, "rate")
     #: Adam's rate for the network at the start.
-    network_rate: float = setting(0.0003, 1e-12, 1e30)
+    network_rate: float = setting(0.0003, 1e-12, 1e30, "rate")
 
     @property
     def label_column(self) -> str:
@@ -133,5 +117,5 @@ class ClassifierConfig(ModelConfig):
         assert self.batch_size is not None, "call fitted() first"
         return ShuffledTexts.of(train.ids, train.labels, self.length, self.batch_size, self.seed)
 
-    def optimizer(self, vocab: Vocab, steps: int) -> RowsAndNetwork:
-        return RowsAndNetwork(self.learning_rate, 1e-5, steps, network_rate=self.network_rate)
+    def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:
+        return RowAdaGrad(self.learning_rate, 1e-5, steps, self.network_rate)

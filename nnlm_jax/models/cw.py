@@ -10,13 +10,13 @@ every noise word that a block shares.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, Key, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from nnlm_jax.config import setting
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
@@ -24,8 +24,9 @@ from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.basic import einsum
 from nnlm_jax.layers.noise import NoiseWords
-from nnlm_jax.layers.rows import NETWORK, Lookup, RowsAndNetwork
-from nnlm_jax.models.base import Model, VectorConfig
+from nnlm_jax.layers.rows import NETWORK, Lookup, RowAdaGrad
+from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel
+from nnlm_jax.models.configs import VectorConfig
 from nnlm_jax.support.errors import UserError
 
 CENTRES = 32  # in a block
@@ -37,7 +38,7 @@ Embedded = Float[Array, "blocks words dim"]
 Contexts = dict[str, Float[Array, "blocks centres features"]]
 
 
-class Ranker(Model):
+class Ranker(RowModel):
     """The score is a sum over scorers, each of which sees the word and one of the `contexts`."""
 
     config: "CWConfig"
@@ -45,24 +46,23 @@ class Ranker(Model):
     noise: NoiseWords
     dtype: DTypeLike
 
-    @nn.nowrap
     def contexts(self, words: Words, e: Embedded) -> Contexts:
         """The window without the word that may be replaced. Past a line's end, it has zeros."""
         line, margin = jnp.cumsum(words <= EOS_ID, axis=1), self.config.margin
-        e *= (words > EOS_ID)[..., None]
+        e = jnp.where((words > EOS_ID)[..., None], e, 0)
         places = [slice(margin + n, margin + n + CENTRES) for n in self.config.offsets]
         own = line[:, margin:-margin]
-        return {"local": jnp.dstack([e[:, at] * (line[:, at] == own)[..., None] for at in places])}
+        window = [jnp.where((line[:, at] == own)[..., None], e[:, at], 0) for at in places]
+        return {"local": jnp.dstack(window)}
 
-    @nn.nowrap
-    def initial_params(self, seed: int) -> PyTree:
+    def initial_params(self, seed: Any) -> PyTree:
         dim, hidden = self.config.dim, self.config.hidden
         block = jnp.zeros((1, CENTRES + 2 * self.config.margin), jnp.int32)
         contexts = jax.eval_shape(self.contexts, block, jnp.zeros((*block.shape, dim)))
         keys = iter(jax.random.split(jax.random.key(seed), 1 + 3 * len(contexts)))
 
         def normal(*shape: int) -> Array:
-            return jax.random.normal(next(keys), shape) / shape[0] ** 0.5
+            return nn.initializers.normal(shape[0] ** -0.5)(next(keys), shape)
 
         scorers = {
             name: {
@@ -75,15 +75,11 @@ class Ranker(Model):
         }
         return {"E": normal(dim, self.words).T * _START_LENGTH, NETWORK: scorers}
 
-    @nn.nowrap
-    def lookups(self, batch: dict[str, Array], key: Key[Array, ""]) -> dict[str, Lookup]:
+    def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
         noise = self.noise.drawn(batch["position"] ^ jax.random.bits(key))
         return {"e": Lookup("E", batch["words"]), "noise": Lookup("E", noise)}
 
-    @nn.nowrap
-    def row_loss(
-        self, rows: dict[str, PyTree], batch: dict[str, Array], key: Key[Array, ""]
-    ) -> Float[Array, ""]:
+    def row_loss(self, rows: dict[str, PyTree], batch: Batch, key: RandomKey) -> Loss:
         centres, lead = slice(self.config.margin, -self.config.margin), jnp.float32(0)
         for name, context in self.contexts(batch["words"], rows["e"]).items():
             scorer = rows[NETWORK][name]
@@ -94,7 +90,7 @@ class Ranker(Model):
             )
             lead += (nn.hard_tanh(rest + true) @ scorer["v"])[..., None]
             lead -= nn.hard_tanh(rest[:, :, None] + noise[:, None]) @ scorer["v"]
-        return jnp.sum(nn.relu(1 - lead).mean(-1) * (batch["words"][:, centres] > EOS_ID))
+        return jnp.sum(nn.relu(1 - lead).mean(-1), where=batch["words"][:, centres] > EOS_ID)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,9 +113,9 @@ class CWConfig(VectorConfig):
     #: 4,096; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: AdaGrad's rate for the word vectors at the start.
-    learning_rate: float = setting(0.8, 1e-12, 1e30)
+    learning_rate: float = setting(0.8, 1e-12, 1e30, "rate")
     #: Adam's rate for the network at the start.
-    network_rate: float = setting(0.001, 1e-12, 1e30)
+    network_rate: float = setting(0.001, 1e-12, 1e30, "rate")
 
     @property
     def offsets(self) -> list[int]:
@@ -146,5 +142,5 @@ class CWConfig(VectorConfig):
         keep = keep_probabilities(vocab.counts, self.sample)
         return ShuffledBlocks(train.ids, keep, CENTRES, self.margin, self.batch_size, self.seed)
 
-    def optimizer(self, vocab: Vocab, steps: int) -> RowsAndNetwork:
-        return RowsAndNetwork(self.learning_rate, _FIRST_SUM, steps, network_rate=self.network_rate)
+    def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:
+        return RowAdaGrad(self.learning_rate, _FIRST_SUM, steps, self.network_rate)

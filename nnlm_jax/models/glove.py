@@ -5,54 +5,60 @@ f(x) = min(1, (x / x_max)^0.75). A word's vector is w + c.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Key, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from nnlm_jax.config import setting
-from nnlm_jax.data.batches.cooccurrences import CELLS, ShuffledCells, cooccurrences
+from nnlm_jax.data.batches.cooccurrences import CELLS, ShuffledCells, cell_groups
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.rows import Lookup, RowAdaGrad
-from nnlm_jax.models.base import Model, VectorConfig
+from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel
+from nnlm_jax.models.configs import VectorConfig
 
 _CPU_BATCH = 16_384
 
 
-class GloVe(Model):
-    """E holds w. A row of U is c and then b′, so that one gather serves both."""
+class GloVe(RowModel):
+    """E holds w. A row of U is c and then b′, so that one gather serves both.
+
+    An example is a word with some of its contexts and their counts. A count of 0 is padding.
+    """
 
     words: int
     dim: int
     x_max: float
     add_contexts: bool
 
-    @nn.nowrap
-    def initial_params(self, seed: int) -> PyTree:
+    def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
+        """The paper's loss."""
+        i, j, X = batch["word"][:, None], batch["contexts"], batch["counts"]
+        E, b, U = (jnp.asarray(params[name]) for name in ("E", "b", "U"))
+        fitted = jnp.sum(E[i] * U[j, :-1], axis=-1) + b[i, 0] + U[j, -1]  # w·c + b + b′
+        f = jnp.minimum(1, (X / self.x_max) ** 0.75)
+        return jnp.sum(f * (fitted - jnp.log(jnp.where(X > 0, X, 1))) ** 2) / 2
+
+    def initial_params(self, seed: Any) -> PyTree:
         shape = (2, self.words, self.dim + 1)
         w, c = (jax.random.uniform(jax.random.key(seed), shape) - 0.5) / self.dim
         return {"E": w[:, :-1], "b": w[:, -1:], "U": c}
 
-    @nn.nowrap
     def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
         return params["E"] + params["U"][:, :-1] if self.add_contexts else params["E"]
 
-    @nn.nowrap
-    def lookups(self, batch: dict[str, Array], key: Key[Array, ""]) -> dict[str, Lookup]:
+    def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
         word, contexts = batch["word"], batch["contexts"]
         return {"w": Lookup("E", word), "b": Lookup("b", word), "c": Lookup("U", contexts)}
 
-    @nn.nowrap
-    def row_loss(
-        self, rows: dict[str, Array], batch: dict[str, Array], key: Key[Array, ""]
-    ) -> Float[Array, ""]:
+    def row_loss(self, rows: dict[str, Array], batch: Batch, key: RandomKey) -> Loss:
+        """The same loss, fast: b′ rides in the product, and two roots cost less than a power."""
         X, w = batch["counts"], jnp.c_[rows["w"], jnp.ones_like(rows["b"])]
         fitted = jnp.einsum("gcd,gd->gc", rows["c"], w) + rows["b"]
-        root = jnp.sqrt(jnp.minimum(X / self.x_max, 1))  # two roots cost less than one power
+        root = jnp.sqrt(jnp.minimum(X / self.x_max, 1))
         return jnp.sum(root * jnp.sqrt(root) * (fitted - jnp.log(jnp.maximum(X, 1e-9))) ** 2) / 2
 
 
@@ -70,7 +76,7 @@ class GloVeConfig(VectorConfig):
     #: that on a GPU or TPU; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: AdaGrad's rate.
-    learning_rate: float = setting(0.25, 1e-12, 1e30)
+    learning_rate: float = setting(0.25, 1e-12, 1e30, "rate")
 
     def fitted(self, train: Split, room: int = 1) -> Self:
         roomy = min(len(train.ids) // 64, _CPU_BATCH * room)
@@ -81,7 +87,7 @@ class GloVeConfig(VectorConfig):
         return GloVe(len(vocab), self.dim, self.x_max, add_contexts=not self.freeze_vectors)
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledCells:
-        groups = cooccurrences(train, len(vocab), self.window)
+        groups = cell_groups(train, len(vocab), self.window)
         batch_size = self.batch_size or min(len(groups) * CELLS // 64 + 1, _CPU_BATCH)
         return ShuffledCells(groups, -(-batch_size // CELLS), self.seed)
 

@@ -10,9 +10,8 @@ the text is relabelled with those, and a second run learns one vector a sense.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
-import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -21,11 +20,12 @@ from jaxtyping import Array, Float, PyTree
 from nnlm_jax.config import setting
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.vocab import EOS_ID, Notes, Vocab
+from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.basic import einsum, rms_norm
 from nnlm_jax.layers.noise import NoiseWords
 from nnlm_jax.layers.senses import CONTEXTS_A_SENSE, LineMeans, Senses, inverse_document_frequencies
-from nnlm_jax.models.base import FROZEN, Trained
+from nnlm_jax.models.base import GivesSenses
+from nnlm_jax.models.configs import FROZEN, NO_NOTES, FirstStage, Notes
 from nnlm_jax.models.cw import CENTRES, Contexts, CWConfig, Embedded, Ranker, Words
 
 _LONGEST_DOCUMENT = 200  # words, for idf
@@ -34,40 +34,37 @@ _SAVED = ("words", "centres", "shares")
 
 class Huang(Ranker):
     config: "HuangConfig"
-    vocab: Vocab
-    senses: Senses | None
+    idf: np.ndarray  # of each row of E
 
-    @nn.nowrap
     def contexts(self, words: Words, e: Embedded) -> Contexts:
         line, margin = jnp.cumsum(words <= EOS_ID, axis=1), self.config.margin
         distance = np.abs(np.arange(words.shape[1]) - margin - np.arange(CENTRES)[:, None])
         near = (distance > 0) & (distance <= self.config.reach)
-        idf = self.vocab.notes["idf"][self.senses.owners if self.senses else slice(None)]
-        weights = (
-            near * (line[:, margin:-margin, None] == line[:, None]) * jnp.take(idf, words)[:, None]
-        )
+        in_line = line[:, margin:-margin, None] == line[:, None]
+        weights = jnp.where(near & in_line, jnp.take(self.idf, words)[:, None], 0)
         # At a fixed length, since a mean of many words is short beside one word's vector.
         mean = rms_norm(einsum("bcw,bwd->bcd", weights, e, self.dtype))
         return super().contexts(words, e) | {"global": mean}
 
-    @nn.nowrap
-    def initial_params(self, seed: int) -> PyTree:
-        params = super().initial_params(seed)
-        if self.senses:
-            params["E"] = jnp.asarray(self.senses.contexts.vectors)[self.senses.owners]
-        return params
 
-    @nn.nowrap
+class MultiPrototype(Huang, GivesSenses):
+    """The second run's model. Each sense starts from its word's vector in the first."""
+
+    senses: Senses
+    frozen: np.ndarray  # for each word
+
+    def initial_params(self, seed: Any) -> PyTree:
+        E = jnp.asarray(self.senses.contexts.vectors)[self.senses.owners]
+        return super().initial_params(seed) | {"E": E}
+
     def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
         """The mean of a word's senses, weighted by their shares."""
-        if not self.senses:
-            return params["E"]
-        weighted, own = (
+        own, weighted = (
+            params["E"][: len(self.frozen)],
             params["E"] * self.senses.row_shares[:, None],
-            params["E"][: len(self.vocab)],
         )
         means = jnp.zeros_like(own).at[self.senses.owners].add(weighted)
-        return jnp.where(self.vocab.notes.get(FROZEN, np.zeros(1, bool))[:, None], own, means)
+        return jnp.where(self.frozen[:, None], own, means)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,13 +87,15 @@ class HuangConfig(CWConfig):
     def first_stage(self) -> Self | None:
         return replace(self, senses=1) if self.senses > 1 else None
 
-    def notes(self, train: Split, vocab: Vocab, first: Trained | None) -> Notes:
+    def notes(
+        self, train: Split, vocab: Vocab, first: FirstStage | None, notes: Notes = NO_NOTES
+    ) -> Notes:
         idf = inverse_document_frequencies(train.ids, len(vocab), _LONGEST_DOCUMENT)
         if not first:
             return {"idf": idf}
         enough = vocab.counts >= CONTEXTS_A_SENSE * self.senses
         enough[: EOS_ID + 1] = False
-        words = np.flatnonzero(enough & ~vocab.notes.get(FROZEN, np.False_))[: self.sense_words]
+        words = np.flatnonzero(enough & ~notes.get(FROZEN, np.False_))[: self.sense_words]
         vectors = np.asarray(first.params["E"])
         contexts = LineMeans(vectors, idf, vocab.counts, self.reach)
         found = Senses.clustered(
@@ -104,25 +103,27 @@ class HuangConfig(CWConfig):
         )
         return {"idf": idf, "vectors": vectors} | {name: getattr(found, name) for name in _SAVED}
 
-    def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Huang:
-        found, counts = self._senses(vocab), vocab.counts.astype(float)
-        if found:
-            counts = counts[found.owners] * found.row_shares
+    def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32, notes: Notes = NO_NOTES) -> Huang:
+        counts, idf = vocab.counts.astype(float), notes["idf"]
+        if not (found := self._senses(vocab, notes)):
+            noise = NoiseWords(counts, self.noise_power, self.negative)
+            return Huang(self, len(counts), noise, dtype, idf)
+        counts = counts[found.owners] * found.row_shares
         noise = NoiseWords(counts, self.noise_power, self.negative)
-        return Huang(self, len(counts), noise, dtype, vocab, found)
+        frozen = notes.get(FROZEN, np.zeros(len(vocab), bool))
+        return MultiPrototype(self, len(counts), noise, dtype, idf[found.owners], found, frozen)
 
-    def examples(self, train: Split, vocab: Vocab) -> ShuffledBlocks:
+    def examples(self, train: Split, vocab: Vocab, notes: Notes = NO_NOTES) -> ShuffledBlocks:
         assert self.batch_size is not None, "call fitted() first"
-        if not (found := self._senses(vocab)):
+        if not (found := self._senses(vocab, notes)):
             return super().examples(train, vocab)
         ids, keep = found.relabelled(train.ids), keep_probabilities(vocab.counts, self.sample)
         return ShuffledBlocks(
             ids, keep[found.owners], CENTRES, self.margin, self.batch_size, self.seed
         )
 
-    def _senses(self, vocab: Vocab) -> Senses | None:
+    def _senses(self, vocab: Vocab, notes: Notes) -> Senses | None:
         if self.senses == 1:
             return None
-        notes = vocab.notes
         contexts = LineMeans(notes["vectors"], notes["idf"], vocab.counts, self.reach)
         return Senses(contexts, *(notes[name] for name in _SAVED))

@@ -1,23 +1,21 @@
 """A language model is an embedding table, an encoder and a head; and the recipe that trains one."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, Key, PyTree, UInt32
-from numpy.typing import NDArray
+from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from nnlm_jax.config import setting
-from nnlm_jax.data.batches.windows import ShuffledWindows, Windows, split_windows
+from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import UNK_ID, Vocab
+from nnlm_jax.layers.encoders import Projected
 from nnlm_jax.layers.heads import (
     FullSoftmax,
     Head,
@@ -26,18 +24,20 @@ from nnlm_jax.layers.heads import (
     SampledSoftmax,
     Words,
 )
+from nnlm_jax.layers.schedules import rising_then_falling
 from nnlm_jax.layers.trees import huffman_tree
-from nnlm_jax.models.base import Model, ModelConfig
+from nnlm_jax.models.base import Batch, DenseModel, PredictsWords, RandomKey
+from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.support.errors import Mistake, listed
 
 Contexts = Int[Array, "batch window"]
 # A random number an example, for dropout. None in evaluation.
 Noise = UInt32[Array, " batch"] | None
 
 _EMBEDDING_SCALE = 0.1
-_WARM_UP_SHARE = 0.03
 
 
-class LanguageModel(Model):
+class LanguageModel(DenseModel, PredictsWords):
     """`encoder(E, context, noise)` gives a context's vector, and `head` scores it against `U`."""
 
     encoder: nn.Module
@@ -47,7 +47,7 @@ class LanguageModel(Model):
     dim: int
     features: int | None  # the width of U's rows; None ties U to E
 
-    blank_id: ClassVar[int] = UNK_ID  # stands for an unseen context
+    blank_id: ClassVar[int] = UNK_ID
 
     def setup(self) -> None:
         normal = nn.initializers.normal(_EMBEDDING_SCALE)
@@ -56,7 +56,7 @@ class LanguageModel(Model):
         self.U = self.param("U", normal, (len(self.vocab), self.features)) if untied else self.E
 
     @property
-    def vocab(self) -> Vocab:
+    def vocab(self) -> Vocab:  # type: ignore[override]
         return self.head.vocab
 
     def __call__(self, context: Contexts) -> Float[Array, "batch vocab"]:
@@ -66,23 +66,33 @@ class LanguageModel(Model):
     def log_prob(self, context: Contexts, target: Words) -> PerWord:
         return self.head.log_prob(self.encoder(self.E, context, None), self.U, target)
 
-    def loss(self, batch: dict[str, Array], key: Key[Array, ""]) -> PerWord:
+    def loss(self, batch: Batch, key: RandomKey) -> PerWord:
         dropout_key, head_key = jax.random.split(key)
         noise = batch["position"] ^ jax.random.bits(dropout_key)
         h = self.encoder(self.E, batch["context"], noise)
         return self.head.loss(h, self.U, batch["target"], head_key)
 
     @nn.nowrap
-    def initial_params(self, seed: int) -> PyTree:
-        return self.init(jax.random.key(seed), jnp.zeros((1, self.window), jnp.int32))["params"]
-
-    @nn.nowrap
-    def windows(self, ids: NDArray[np.int32], starts: Sequence[int] = (0,)) -> Windows:
-        return Windows(ids, np.array(starts), self.window, self.across_lines, self.vocab.bos_id)
+    def initial_params(self, seed: Any) -> PyTree:
+        variables = self.init(jax.random.key(seed), jnp.zeros((2, self.window), jnp.int32))
+        if state := variables.keys() - {"params"}:
+            raise Mistake(
+                f"The encoder keeps {listed(state)} beside its params, which a run can't. "
+                "In place of nn.BatchNorm, use nn.LayerNorm."
+            )
+        return variables["params"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class LanguageConfig(ModelConfig):
+class LanguageConfig(TrainConfig):
+    """The base of a neural language model. Subclass it as a frozen dataclass, and define `encoder`.
+
+    Each field that you add is a keyword of `train`, a flag, and an axis for `sweep`. Those that it
+    inherits are the NNLM's text, window, head and training settings, with the same defaults.
+    """
+
+    valid_metrics: ClassVar[tuple[str, ...]] = ("valid_perplexity",)
+
     #: The window: how many tokens before a prediction the model sees.
     context: int = setting(20, 1, 256, "shape")
     #: Let a window reach back into earlier lines of the same file.
@@ -101,12 +111,43 @@ class LanguageConfig(ModelConfig):
     #: 32 for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: AdamW's rate at its peak, after a short warm-up.
-    learning_rate: float = setting(0.008, 1e-12, 1e30)
+    learning_rate: float = setting(0.008, 1e-12, 1e30, "rate")
     #: AdamW's decay of the matrices. By default, the longer the text, the less.
-    weight_decay: float | None = setting(None, 0, 1e30)
+    weight_decay: float | None = setting(None, 0, 1e30, "rate")
+
+    def encoder(self) -> nn.Module:
+        """A Flax module, called with `(e, train)`, from [batch, window, dim] to [batch, any width].
+
+        e has the window's word vectors, oldest first. What it gives is projected to `dim` and
+        normalised, and the head scores that against the same word vectors.
+        """
+        raise Mistake(f"{type(self).__name__} must define encoder(self), to give a Flax module.")
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> LanguageModel:
-        raise NotImplementedError
+        """The whole model. Override it to use the ids or the table itself, in `encoder`'s stead.
+
+        Args:
+            vocab: The words: `len(vocab)` ids, with their `tokens` and `counts`.
+            dtype: The type that `precision` asks for in matrix products.
+        """
+        if not isinstance(network := self.encoder(), nn.Module):
+            raise Mistake(
+                f"{type(self).__name__}.encoder() must return an instance of a Flax (linen) "
+                f"module, not {network!r:.60}."
+            )
+        return self.around(Projected(network, dtype), self.build_head(vocab, dtype))
+
+    def around(self, encoder: nn.Module, head: Head, features: int | None = None) -> LanguageModel:
+        """The model of an `encoder(E, context, noise)`.
+
+        Args:
+            encoder: It gives a vector of `dim` numbers, which meets the word vectors themselves.
+            head: As `build_head(vocab, dtype)` gives it.
+            features: Or it gives this many, which meet an output table of their own.
+        """
+        if features is None and not head.rows_are_words:
+            features = self.dim
+        return LanguageModel(encoder, head, self.context, self.across_lines, self.dim, features)
 
     def build_head(self, vocab: Vocab, dtype: DTypeLike) -> Head:
         if self.head == "full":
@@ -130,11 +171,15 @@ class LanguageConfig(ModelConfig):
         return ShuffledWindows(windows, self.batch_size, self.seed)
 
     def optimizer(self, vocab: Vocab, steps: int) -> optax.GradientTransformation:
-        def rate(step: Array) -> Array:
-            rise, fall = (step + 1) / (steps * _WARM_UP_SHARE), 1 - step / float(steps)
-            return self.learning_rate * jnp.minimum(rise, fall)
+        """Any optax optimiser. By default, AdamW, whose rate rises briefly and then falls to 0.
+
+        Args:
+            vocab: The vocabulary.
+            steps: How many the run will take, for a schedule.
+        """
 
         def matrices(params: PyTree) -> PyTree:
             return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
 
+        rate = rising_then_falling(self.learning_rate, steps)
         return optax.adamw(rate, b2=0.99, weight_decay=self.weight_decay, mask=matrices)

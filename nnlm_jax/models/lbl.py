@@ -21,12 +21,12 @@ from numpy.typing import NDArray
 
 from nnlm_jax.config import setting
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.vocab import Notes, Vocab
+from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import Table, rows
 from nnlm_jax.layers.dropout import dropout
-from nnlm_jax.layers.heads import Head, HierarchicalSoftmax
+from nnlm_jax.layers.heads import HierarchicalSoftmax
 from nnlm_jax.layers.trees import Tree, huffman_tree, learned_tree, random_tree
-from nnlm_jax.models.base import Trained
+from nnlm_jax.models.configs import NO_NOTES, FirstStage, Notes
 from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, Noise
 
 _WINDOWS_AT_ONCE = 1 << 13
@@ -64,15 +64,7 @@ class LBLConfig(LanguageConfig):
     dropout: float = setting(0.1, 0, 0.95)
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> LanguageModel:
-        head = self.build_head(vocab, dtype)
-        return LanguageModel(
-            encoder=LBL(self.diagonal, self.dropout, dtype),
-            head=head,
-            window=self.context,
-            across_lines=self.across_lines,
-            dim=self.dim,
-            features=None if head.rows_are_words else self.dim,
-        )
+        return self.around(LBL(self.diagonal, self.dropout, dtype), self.build_head(vocab, dtype))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +80,7 @@ class HLBLConfig(LBLConfig):
     def first_stage(self) -> Self | None:
         return replace(self, tree="random") if self.tree == "learned" else None
 
-    def notes(self, train: Split, vocab: Vocab, first: Trained | None) -> Notes:
+    def notes(self, train: Split, vocab: Vocab, first: FirstStage | None) -> Notes:
         if first:
             tree = learned_tree(mean_predictions(first, train), np.sqrt(vocab.counts + 1.0))
         elif self.tree == "random":
@@ -97,12 +89,14 @@ class HLBLConfig(LBLConfig):
             tree = huffman_tree(vocab.counts)
         return {"nodes": tree.nodes, "signs": tree.signs}
 
-    def build_head(self, vocab: Vocab, dtype: DTypeLike) -> Head:
-        tree = Tree(vocab.notes["nodes"], vocab.notes["signs"])
-        return HierarchicalSoftmax(vocab, dtype, tree=tree)
+    def build(
+        self, vocab: Vocab, dtype: DTypeLike = jnp.float32, notes: Notes = NO_NOTES
+    ) -> LanguageModel:
+        head = HierarchicalSoftmax(vocab, dtype, tree=Tree(notes["nodes"], notes["signs"]))
+        return self.around(LBL(self.diagonal, self.dropout, dtype), head)
 
 
-def mean_predictions(run: Trained, text: Split) -> NDArray[np.float64]:
+def mean_predictions(run: FirstStage, text: Split) -> NDArray[np.float64]:
     """Each word's mean r̂ over the windows that it follows."""
     model, (E, encoder) = run.model, (run.params["E"], run.params["encoder"])
 

@@ -13,16 +13,17 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.config import RunConfig, setting
-from nnlm_jax.data.batches.windows import Windows
+from nnlm_jax.config import setting
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
+from nnlm_jax.models.base import BacksOff, CountedModel, Ids
+from nnlm_jax.models.configs import CountedConfig
 from nnlm_jax.support.console import log
 
-Ids = NDArray[np.integer]
 Params = dict[str, np.ndarray]
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
+_LISTED_AT_ONCE = 1 << 16
 
 
 class Order(NamedTuple):
@@ -35,7 +36,7 @@ class Order(NamedTuple):
 
 
 @dataclass(frozen=True)
-class NGram:
+class NGram(CountedModel, BacksOff):
     """Its params are three arrays with an entry for each n-gram, shortest first.
 
     "keys" is sorted: (1 + the entry of the n-gram without its first word) × (V + 1) + that word. So
@@ -46,14 +47,11 @@ class NGram:
     order: int
     across_lines: bool
 
-    blank_id: ClassVar[int] = -1  # stands for an unseen context: no n-gram has it
+    blank_id: ClassVar[int] = -1  # no n-gram has it
 
     @property
-    def window(self) -> int:
+    def window(self) -> int:  # type: ignore[override]
         return max(self.order - 1, 1)
-
-    def windows(self, ids: NDArray[np.int32], starts: Sequence[int] = (0,)) -> Windows:
-        return Windows(ids, np.array(starts), self.window, self.across_lines, self.vocab.bos_id)
 
     def shapes(self) -> dict[str, tuple[None]]:
         return dict.fromkeys(("keys", "log_probs", "backoffs"), (None,))
@@ -89,7 +87,6 @@ class NGram:
         }
 
     def score(self, params: Params, context: Ids, target: Ids) -> tuple[NDArray[np.float64], Ids]:
-        """Each target's log-probability, and the length of the longest n-gram that ends in it."""
         log_probs, lengths = params["log_probs"][target].astype(np.float64), np.ones_like(target)
         gram, history = target, np.full(len(target), -1)  # as entries; -1 is the empty n-gram
         for words in context.T[::-1][: self.order - 1]:
@@ -98,6 +95,21 @@ class NGram:
             log_probs = np.where(gram >= 0, params["log_probs"][gram], backed_off)
             lengths += gram >= 0
         return log_probs, lengths
+
+    def sizes(self, params: Params) -> list[int]:
+        keys, edges = params["keys"], [0, len(self.vocab) + 1]
+        while edges[-1] < len(keys):
+            edges.append(int(np.searchsorted(keys, (edges[-1] + 1) * edges[1])))
+        return np.diff(edges).tolist()
+
+    def ngrams(self, params: Params, n: int) -> Iterator[tuple[Ids, NDArray, NDArray]]:
+        sizes, ids = self.sizes(params), len(self.vocab) + 1
+        for at in range(sum(sizes[: n - 1]), stop := sum(sizes[:n]), _LISTED_AT_ONCE):
+            entries = rest = np.arange(at, min(at + _LISTED_AT_ONCE, stop))
+            grams = np.empty((len(entries), n), int)
+            for place in range(n):
+                rest, grams[:, place] = np.divmod(params["keys"][rest] - ids, ids)
+            yield grams, params["log_probs"][entries], params["backoffs"][entries]
 
     def _extended(self, keys: Ids, entries: Ids, words: Ids) -> Ids:
         """The entry of each word followed by each entry's n-gram, or -2 if it was never seen."""
@@ -138,7 +150,9 @@ def _discounts(counts: Ids) -> Sequence[float] | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NGramConfig(RunConfig):
+class NGramConfig(CountedConfig):
+    valid_metrics: ClassVar[tuple[str, ...]] = ("valid_perplexity",)
+
     #: The longest n-gram: the model sees order - 1 tokens before a prediction.
     order: int = setting(5, 1, 256, "shape")
     #: Let an n-gram reach back into earlier lines of the same file.

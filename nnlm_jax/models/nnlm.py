@@ -6,12 +6,11 @@ For "the girl opened her _":
     h = f(We + b1)
     y = softmax(Uh + b2)
 
-The paper's model is this and no more: --context 4 --activation tanh --no-norm --no-tied --dropout 0
+`NNLM` is this and no more: --context 4 --activation tanh --no-norm --no-tied --dropout 0
 """
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -26,6 +25,89 @@ from nnlm_jax.layers.dropout import dropout
 from nnlm_jax.layers.fused import weighted_sums
 from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, Noise
 from nnlm_jax.support.errors import UserError
+
+
+class NNLM(nn.Module):
+    """The paper's network, from a window to h. The head then makes y = softmax(Uh + b2)."""
+
+    hidden: int
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch hidden"]:
+        e = rows(E, context).reshape(len(context), -1)  # e = [e1; e2; e3; e4]
+        h = nn.tanh(nn.Dense(self.hidden, dtype=self.dtype, name="W")(e))  # h = f(We + b1)
+        self.sow("intermediates", "e", e)
+        self.sow("intermediates", "h", h)
+        return h
+
+
+class TunedNNLM(nn.Module):
+    """The same, with what twenty years have added. Each setting turns one of those on or off."""
+
+    config: "NNLMConfig"
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch features"]:
+        config = self.config
+        e = jnp.concatenate(self._parts_of_e(E, context), axis=1)
+        self.sow("intermediates", "e", e)
+        e = dropout(self._norm(e), config.input_dropout, noise, layer=1)
+
+        h = self._f(self._norm(self._dense("W", config.hidden)(e))) if config.hidden else e[:, :0]
+        for n in range(config.blocks):
+            h += self._gated_block(h, n, noise)
+        self.sow("intermediates", "h", h)
+
+        out = self._output(dropout(h, config.dropout, noise, layer=0), e)
+        return dropout(out, config.output_dropout, noise, layer=2 + config.blocks)
+
+    def _parts_of_e(self, E: Table, context: Contexts) -> list[Float[Array, "batch _"]]:
+        """Oldest first: decaying sums of the earlier words, and then the last words as they are."""
+        pooled = self.config.pooled
+        words = [rows(E, context[:, pooled:]).reshape(len(context), -1)]
+        if not pooled:
+            return words
+        return weighted_sums(E, context[:, :pooled], decays(self.config.pools, pooled)) + words
+
+    def _gated_block(self, h: Array, n: int, noise: Noise) -> Array:
+        """C(f(Ah) ⊙ Bh), which starts at 0."""
+        width = self.config.hidden
+        gate, value = (self._dense(f"{name}{n}", width)(self._norm(h)) for name in "AB")
+        gated = dropout(self._f(gate) * value, self.config.dropout, noise, layer=2 + n)
+        return self._dense(f"C{n}", width, kernel_init=nn.initializers.zeros)(gated)
+
+    def _output(self, h: Array, e: Array) -> Array:
+        """The vector that meets U."""
+        config = self.config
+        if config.direct:
+            h = jnp.concatenate([h, e], axis=1)
+        out = self._dense("P", config.dim, use_bias=False)(h) if config.tied else h
+        if config.highway:
+            parts = e.reshape(len(e), -1, config.dim)
+            gates = self._dense("G", parts.shape[1], kernel_init=nn.initializers.zeros)(h)
+            out += jnp.sum(gates[:, :, None] * parts, axis=1)
+        return nn.RMSNorm(name="norm")(out) if config.norm else out
+
+    def _dense(self, name: str, width: int, **options: Any) -> nn.Dense:
+        return nn.Dense(width, dtype=self.dtype, name=name, **options)
+
+    def _f(self, x: Array) -> Array:
+        return getattr(nn, self.config.activation)(x)
+
+    def _norm(self, x: Array) -> Array:
+        return rms_norm(x) if self.config.norm else x
+
+
+def decays(pools: int, words: int) -> Float[Array, "pools words"]:
+    """Each pool's weights, oldest word first: from a pool that forgets slowly to a quick one.
+
+    They are fixed: learning them made a step slower, and perplexity no better.
+    """
+    memory = np.geomspace(max(words, 2), 2, pools)  # in words
+    weights = np.exp(-np.arange(words)[::-1] / memory[:, None])
+    return jnp.float32(weights / np.linalg.norm(weights, axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,69 +152,13 @@ class NNLMConfig(LanguageConfig):
         return self.context - self.near if 0 < self.pools < self.context - self.near else 0
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> LanguageModel:
+        encoder = NNLM(self.hidden, dtype) if self._is_the_papers else TunedNNLM(self, dtype)
         slots = self.near + self.pools if self.pooled else self.context
-        features = self.dim if self.tied else self.hidden + self.direct * slots * self.dim
-        head = self.build_head(vocab, dtype)
-        return LanguageModel(
-            encoder=NNLM(self, dtype),
-            head=head,
-            window=self.context,
-            across_lines=self.across_lines,
-            dim=self.dim,
-            features=None if self.tied and head.rows_are_words else features,
-        )
+        features = self.hidden + (slots * self.dim if self.direct else 0)
+        return self.around(encoder, self.build_head(vocab, dtype), None if self.tied else features)
 
-
-class NNLM(nn.Module):
-    """From a window to h. The head then makes y = softmax(Uh + b2)."""
-
-    config: NNLMConfig
-    dtype: DTypeLike
-
-    @nn.compact
-    def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch features"]:
-        config = self.config
-        f = getattr(nn, config.activation)
-        norm = rms_norm if config.norm else lambda x: x
-        dense = partial(nn.Dense, dtype=self.dtype)
-        W = dense(config.hidden, name="W")
-
-        e = jnp.concatenate(self.word_vectors(E, context), axis=1)  # e = [e1; e2; e3; e4]
-        self.sow("intermediates", "e", e)
-        e = dropout(norm(e), config.input_dropout, noise, layer=1)
-        h = f(norm(W(e))) if config.hidden else e[:, :0]  # h = f(We + b1)
-
-        for n in range(config.blocks):
-            gate, value = (dense(config.hidden, name=f"{x}{n}")(norm(h)) for x in "AB")
-            gated = dropout(f(gate) * value, config.dropout, noise, layer=2 + n)
-            h += dense(config.hidden, kernel_init=nn.initializers.zeros, name=f"C{n}")(gated)
-
-        self.sow("intermediates", "h", h)
-        h = dropout(h, config.dropout, noise, layer=0)
-        if config.direct:
-            h = jnp.concatenate([h, e], axis=1)
-        out = dense(config.dim, use_bias=False, name="P")(h) if config.tied else h
-        if config.highway:
-            parts = e.reshape(len(e), -1, config.dim)
-            gates = dense(parts.shape[1], kernel_init=nn.initializers.zeros, name="G")(h)
-            out += jnp.sum(gates[:, :, None] * parts, axis=1)
-        out = nn.RMSNorm(name="norm")(out) if config.norm else out
-        return dropout(out, config.output_dropout, noise, layer=2 + config.blocks)
-
-    def word_vectors(self, E: Table, context: Contexts) -> list[Float[Array, "batch _"]]:
-        """The parts of e, oldest first."""
-        pooled = self.config.pooled
-        words = [rows(E, context[:, pooled:]).reshape(len(context), -1)]
-        if not pooled:
-            return words
-        return weighted_sums(E, context[:, :pooled], decays(self.config.pools, pooled)) + words
-
-
-def decays(pools: int, words: int) -> Float[Array, "pools words"]:
-    """Each pool's weights, oldest word first: from a pool that forgets slowly to a quick one.
-
-    They are fixed: learning them made a step slower, and perplexity no better.
-    """
-    memory = np.geomspace(max(words, 2), 2, pools)  # in words
-    weights = np.exp(-np.arange(words)[::-1] / memory[:, None])
-    return jnp.float32(weights / np.linalg.norm(weights, axis=1, keepdims=True))
+    @property
+    def _is_the_papers(self) -> bool:
+        layers = self.pooled, self.norm, self.tied, self.direct, self.blocks
+        rates = self.dropout, self.input_dropout, self.output_dropout
+        return self.activation == "tanh" and not any(layers + rates)

@@ -7,35 +7,32 @@ The counts are GloVe's, and p(c) is smoothed as word2vec's noise is.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
 
-import flax.linen as nn
-import jax
 import numpy as np
 from jaxtyping import PyTree
 from scipy import sparse
 from scipy.sparse.linalg import svds
 
-from nnlm_jax.config import WordsConfig, setting
-from nnlm_jax.data.batches.cooccurrences import cooccurrence_matrix
+from nnlm_jax.config import setting
+from nnlm_jax.data.batches.cooccurrences import cooccurrences
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.models.base import Model
+from nnlm_jax.models.base import CountedModel, GivesVectors
+from nnlm_jax.models.configs import CountedConfig, VectorTests
 from nnlm_jax.support.errors import Unworkable
 
 
-class PPMI(Model):
+@dataclass(frozen=True)
+class PPMI(CountedModel, GivesVectors):
     config: "PPMIConfig"
-    words: int
+    vocab: Vocab
 
-    @nn.nowrap
-    def initial_params(self, seed: int) -> PyTree:
-        return {"E": jax.random.normal(jax.random.key(seed), (self.words, self.config.dim))}
+    def shapes(self) -> PyTree:
+        return {"E": (len(self.vocab), self.config.dim)}
 
-    @nn.nowrap
     def matrix(self, text: Split) -> sparse.csr_array:
-        M = cooccurrence_matrix(text, self.words, self.config.window)
-        totals = np.maximum(M @ np.ones(self.words), 1e-9)
+        M = cooccurrences(text, self.vocab, self.config.window)
+        totals = np.maximum(M @ np.ones(len(self.vocab)), 1e-9)
         smoothed = totals**self.config.smoothing
         M.data /= np.float32(totals * self.config.negative).repeat(np.diff(M.indptr))
         M.data /= (smoothed / smoothed.sum()).astype(np.float32)[M.indices]
@@ -43,13 +40,12 @@ class PPMI(Model):
         M.eliminate_zeros()
         return M
 
-    @nn.nowrap
     def estimate(self, text: Split) -> PyTree:
         M, dim = self.matrix(text), self.config.dim
         if not M.nnz:
             raise Unworkable("No two words meet often enough for a positive PMI. Lower --negative.")
-        if 2 * dim < self.words:
-            U, S, _ = svds(M, dim, v0=np.random.default_rng(0).random(self.words, np.float32))
+        if 2 * dim < len(self.vocab):
+            U, S, _ = svds(M, dim, v0=np.random.default_rng(0).random(len(self.vocab), np.float32))
         else:
             U, S, _ = np.linalg.svd(M.toarray())
         kept = np.argsort(-S)[:dim]
@@ -57,9 +53,7 @@ class PPMI(Model):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPMIConfig(WordsConfig):
-    valid_metrics: ClassVar[tuple[str, ...]] = ()
-
+class PPMIConfig(VectorTests, CountedConfig):
     #: Words that the text has fewer times are dropped before windows are cut.
     min_count: int | None = setting(5, 1, role="shape")
     #: A share of the text to leave out. Word vectors need no validation.
@@ -74,4 +68,4 @@ class PPMIConfig(WordsConfig):
     smoothing: float = setting(0.75, 0, 1)
 
     def build(self, vocab: Vocab) -> PPMI:
-        return PPMI(self, len(vocab))
+        return PPMI(self, vocab)

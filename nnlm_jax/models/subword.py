@@ -9,20 +9,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Key, PyTree
+from jaxtyping import Array, Float, PyTree
 from scipy import sparse
 
 from nnlm_jax.config import setting
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.dropout import random_bits
 from nnlm_jax.layers.rows import Lookup, RowSGD
-from nnlm_jax.models.base import FROZEN
-from nnlm_jax.models.word2vec import SkipGramConfig, Word2Vec
+from nnlm_jax.models.base import Batch, Loss, RandomKey
+from nnlm_jax.models.configs import FROZEN, NO_NOTES, Notes
+from nnlm_jax.models.word2vec import PAIR_LOSSES, SkipGram, SkipGramConfig, Table
 from nnlm_jax.support.errors import UserError
 
 _LONGEST_WORD = 100  # characters; the rest of a longer token has no n-grams
@@ -34,14 +34,15 @@ class Bags:
     A saved run's rows are numbered again from its vocabulary, so the order must stay as it is.
     """
 
-    def __init__(self, vocab: Vocab, shortest: int, longest: int, most: int) -> None:
+    def __init__(
+        self, vocab: Vocab, shortest: int, longest: int, most: int, frozen: frozenset[int]
+    ) -> None:
         self._lengths = range(shortest, longest + 1)
         uses = Counter(gram for word in vocab.tokens[EOS_ID + 1 :] for gram in self._ngrams(word))
         self._rows = {gram: len(vocab) + i for i, (gram, _) in enumerate(uses.most_common(most))}
-        alone = vocab.notes.get(FROZEN, False) | (np.arange(len(vocab)) <= EOS_ID)
         rows, starts = [], [0]
         for i, word in enumerate(vocab):
-            rows += [i] if alone[i] else [i, *self.ngram_rows(word)]
+            rows += [i] if i <= EOS_ID or i in frozen else [i, *self.ngram_rows(word)]
             starts.append(len(rows))
         shape = len(vocab), len(vocab) + len(self._rows)
         self.matrix = sparse.csr_array((np.ones(len(rows), np.float32), rows, starts), shape)
@@ -54,14 +55,16 @@ class Bags:
         return (marked[i : i + n] for n in self._lengths for i in range(len(marked) - n + 1))
 
 
-class Subword(Word2Vec):
+class Subword(SkipGram):
     """In training, a word of more than `slots` rows is the mean of an even sample of them."""
 
     bags: Bags
     slots: int
 
-    @nn.nowrap
-    def lookups(self, batch: dict[str, Array], key: Key[Array, ""]) -> dict[str, Lookup]:
+    def vectors(self, E: Table, batch: Batch, key: RandomKey) -> Float[Array, "blocks words dim"]:
+        return E[self.lookups(batch, key)["e"].ids].mean(2)
+
+    def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
         first, size = self._bags_of(batch["words"])
         noise = random_bits(batch["position"] ^ jax.random.bits(key), size.shape[1], 1)
         offset = (noise[..., None] >> 8).astype(jnp.int32) % size
@@ -69,26 +72,20 @@ class Subword(Word2Vec):
         ids = jnp.take(np.int32(self.bags.matrix.indices), first + at, mode="clip")
         return super().lookups(batch, key) | {"e": Lookup("E", ids)}
 
-    @nn.nowrap
-    def row_loss(
-        self, rows: dict[str, Array], batch: dict[str, Array], key: Key[Array, ""]
-    ) -> Float[Array, ""]:
+    def row_loss(self, rows: dict[str, Array], batch: Batch, key: RandomKey) -> Loss:
         # As in fastText, each of a word's rows gets the whole of its gradient, not a share.
         share = jnp.maximum(self._bags_of(batch["words"])[1], 1) / self.slots
         total = rows["e"].sum(2)
         e = share * total + jax.lax.stop_gradient((1 / self.slots - share) * total)
         return super().row_loss(rows | {"e": e}, batch, key)
 
-    @nn.nowrap
     def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
         return self.bags.matrix @ np.asarray(params["E"]) / self.bags.matrix.sum(1)[:, None]
 
-    @nn.nowrap
     def composer(self, params: PyTree) -> Callable[[str], np.ndarray | None]:
         E = np.asarray(params["E"])
         return lambda word: E[rows].mean(0) if (rows := self.bags.ngram_rows(word)) else None
 
-    @nn.nowrap
     def _bags_of(self, words: Array) -> tuple[Array, Array]:
         starts = np.int32(self.bags.matrix.indptr)
         first, stop = (jnp.take(starts, words[..., None] + i, mode="clip") for i in (0, 1))
@@ -106,21 +103,27 @@ class SubwordConfig(SkipGramConfig):
     #: The rows that stand for a word each time that it is trained on, drawn evenly from all of its.
     slots: int = setting(8, 1, 512)
     #: The rate for one pair at the start, as gensim's alpha.
-    learning_rate: float = setting(0.05, 1e-12, 1e30)
+    learning_rate: float = setting(0.05, 1e-12, 1e30, "rate")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.min_n > self.max_n:
             raise UserError(f"--min-n {self.min_n} is above --max-n {self.max_n}.")
 
-    def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Subword:
-        bags, head = _bags(vocab, self.min_n, self.max_n, self.max_ngrams), self._head(vocab)
+    def build(
+        self, vocab: Vocab, dtype: DTypeLike = jnp.float32, notes: Notes = NO_NOTES
+    ) -> Subword:
+        bags, loss, head = self._bags(vocab, notes), PAIR_LOSSES[self.head], self._head(vocab)
         rows = bags.matrix.shape[1]
-        return Subword(self.pairing, head, rows, self.dim, self.window, dtype, bags, self.slots)
+        return Subword(loss, head, rows, self.dim, self.window, dtype, bags, self.slots)
 
-    def optimizer(self, vocab: Vocab, steps: int) -> RowSGD:
-        plain, bags = super().optimizer(vocab, steps), self.build(vocab).bags.matrix
+    def optimizer(self, vocab: Vocab, steps: int, notes: Notes = NO_NOTES) -> RowSGD:
+        plain, bags = super().optimizer(vocab, steps), self._bags(vocab, notes).matrix
         return replace(plain, loads=plain.loads | {"E": plain.loads["E"] @ bags})
 
+    def _bags(self, vocab: Vocab, notes: Notes) -> Bags:
+        frozen = frozenset(np.flatnonzero(notes.get(FROZEN, [])).tolist())
+        return _cached_bags(vocab, self.min_n, self.max_n, self.max_ngrams, frozen)
 
-_bags = lru_cache(1)(Bags)  # training builds the model several times
+
+_cached_bags = lru_cache(1)(Bags)  # training builds the model several times

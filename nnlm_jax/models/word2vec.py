@@ -1,18 +1,22 @@
 """CBOW and skip-gram (Mikolov et al., 2013), with the C program's and gensim's details.
 
-CBOW predicts a word from the mean of its window; skip-gram from each word of the window in turn.
+An input h predicts the word at the centre of its window. In skip-gram, h is each neighbour's vector
+in turn; in CBOW, their mean. The three losses of one such pair come first, then the two models in
+those plain terms, and last the form in which a step computes the same for a block of words at once.
 """
 
 import math
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Key, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.config import setting
@@ -29,47 +33,117 @@ from nnlm_jax.layers.block_heads import (
 from nnlm_jax.layers.pairs import CBOWPairs, Pairs, SkipGramPairs
 from nnlm_jax.layers.rows import Lookup, RowSGD
 from nnlm_jax.layers.trees import huffman_tree
-from nnlm_jax.models.base import Model, VectorConfig
+from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel
+from nnlm_jax.models.configs import VectorConfig
 from nnlm_jax.support.errors import UserError
 
+Vector = Float[Array, " dim"]
+Table = Float[Array, "rows dim"]
+Windows = Float[Array, "blocks centres places dim"]  # the vectors on both sides of each centre
+Chances = Float[Array, "blocks centres places"]
 
-class Word2Vec(Model):
-    """Two tables: E, the word vectors, and U, the head's. They are only ever used row by row."""
 
-    pairs: type[Pairs]
+def negative_sampling(h: Vector, U: Table, word: Array, noise: Int[Array, " n"], k: Array) -> Loss:
+    """-log σ(u·h) - k E[log σ(-uₙ·h)]: tell the word from k noise words."""
+    return -nn.log_sigmoid(U[word] @ h) - k * nn.log_sigmoid(-U[noise] @ h).mean()
+
+
+def hierarchical_softmax(h: Vector, U: Table, path: Int[Array, " depth"], signs: Array) -> Loss:
+    """-Σ log σ(±node·h): take each turn on the word's path in a tree."""
+    return -jnp.sum(nn.log_sigmoid(signs * (U[path] @ h)), where=signs != 0)
+
+
+def full_softmax(h: Vector, U: Table, word: Array) -> Loss:
+    """-log softmax(Uh) at the word. `<unk>` and `</s>` are never predicted."""
+    return nn.logsumexp(U[EOS_ID + 1 :] @ h) - U[word] @ h
+
+
+PAIR_LOSSES: dict[str, Callable[..., Loss]] = {
+    "negative": negative_sampling,
+    "hierarchical": hierarchical_softmax,
+    "full": full_softmax,
+}
+
+
+class Word2Vec(RowModel):
+    """Two tables: E, the word vectors, and U, the head's.
+
+    A batch's "words" are blocks of text: some centres, with a window's width more on either side.
+    """
+
+    pair_loss: Callable[..., Loss]
     head: BlockHead
     words: int
     dim: int
     window: int
     dtype: DTypeLike
 
-    @nn.nowrap
-    def initial_params(self, seed: int) -> PyTree:
+    in_blocks: ClassVar[type[Pairs]]
+
+    @abstractmethod
+    def inputs(self, e: Windows, inside: Array, distances: np.ndarray) -> tuple[Array, Array]:
+        """Each centre's inputs h, and their weights, from the neighbours `inside` its line."""
+
+    def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
+        """The paper's loss, one pair at a time."""
+        words, offsets = batch["words"], np.r_[-self.window : 0, 1 : self.window + 1]
+        centres = np.arange(self.window, words.shape[1] - self.window)[:, None]
+        line = jnp.where(words > EOS_ID, jnp.cumsum(words <= EOS_ID, axis=1), -1)
+        inside = (line[:, centres + offsets] == line[:, centres]) & (line[:, centres] >= 0)
+        e = self.vectors(jnp.asarray(params["E"]), batch, key)
+        h, weights = self.inputs(e[:, centres + offsets], inside, abs(offsets))
+
+        def of_centre(inputs: Array, *target: Array) -> Array:
+            return jax.vmap(lambda h: self.pair_loss(h, jnp.asarray(params["U"]), *target))(inputs)
+
+        targets = self.head.targets(*self._centres(batch, key))
+        return jnp.sum(weights * jax.vmap(jax.vmap(of_centre))(h, *targets))
+
+    def vectors(self, E: Table, batch: Batch, key: RandomKey) -> Float[Array, "blocks words dim"]:
+        return E[batch["words"]]
+
+    def initial_params(self, seed: Any) -> PyTree:
         E = jax.random.uniform(jax.random.key(seed), (self.words, self.dim), minval=-1) / self.dim
         return {"E": E, "U": jnp.zeros((self.head.size, self.dim))}
 
-    @nn.nowrap
-    def lookups(self, batch: dict[str, Array], key: Key[Array, ""]) -> dict[str, Lookup]:
+    def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
         outputs = self.head.ids(*self._centres(batch, key))
         return {"e": Lookup("E", batch["words"])} | {n: Lookup("U", i) for n, i in outputs.items()}
 
-    @nn.nowrap
-    def row_loss(
-        self, rows: dict[str, Array], batch: dict[str, Array], key: Key[Array, ""]
-    ) -> Float[Array, ""]:
-        pairs = self.pairs(batch["words"], rows["e"], self.window, self.dtype)
+    def row_loss(self, rows: dict[str, Array], batch: Batch, key: RandomKey) -> Loss:
+        """The same loss, fast: a block's rows are fetched once, and scored in a few products."""
+        pairs = self.in_blocks(batch["words"], rows["e"], self.window, self.dtype)
         return self.head.loss(pairs, rows, *self._centres(batch, key))
 
-    @nn.nowrap
-    def _centres(self, batch: dict[str, Array], key: Key[Array, ""]) -> tuple[Array, Array]:
+    def _centres(self, batch: Batch, key: RandomKey) -> tuple[Array, Array]:
         """Each block's centre words, and a random number of its own."""
         noise = batch["position"] ^ jax.random.bits(key)
         return batch["words"][:, self.window : -self.window], noise
 
 
+class SkipGram(Word2Vec):
+    in_blocks: ClassVar[type[Pairs]] = SkipGramPairs
+
+    def inputs(self, e: Windows, inside: Array, distances: np.ndarray) -> tuple[Windows, Chances]:
+        """Each neighbour, weighted by the chance that a radius of 1...window reaches it."""
+        return e, jnp.where(inside, (self.window - distances + 1) / self.window, 0)
+
+
+class CBOW(Word2Vec):
+    in_blocks: ClassVar[type[Pairs]] = CBOWPairs
+
+    def inputs(self, e: Windows, inside: Array, distances: np.ndarray) -> tuple[Array, Array]:
+        """The neighbours' mean, in which each has 1/r for every radius r that reaches it."""
+        radii = np.arange(1, self.window + 1)[:, None]
+        shares = jnp.where(inside, np.where(distances <= radii, 1 / radii, 0).sum(0), 0)
+        total = shares.sum(-1, keepdims=True)
+        h = jnp.einsum("bcp,bcpd->bcd", shares / jnp.maximum(total, 1e-6), e)
+        return h[:, :, None], jnp.float32(total > 0)
+
+
 @dataclass(frozen=True, kw_only=True)
 class SkipGramConfig(VectorConfig):
-    pairing: ClassVar[type[Pairs]] = SkipGramPairs
+    architecture: ClassVar[type[Word2Vec]] = SkipGram
     sampling: ClassVar[type[NegativeSampling]] = NegativeSampling
     noise_words: ClassVar[int] = 16  # that a block shares, at 5 negatives
     path_share: ClassVar[float] = 0.48  # of a block's tree steps that fit; less hurts analogies
@@ -88,7 +162,7 @@ class SkipGramConfig(VectorConfig):
     #: hierarchical head; four times that on a GPU or TPU; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: The rate for one pair at the start, as gensim's alpha.
-    learning_rate: float = setting(0.025, 1e-12, 1e30)
+    learning_rate: float = setting(0.025, 1e-12, 1e30, "rate")
 
     def fitted(self, train: Split, room: int = 1) -> Self:
         most = room * (1024 if self.head == "hierarchical" else 4096)
@@ -96,7 +170,8 @@ class SkipGramConfig(VectorConfig):
         return replace(self, batch_size=self.batch_size or batch_size)
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Word2Vec:
-        return Word2Vec(self.pairing, self._head(vocab), len(vocab), self.dim, self.window, dtype)
+        loss, head = PAIR_LOSSES[self.head], self._head(vocab)
+        return self.architecture(loss, head, len(vocab), self.dim, self.window, dtype)
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledBlocks:
         assert self.batch_size is not None, "call fitted() first"
@@ -134,7 +209,7 @@ class SkipGramConfig(VectorConfig):
             return self.sampling(vocab.counts, self.negative, shared, self.noise_power)
         if self.head == "full":
             return Softmax(len(vocab))
-        tree = huffman_tree(vocab.counts * (np.arange(len(vocab)) > EOS_ID))
+        tree = huffman_tree(np.where(np.arange(len(vocab)) > EOS_ID, vocab.counts, 0))
         top, kept = min(self.centres - 1, tree.size), self._kept(vocab)
         steps = self.centres * tree.mass(kept / kept.sum())[top:].sum()  # below the top, on average
         return Hierarchical(
@@ -144,14 +219,14 @@ class SkipGramConfig(VectorConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class CBOWConfig(SkipGramConfig):
-    pairing: ClassVar[type[Pairs]] = CBOWPairs
+    architecture: ClassVar[type[Word2Vec]] = CBOW
     sampling: ClassVar[type[NegativeSampling]] = OwnCentreSampling
     noise_words: ClassVar[int] = 32  # half as many lose two points on analogies
     path_share: ClassVar[float] = 1.0  # about half loses two points on analogies
 
     #: The rate for one window at the start, as gensim's alpha. By default, 0.05, or 0.07 under the
     #: hierarchical head.
-    learning_rate: float | None = setting(None, 1e-12, 1e30)  # type: ignore[assignment]
+    learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")  # type: ignore[assignment]
 
     def fitted(self, train: Split, room: int = 1) -> Self:
         rate = 0.07 if self.head == "hierarchical" else 0.05

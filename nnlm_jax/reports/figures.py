@@ -10,10 +10,11 @@ import pandas as pd
 
 from nnlm_jax.data.vocab import EOS
 from nnlm_jax.reports.histories import Runs, histories
-from nnlm_jax.runs.run import Run, load
-from nnlm_jax.runs.sweep_folder import METRICS, SweepFolder
+from nnlm_jax.runs.run import Run, load, snapshot_of
+from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.charts import COLOURS, as_text, bars, cell, go, panels, styled
 from nnlm_jax.support.errors import UserError, missing_extra
+from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS
 from nnlm_jax.vectors.queries import Vectors, unit
 
 Folder = str | os.PathLike[str]
@@ -22,16 +23,22 @@ _LOSS_POINTS = 200
 
 
 def learning_curves(*runs: Runs) -> go.Figure:
-    """Each score by epoch, and the training loss. Curves share a panel only if they compare."""
+    """Each score by epoch, and the training loss. Curves share a panel only if they compare.
+
+    Args:
+        *runs: Runs, their folders, or sweeps' folders.
+    """
     found = histories(*runs)
     texts = list(dict.fromkeys(history.fingerprint for history in found))
     drawn = defaultdict(list)
     for number, history in enumerate(found):
-        text = f"text {texts.index(history.fingerprint) + 1}, " * (len(texts) > 1)
+        text = f"text {texts.index(history.fingerprint) + 1}, " if len(texts) > 1 else ""
         text += f"{history.vocab_size:,} words"
         lines = pd.DataFrame(history.metrics)
-        for metric in (name for name in METRICS if name in lines):
-            title = metric.replace("_", " ") + f" ({text})" * (metric == "valid_perplexity")
+        for metric in (name for name in lines if name not in PROGRESS | COVERAGES):
+            title = metric.replace("_", " ")
+            if metric in METRICS and METRICS[metric].within_vocabulary:
+                title += f" ({text})"
             scored = lines.dropna(subset=metric)
             drawn[0, title].append((number, scored["epoch"], scored[metric], "lines+markers"))
         if "loss" in lines:
@@ -41,7 +48,7 @@ def learning_curves(*runs: Runs) -> go.Figure:
         raise UserError("These runs have no measurements to draw.")
 
     keys = sorted(drawn, key=lambda key: key[0])
-    figure, in_legend = panels([title for _, title in keys]), set()
+    figure, in_legend = panels([as_text(title) for _, title in keys]), set()
     for place, key in enumerate(keys):
         for number, x, y, mode in drawn[key]:
             trace = go.Scatter(x=list(x), y=list(y), mode=mode, name=as_text(found[number].name))
@@ -52,7 +59,11 @@ def learning_curves(*runs: Runs) -> go.Figure:
 
 
 def settings_table(*runs: Runs) -> pd.DataFrame:
-    """A row for each run: the settings in which they differ (for one run, all), and its scores."""
+    """A row for each run: the settings in which they differ (for one run, all), and its scores.
+
+    Args:
+        *runs: Runs, their folders, or sweeps' folders.
+    """
     found = histories(*runs)
     names = [history.name for history in found]
     settings = pd.DataFrame([history.settings for history in found], names, dtype=object)
@@ -69,7 +80,11 @@ def settings_table(*runs: Runs) -> pd.DataFrame:
 
 
 def sweep_scores(sweep: Folder) -> go.Figure:
-    """The score against each swept setting. Hollow marks are pruned trials."""
+    """The score against each swept setting. Hollow marks are pruned trials.
+
+    Args:
+        sweep: Its folder.
+    """
     folder = SweepFolder(sweep)
     plan, table = folder.read()["plan"], folder.table()
     metric, table = plan["metric"], table.dropna(subset=plan["metric"])
@@ -92,17 +107,24 @@ def sweep_scores(sweep: Folder) -> go.Figure:
         figure.add_trace(trace, *cell(place))
         scale = "log" if str(plan["search"][name]).startswith("log:") else "linear"
         next(figure.select_xaxes(None, *cell(place))).type = scale if numeric else "category"
-    return figure.update_yaxes(title_text=metric.replace("_", " ")).update_layout(showlegend=False)
+    return figure.update_yaxes(title_text=as_text(metric.replace("_", " "))).update_layout(
+        showlegend=False
+    )
 
 
 def word_map(run: Run | Vectors | Folder, words: int = 1500) -> go.Figure:
-    """The most frequent words, laid out by t-SNE: near means alike, but far means little."""
+    """The most frequent words, laid out by t-SNE: near means alike, but far means little.
+
+    Args:
+        run: A run, its folder, or vectors.
+        words: How many to draw.
+    """
     try:
         from sklearn.manifold import TSNE
     except ImportError as error:
         raise missing_extra("A map of words", "plot") from error
     wv = run if isinstance(run, Vectors) else _opened(run).wv
-    units = wv._units[: max(words, 0)]
+    units = unit(wv.vectors[: max(words, 0)])
     if min(units.shape) > 2:
         places = TSNE(perplexity=min(30, len(units) / 3), random_state=0).fit_transform(units)
     else:
@@ -129,6 +151,10 @@ def analogy(run: Run | Vectors | Folder, pairs: Sequence[tuple[str, str]]) -> go
 
     Parallel arrows mean a shared offset. The title has their mean cosine in all dimensions, since
     two can flatter it.
+
+    Args:
+        run: A run, its folder, or vectors.
+        pairs: Two or more.
     """
     if len(pairs) < 2 or any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
         raise UserError('Give two or more pairs, as in [("man", "woman"), ("king", "queen")].')
@@ -158,16 +184,28 @@ def analogy(run: Run | Vectors | Folder, pairs: Sequence[tuple[str, str]]) -> go
 
 
 def next_words(run: Run | Folder, prompt: str = "", top: int = 10) -> go.Figure:
-    """The top of the softmax, as bars."""
+    """The top of the softmax, as bars.
+
+    Args:
+        run: A language model's run, or its folder.
+        prompt: The start of a line.
+        top: How many words to show.
+    """
     words, probabilities = zip(*_opened(run).predict(prompt, top), strict=True)
     return bars(words, probabilities, f"{prompt} _", "probability")
 
 
 def surprisal(run: Run | Folder, line: str) -> go.Figure:
-    """How many bits each token of the line costs."""
+    """How many bits each token of the line costs.
+
+    Args:
+        run: A language model's run, or its folder.
+        line: The text.
+    """
     run = _opened(run)
     bits = [-log10 * math.log2(10) for log10, _, _ in run.full_scores(line)]
-    return bars(run._tokens(line, close=True) or [EOS], bits, line, "surprisal in bits")
+    tokens = snapshot_of(run).abilities.reader.tokens(line, close=True)
+    return bars(tokens or [EOS], bits, line, "surprisal in bits")
 
 
 def _opened(run: Run | Folder) -> Run:

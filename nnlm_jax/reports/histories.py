@@ -1,16 +1,19 @@
-"""What runs were set to and what they measured, read without their weights."""
+"""What runs were set to and what they measured, read without their weights or their code."""
 
 import os
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.run import Run
-from nnlm_jax.runs.sweep_folder import METRICS, SweepFolder
+from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.training.metrics import Metric, ranked_steps, read_metrics
+from nnlm_jax.support.settings import hashable
+from nnlm_jax.training.logbook import read_metrics
+from nnlm_jax.training.metrics import Line, ranked_steps, scores_in
 
 Runs = Run | str | os.PathLike[str]  # a run, its folder, or a sweep's folder
 
@@ -22,7 +25,7 @@ class History:
     settings: dict[str, Any]
     fingerprint: str
     vocab_size: int
-    metrics: list[Metric]
+    metrics: list[Line]
 
     @property
     def objective(self) -> str:
@@ -30,11 +33,11 @@ class History:
         return " ".join(filter(None, map(self.settings.get, ("model", "head"))))
 
     @property
-    def scores(self) -> Metric:
+    def scores(self) -> Line:
         """At the best epoch or, without validation, the last; each beside its coverage."""
-        epochs = {line["step"]: line for line in self.metrics if METRICS.keys() & line}
+        epochs = {line["step"]: line for line in self.metrics if scores_in(line)}
         line = epochs.get(next(iter(ranked_steps(self.metrics)), max(epochs, default=0)), {})
-        return {name: x for name, x in line.items() if name in METRICS or "coverage" in name}
+        return scores_in(line)
 
 
 def folder_of(run: Runs) -> Path:
@@ -59,9 +62,9 @@ def histories(*runs: Runs) -> list[History]:
 
 def _history(path: Path, name: str) -> History:
     folder = RunFolder(path)
-    saved = folder.read()
-    free = saved.config.names("free")
-    settings = {key: value for key, value in asdict(saved.config).items() if key not in free}
-    settings = {"model": saved.model, "data": Path(saved.source or "").name} | settings
+    saved = folder.record()
+    data, free = saved["data"], (folder.kind() or TrainConfig).names("free")
+    settings = {key: hashable(value) for key, value in saved["settings"].items() if key not in free}
+    settings = {"model": saved["model"], "data": Path(data["source"] or "").name} | settings
     metrics = read_metrics(folder.metrics)
-    return History(name, path, settings, saved.fingerprint, len(saved.vocab), metrics)
+    return History(name, path, settings, data["fingerprint"], len(folder.vocab()), metrics)

@@ -11,23 +11,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nnlm_jax.config import WordsConfig
+from nnlm_jax.models.configs import VectorTests
 from nnlm_jax.reports import figures
 from nnlm_jax.reports.histories import History, Runs, folder_of, histories
 from nnlm_jax.runs.folder import RunFolder
-from nnlm_jax.runs.run import load
+from nnlm_jax.runs.request import config_classes
+from nnlm_jax.runs.run import Models, Run, load
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log
 from nnlm_jax.support.files import replacing
-from nnlm_jax.vectors.queries import Vectors
+from nnlm_jax.vectors.queries import Vectors, unit
 
 _SEARCHED_WORDS = 20_000
 _NEIGHBOURS = 10
 _WORDS_AT_ONCE = 512
 
 
-def report(*runs: Runs, out: str | os.PathLike[str] = "report.html") -> Path:
-    """Writes the report of some runs, or their folders, or sweeps' folders, and gives its path."""
+def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Models = None) -> Path:
+    """Writes one HTML file that works offline, and gives its path. It needs the `plot` extra.
+
+    Args:
+        *runs: Runs, their folders, or sweeps' folders. The map of words is of the first that has
+            vectors and can be opened.
+        out: The file to write.
+        model: As for `load`. Only the map needs it.
+    """
     from plotly.offline import get_plotlyjs
 
     found, sections = histories(*runs), []
@@ -41,10 +49,12 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html") -> Path:
     if len(found) == 1:
         sections.append(_section("Settings", _table(settings.T.reset_index(names="setting"))))
     else:
-        note = "<p>Perplexities compare only within one text.</p>" * ("text" in settings)
+        note = "<p>Perplexities compare only within one text.</p>" if "text" in settings else ""
         sections.append(_section("Settings that differ", note, _table(settings.reset_index())))
-    if mapped := next(filter(_has_vectors, found), None):
-        sections.append(_section(f"Word vectors of {mapped.name}", _map(load(mapped.path).wv)))
+    kinds = config_classes(model) + [type(run.config) for run in runs if isinstance(run, Run)]
+    if mapped := next((history for history in found if _has_vectors(history, kinds)), None):
+        wv = load(mapped.path, model=kinds).wv
+        sections.append(_section(f"Word vectors of {mapped.name}", _map(wv)))
 
     title = html.escape(", ".join(folder_of(run).resolve().name for run in runs))
     page = _template("report.html", title=title, plotly=get_plotlyjs(), body="\n".join(sections))
@@ -54,9 +64,11 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html") -> Path:
     return path
 
 
-def _has_vectors(history: History) -> bool:
+def _has_vectors(history: History, kinds: list[Any]) -> bool:
     folder = RunFolder(history.path)
-    return isinstance(folder.read().config, WordsConfig) and bool(folder.checkpoints.steps())
+    if (kind := folder.kind(kinds)) is None:
+        log.info(f"no map of {history.name}'s words without its model's class, as --model")
+    return bool(kind and issubclass(kind, VectorTests) and folder.checkpoints.steps())
 
 
 def _template(name: str, **parts: str) -> str:
@@ -83,7 +95,7 @@ def _figure(figure: Any, name: str | None = None) -> str:
 
 
 def _map(wv: Vectors) -> str:
-    units, nearest, cosines = wv._units[:_SEARCHED_WORDS], [], []
+    units, nearest, cosines = unit(wv.vectors[:_SEARCHED_WORDS]), [], []
     count = min(_NEIGHBOURS, len(units) - 1)
     for start in range(0, len(units), _WORDS_AT_ONCE):
         distances = units[start : start + _WORDS_AT_ONCE] @ -units.T

@@ -2,9 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,15 @@ from zipfile import BadZipFile
 import filelock
 import numpy as np
 
-from nnlm_jax.config import RunConfig
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import Vocab, read_vocab, vocab_json
-from nnlm_jax.models import config_class
-from nnlm_jax.support.errors import UserError, flag
+from nnlm_jax.models import MODELS
+from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.runs.description import Description
+from nnlm_jax.runs.own_models import is_edited
+from nnlm_jax.runs.request import Kind, Request, is_own
+from nnlm_jax.support.console import inert
+from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints
 
@@ -26,18 +29,6 @@ FORMAT_VERSION = 1
 _LIBRARIES = ("nnlm-jax", "jax", "flax", "optax", "orbax-checkpoint", "datasets", "numpy")
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, RecursionError)
 _LOCK, _PARTIAL_CONFIG = ".lock", ".config.partial"
-
-
-@dataclass(frozen=True)
-class Description:
-    """All that defines a run, but for its weights."""
-
-    model: str
-    config: RunConfig
-    vocab: Vocab
-    tokenizer: Tokenizer
-    source: str | None
-    fingerprint: str
 
 
 class RunFolder:
@@ -51,34 +42,75 @@ class RunFolder:
         self._vocab = self.path / "vocab.json"
         self._tokenizer = self.path / "tokenizer.json"
 
-    def read(self) -> Description:
+    def record(self) -> dict[str, Any]:
+        """config.json, which needs no model's class."""
         if not self._config.is_file():
             if self.first_stage.is_dir():
                 raise UserError(f"{self.path} has only its first stage yet: {self.first_stage}.")
             reason = "it has no config.json" if self.path.exists() else "there is no such folder"
             raise UserError(f"{self.path} is not a run: {reason}.")
-        try:
+        with self._reading():
             saved = json.loads(self._config.read_bytes())
             if saved["format_version"] > FORMAT_VERSION:
                 raise UserError(f"{self.path} was saved by a newer nnlm-jax. Upgrade to open it.")
-            config = config_class(saved["model"]).of(saved["settings"])
+            parts = {"model": str(saved["model"]), "settings": dict(saved["settings"])}
+            data = {name: saved["data"][name] for name in ("source", "fingerprint")}
+            return saved | parts | {"data": data}
+
+    def vocab(self) -> Vocab:
+        with self._reading():
+            return read_vocab(self._vocab)
+
+    def kind(self, offered: Sequence[Kind] = ()) -> Kind | None:
+        """The run's config class. One of the user's must be offered: nothing is ever imported."""
+        saved = self.record()
+        if "own_model" in saved:
+            return next((kind for kind in offered if kind.__name__ == saved["model"]), None)
+        # A name that was added to MODELS says nothing of its class.
+        return MODELS.get(saved["model"]) or next(filter(is_own, offered), None)
+
+    def read(self, offered: Sequence[Kind] = ()) -> Description:
+        saved, kind = self.record(), self.kind(offered)
+        if kind is None:
+            name = inert(saved["model"][:60])
+            instead = f", not of {offered[0].__name__}" if offered else ""
+            raise UserError(
+                f"{self.path} is a run of your own model {name}{instead}. Give its class, as in "
+                f"load(..., model={name}), or --model FILE.py:{name}."
+            )
+        with self._reading():
+            try:
+                config = Request(kind, saved["model"], saved["settings"]).config
+            except UserError as error:
+                raise UserError(
+                    f"{self.path}'s settings don't suit {kind.__name__}: {error}"
+                ) from error
             hf = self._tokenizer.read_text("utf-8") if config.tokenizer.startswith("hf:") else None
             tokenizer = Tokenizer(config.tokenizer, config.lowercase, hf)
-            vocab = read_vocab(self._vocab)
+            notes = {}
             if saved.get("notes"):
-                with np.load(self._notes, allow_pickle=False) as notes:
-                    vocab = vocab.noted({name: notes[name] for name in saved["notes"]})
-            return Description(saved["model"], config, vocab, tokenizer, **saved["data"])
-        except UserError:
-            raise
-        except _DAMAGE as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise UserError(f"{self.path} is not a run, or is damaged ({cause}).") from error
+                with np.load(self._notes, allow_pickle=False) as arrays:
+                    notes = {name: arrays[name] for name in saved["notes"]}
+            return Description(
+                *(saved["model"], config, self.vocab(), tokenizer),
+                **saved["data"],
+                notes=notes,
+                imprint=saved.get("own_model"),
+                own_loop=saved.get("own_loop", False),
+            )
+
+    def begun(self, name: str, kind: Kind) -> Description | None:
+        """The run of this model that has a checkpoint here. Any other is refused."""
+        if not self.checkpoints.steps():
+            return None
+        if (was := self.record()["model"]) != name or self.kind([kind]) is not kind:
+            raise self._another([f"the model is {name}, was {inert(was[:60])}"], "")
+        return self.read([kind])
 
     def check_usable(self) -> None:
         """Refuses a folder that holds something other than a run, before any long work."""
         if self._config.exists():
-            self.read()
+            self.record()
             return
         held = {path.name for path in self.path.glob("*")} - {_LOCK, self.first_stage.name}
         if self.path.is_file() or (held and _PARTIAL_CONFIG not in held):
@@ -87,7 +119,7 @@ class RunFolder:
     @contextmanager
     def training(self, run: Description) -> Iterator[None]:
         """Holds the folder for `run` alone: a new one, or the one that it has already."""
-        hosts.check_alike({"--out": str(self.path), "the data": run.fingerprint} | _identity(run))
+        hosts.check_alike({"--out": str(self.path), "the data": run.fingerprint} | run.identity)
         with self._claimed(run) if hosts.leads() else nullcontext():
             hosts.gather()
             if not self._config.exists():
@@ -104,53 +136,67 @@ class RunFolder:
             raise UserError(f"Another command is training into {self.path}.") from error
         with held:
             # Without a checkpoint there is nothing to lose, as when the first steps diverged.
-            if self.checkpoints.steps():
-                self.check_same(run)
+            if saved := self.begun(run.model, type(run.config)):
+                self.check_same(saved, run)
                 self._write_config(run)
             else:
                 self._write_all(run)
             yield
 
-    def check_same(self, run: Description) -> None:
-        saved = self.read()
-        was, now = _identity(saved), _identity(run)
+    def check_same(self, saved: Description, run: Description) -> None:
+        now = run.identity
         differences = [
             f"{name} is {now.get(name)}, was {value}"
-            for name, value in was.items()
+            for name, value in saved.identity.items()
             if now.get(name) != value
         ]
         if saved.fingerprint != run.fingerprint:
             differences.append(f"the data differs from that of {saved.source or 'the first run'}")
+        if saved.own_loop != run.own_loop:
+            differences.append(f"it is from {'a loop of your own' if saved.own_loop else 'train'}")
+        if not differences and is_edited(saved.imprint or {}, run.imprint or {}):
+            differences.append(f"the code of {run.model} has changed since")
         if differences:
-            raise UserError(
-                f"{self.path} holds another run: {'; '.join(differences)}. Choose another --out."
-                + " To start from its weights, add --init-from." * hasattr(run.config, "init_from")
-            )
+            can_start = isinstance(run.config, TrainConfig)
+            advice = " To start from its weights, add --init-from." if can_start else ""
+            raise self._another(differences, advice)
+
+    def _another(self, differences: list[str], advice: str) -> UserError:
+        listing = "; ".join(differences)
+        return UserError(f"{self.path} holds another run: {listing}. Choose another --out.{advice}")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except _DAMAGE as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise UserError(f"{self.path} is not a run, or is damaged ({cause}).") from error
 
     def _write_all(self, run: Description) -> None:
         (self.path / _PARTIAL_CONFIG).touch()  # marks the folder as ours, should we be killed now
         self._config.unlink(missing_ok=True)
         self._vocab.write_text(vocab_json(run.vocab))
-        if run.vocab.notes:
-            np.savez(self._notes, allow_pickle=False, **run.vocab.notes)
+        if run.notes:
+            np.savez(self._notes, allow_pickle=False, **run.notes)
         if run.tokenizer.saved is not None:
             self._tokenizer.write_text(run.tokenizer.saved, "utf-8")
         self._write_config(run)
 
     def _write_config(self, run: Description) -> None:
-        saved = {
+        saved: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "model": run.model,
-            "settings": asdict(run.config),
+            "settings": run.config.as_saved(),
             "data": {"source": run.source, "fingerprint": run.fingerprint},
-            "notes": list(run.vocab.notes),
+            "notes": list(run.notes),
             "versions": {name: version(name) for name in _LIBRARIES},
         }
+        if is_own(type(run.config)):
+            saved["own_model"] = run.imprint or {}
+        if run.own_loop:
+            saved["own_loop"] = True
         (self.path / _PARTIAL_CONFIG).write_text(json.dumps(saved, indent=2) + "\n")
         (self.path / _PARTIAL_CONFIG).replace(self._config)
-
-
-def _identity(run: Description) -> dict[str, Any]:
-    free = run.config.names("free")
-    settings = {flag(name): value for name, value in asdict(run.config).items() if name not in free}
-    return {"the model": run.model} | settings

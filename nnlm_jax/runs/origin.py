@@ -1,51 +1,44 @@
-"""Where training starts: from a checkpoint, another run, a file of vectors, or at random."""
+"""What a new run starts from, if not at random: another run, or a file of vectors."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
-from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.models.base import FROZEN, Model, ModelConfig
-from nnlm_jax.runs.run import Run, load
+from nnlm_jax.models.base import TrainedModel
+from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.runs.request import Request
+from nnlm_jax.runs.snapshot import Snapshot, restore
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, flag
-from nnlm_jax.training.checkpoints import Checkpoints
-from nnlm_jax.training.step import Frozen, State
+from nnlm_jax.support.settings import specs
 from nnlm_jax.vectors.queries import Vectors, load_vectors
 
 
 @dataclass(frozen=True)
-class Start:
-    config: ModelConfig  # with the settings that the run or the vectors decide
-    parent: Run | None
+class Origin:
+    config: TrainConfig  # with the settings that the run or the vectors decide
+    parent: Snapshot | None
     vectors: Vectors | None
 
     @classmethod
-    def of(cls, config: ModelConfig) -> "Start":
+    def of(cls, request: Request) -> "Origin":
+        config: Any = request.config
         parent = vectors = None
         if config.init_from:
-            parent = load(config.init_from)
-            if type(parent.config) is not type(config):
-                raise UserError(
-                    f"--init-from {parent.path} is another model's run. To start from its vectors, "
-                    "export them and use --init-vectors."
-                )
-            shape = {name: getattr(parent.config, name) for name in config.names("shape")}
-            config = _fixed(config, shape, f"--init-from {parent.path}")
+            parent = restore(config.init_from, kinds=[request.kind])
+            request = _inheriting(request, parent)
         if config.init_vectors:
             vectors = load_vectors(config.init_vectors)
-            if parent and vectors.vector_size != config.dim:
-                raise UserError(
-                    f"--init-vectors needs {config.dim} dimensions, as --init-from has."
-                )
-            config = _fixed(config, {"dim": vectors.vector_size}, "--init-vectors")
+            if parent and vectors.vector_size != (dim := request.given["dim"]):
+                raise UserError(f"--init-vectors needs {dim} dimensions, as --init-from has.")
+            request = _fixed(request, {"dim": vectors.vector_size}, "--init-vectors")
         elif config.freeze_vectors:
             raise UserError("--freeze-vectors needs --init-vectors.")
+        config = request.config
         return cls(config, parent, vectors)
 
     def given_rows(self, vocab: Vocab) -> dict[int, np.ndarray]:
@@ -64,43 +57,35 @@ class Start:
         )
         return {i: self.vectors[rows[vocab.tokens[i]]] for i in ids}
 
-    def noted(
-        self,
-        vocab: Vocab,
-        train: Split,
-        given: dict[int, np.ndarray],
-        first_stage: Callable[[ModelConfig], Run],
-    ) -> Vocab:
-        """The vocabulary with the notes that the model is built on: the parent's, or new ones."""
-        if self.config.freeze_vectors:
-            vocab = vocab.noted({FROZEN: np.isin(np.arange(len(vocab)), list(given))})
-        if self.parent:
-            return vocab.noted(self.parent.vocab.notes | vocab.notes)
-        settings = self.config.first_stage()
-        return vocab.noted(
-            self.config.notes(train, vocab, first_stage(settings) if settings else None)
+    def params(self, model: TrainedModel) -> PyTree | None:
+        """The parent's, if there is one."""
+        if self.parent and self.parent.abilities.model.shapes() != model.shapes():
+            was, now = self.parent.saved.config.as_saved(), self.config.as_saved()
+            plain = [name for name, spec in specs(type(self.config)).items() if spec.plain]
+            differing = [f"{flag(n)} is {now[n]}, was {was[n]}" for n in plain if now[n] != was[n]]
+            raise UserError(
+                f"The weights of --init-from {self.parent.path} don't fit: {'; '.join(differing)}."
+            )
+        return self.parent.abilities.params if self.parent else None
+
+
+def _inheriting(request: Request, parent: Snapshot) -> Request:
+    """A plain field may or may not shape the weights: it is inherited, but can be given anew."""
+    if type(parent.saved.config) is not request.kind:
+        raise UserError(
+            f"--init-from {parent.path} is another model's run. To start from its vectors, "
+            "export them and use --init-vectors."
         )
-
-    def state(
-        self, model: Model, optimizer: Any, given: dict[int, np.ndarray], checkpoints: Checkpoints
-    ) -> tuple[State, Frozen]:
-        def fresh(params: Any = None) -> State:
-            params = params or model.initial_params(self.config.seed)
-            return State(jnp.int32(0), params, optimizer.init(params))
-
-        ids = np.array(list(given), int)
-        if checkpoints.steps():
-            state = checkpoints.resume(jax.eval_shape(fresh))
-        else:
-            state = jax.jit(fresh)(self.parent.params if self.parent else None)
-            if given:
-                state.params["E"] = state.params["E"].at[ids].set(np.stack([*given.values()]))
-        frozen = np.isin(np.arange(len(state.params["E"])), ids)
-        return state, frozen if self.config.freeze_vectors else None
+    was = {name: getattr(parent.saved.config, name) for name in specs(request.kind)}
+    plain = {name: was[name] for name, spec in specs(request.kind).items() if spec.plain}
+    shape = {name: was[name] for name in request.kind.names("shape")}
+    return _fixed(request.giving(plain | dict(request.given)), shape, f"--init-from {parent.path}")
 
 
-def _fixed(config: ModelConfig, values: dict[str, Any], by: str) -> ModelConfig:
+def _fixed(request: Request, values: Mapping[str, Any], by: str) -> Request:
+    """A value that the user gave must agree, even if it is the default. None stands for none."""
     for name, value in values.items():
-        if getattr(config, name) not in (value, getattr(type(config), name)):
+        given = request.given.get(name)
+        if given is not None and specs(request.kind)[name].checked(given) != value:
             raise UserError(f"{by} fixes {flag(name)} at {value}.")
-    return replace(config, **values)
+    return request.giving(values)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nnlm_jax.data.corpus import Split, prepare, training_corpus
 from nnlm_jax.data.sources import SPLITS, Data, open_source
-from nnlm_jax.runs.folder import Description
+from nnlm_jax.runs.description import Description
 from nnlm_jax.support.errors import UserError, listed
 
 
@@ -24,7 +24,7 @@ def split_to_score(
     # How the training files were saved says nothing of other files.
     config = replace(run.config, encoding=encoding or "utf-8", column=column)
     if label:
-        config = config.of(vars(config) | {"label": label})
+        config = config.of(config.as_saved() | {"label": label})
     source = open_source(data, config)
     if source.address is not None and source.address == run.source:
         config = replace(

@@ -11,18 +11,13 @@ import pandas as pd
 from nnlm_jax.support.console import as_cell
 from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.support.files import replacing
+from nnlm_jax.support.settings import hashable
+from nnlm_jax.training.metrics import METRICS
 
 FORMAT_VERSION = 1
 
-# 1 where lower is better.
-METRICS = {
-    "valid_perplexity": 1,
-    "valid_accuracy": -1,
-    "valid_loss": 1,
-    "analogy_accuracy": -1,
-    "pairs_spearman": -1,
-    "pairs_pearson": -1,
-}
+# The table's own, beside the settings that are searched and the metric.
+COLUMNS = ("trial", "status", "rank", "group", "seconds", "run", "note")
 
 
 class SweepFolder:
@@ -79,15 +74,17 @@ class SweepFolder:
         """Best first. Trials are ranked only within a group, whose scores compare."""
         record = self.read()
         metric, search = record["plan"]["metric"], record["plan"]["search"]
+        rows = [{name: hashable(cell) for name, cell in row.items()} for row in record["trials"]]
         columns = ["trial", "status", "rank", "group", *search, metric]
-        table = pd.DataFrame(record["trials"], dtype=object)
+        table = pd.DataFrame(rows, dtype=object)
         table = table.reindex(columns=list(dict.fromkeys([*columns, *table])))
         table = table.astype({"trial": int, metric: float}).infer_objects()
         table["group"] = pd.Series(pd.factorize(table["group"])[0] + 1, dtype="Int64").replace(
             0, None
         )
-        finished = (table[metric] * METRICS[metric]).where(table["status"] == "complete")
-        table["rank"] = finished.groupby(table["group"]).rank("first").astype("Int64")
+        finished = table[metric].where(table["status"] == "complete").groupby(table["group"])
+        ascending = not highest_first(record["plan"])
+        table["rank"] = finished.rank("first", ascending=ascending).astype("Int64")
         table = table.sort_values(["group", "rank", "trial"], ignore_index=True)
         return table if table["group"].nunique() > 1 else table.drop(columns="group")
 
@@ -106,6 +103,12 @@ class SweepFolder:
     def _write(self, record: dict[str, Any]) -> None:
         with replacing(self._record) as file:
             file.write(json.dumps(record, indent=2).encode() + b"\n")
+
+
+def highest_first(plan: dict[str, Any]) -> bool:
+    """Only a metric of the user's own has its direction in the plan."""
+    known = METRICS.get(plan["metric"])
+    return known.highest_first if known else plan["highest first"]
 
 
 def _flat(plan: dict[str, Any]) -> dict[str, Any]:

@@ -1,209 +1,160 @@
-"""`train`: puts the data, the model, the folder and the loop together."""
+"""`train`: takes a request through the stages of its job, and runs the loop in its folder."""
 
 import os
-import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from nnlm_jax.config import RunConfig, TextConfig
-from nnlm_jax.data.batches.examples import Examples
-from nnlm_jax.data.corpus import Corpus, Split, training_corpus
-from nnlm_jax.data.sources import BUILTIN, Data, Source, open_source
-from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.data.sources import Data, open_source
+from nnlm_jax.inference.abilities import Abilities
 from nnlm_jax.inference.validation import validation
-from nnlm_jax.layers.rows import RowOptimizer
-from nnlm_jax.models import config_class
-from nnlm_jax.models.base import Model, ModelConfig
-from nnlm_jax.runs.folder import Description, RunFolder
-from nnlm_jax.runs.origin import Start
+from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.runs.description import Description
+from nnlm_jax.runs.folder import RunFolder
+from nnlm_jax.runs.job import Job
+from nnlm_jax.runs.own_metrics import OnEpoch, callback, measured
+from nnlm_jax.runs.request import ModelLike, Request
 from nnlm_jax.runs.run import Run, load
+from nnlm_jax.runs.snapshot import Folder, restore
+from nnlm_jax.runs.text import TrainingText
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
-from nnlm_jax.training.capacity import check_fits
-from nnlm_jax.training.devices import Devices, find_devices
-from nnlm_jax.training.loop import Loop
-from nnlm_jax.training.metrics import Metric, metrics_log, tensorboard_writer
-from nnlm_jax.training.step import State, make_step
+from nnlm_jax.training.capacity import check_weights_fit
+from nnlm_jax.training.devices import find_devices
+from nnlm_jax.training.logbook import metrics_log, tensorboard_writer
+from nnlm_jax.training.loop import Loop, Watchers
+from nnlm_jax.training.metrics import PENDING, Line
+from nnlm_jax.training.step import State
+from nnlm_jax.training.updaters import PmapUpdater, Steps
 
-Out = str | os.PathLike[str] | None
 
-
-def train(model: str = "nnlm", data: Data = None, out: Out = None, **settings: Any) -> Run:
+def train(
+    model: ModelLike = "nnlm",
+    data: Data = None,
+    out: Folder | None = None,
+    *,
+    on_epoch: OnEpoch | str | None = None,
+    **settings: Any,
+) -> Run:
     """Trains a model, or resumes the same run in `out`, and returns its best checkpoint.
 
-    `data` is a file, a folder, "hf:OWNER/NAME[:CONFIG]", a `Dataset` or `DatasetDict`, an iterable
-    of lines or of token lists, or None for the built-in text. `settings` are the flags of
-    `nnlm-jax train --help`, as keywords: `train("nnlm", "corpus/", "runs/a", batch_size=512)`.
+    Args:
+        model: A model's name, a config class, an instance of one, or "FILE.py:CLASS".
+        data: A file, a folder, "hf:OWNER/NAME[:CONFIG]", a `Dataset` or `DatasetDict`, or an
+            iterable of lines or of token lists. By default, the built-in text.
+        out: The run's folder. By default, runs/MODEL-DATA.
+        on_epoch: A function, or "FILE.py:FUNCTION", that is given the `Run` of each epoch's
+            checkpoint. A dict of numbers that it returns is logged with the epoch.
+        **settings: The model's settings, as in `batch_size=512`. They win over an instance's.
     """
-    began, config = time.monotonic(), config_class(model).of(settings)
-    return train_as(model, config, data, out, began)
+    return train_as(Request.of(model, settings), data, out, callback(on_epoch), time.monotonic())
 
 
-def train_as(name: str, config: RunConfig, data: Data, out: Out, began: float) -> Run:
-    """`launch`, in step with any other hosts."""
-    text = Text(open_source(data, config))
-    out = default_out(name, text.source) if out is None else out
-    if isinstance(config, ModelConfig):
+def train_as(
+    request: Request, data: Data, out: Folder | None, on_epoch: OnEpoch | None, began: float
+) -> Run:
+    """In step with any other hosts."""
+    config = request.config
+    text = TrainingText(open_source(data, config))
+    out = text.default_out(request.name) if out is None else out
+    if isinstance(config, TrainConfig):
         hosts.join(config, os.path.abspath(out))
     with hosts.together():
-        return launch(name, config, text, out, began)
+        Training(request, text, RunFolder(out), on_epoch, began=began).run()
+        return load(out, model=request.kind)
 
 
 @dataclass(frozen=True)
-class Text:
-    """A source that remembers what it was prepared as, so that a sweep's trials needn't read it."""
+class Training:
+    request: Request
+    text: TrainingText
+    folder: RunFolder
+    on_epoch: OnEpoch | None = None
+    judge: Callable[[Line], None] = lambda line: None  # as `Watchers` has it
+    began: float = field(default_factory=time.monotonic)
 
-    source: Source
-    _prepared: dict[str, Corpus] = field(default_factory=dict)
+    def run(self) -> None:
+        self.folder.check_usable()
+        self.text.check_outside(self.folder.path)
+        if isinstance(config := self.request.config, TrainConfig):
+            self._descend(self._job(config))
+        else:
+            self._count()
 
-    def corpus(self, config: TextConfig, parent: Run | None) -> tuple[Tokenizer, Corpus]:
-        tokenizer = parent._tokenizer if parent else Tokenizer(config.tokenizer, config.lowercase)
-        key = repr([parent, config.reading])
-        if key not in self._prepared:
-            self._prepared.clear()  # the others are in the cache on disk
-            vocab = parent.vocab if parent else None
-            self._prepared[key] = training_corpus(self.source, config, tokenizer, vocab)
-        return tokenizer, self._prepared[key]
+    def _job(self, config: TrainConfig) -> Job:
+        local = find_devices(config.devices)
+        hosts.check_alike({"their devices": str(local)})
+        if config.tensorboard:
+            tensorboard_writer()
+        begun = self.folder.begun(self.request.name, self.request.kind)
+        job = Job.settled(self.request, self.text, local.with_other_hosts(), begun)
+        if begun:
+            self.folder.check_same(begun, job.run)
+        return (job.of(begun) if begun else job.noted(self._first_stage)).checked()
 
-    def check_outside(self, out: Path) -> None:
-        address = self.source.address
-        if address and out.resolve().is_relative_to(Path(address).resolve()):
-            raise UserError(f"--out {out} lies inside the data. Choose a folder outside it.")
-
-
-def launch(
-    name: str,
-    config: RunConfig,
-    text: Text,
-    out: str | os.PathLike[str],
-    began: float,
-    watch: Callable[[Metric], None] = lambda line: None,
-) -> Run:
-    folder = RunFolder(out)
-    folder.check_usable()
-    text.check_outside(folder.path)
-    if isinstance(config, ModelConfig):
-        _descend(name, config, text, folder, began, watch)
-    else:
-        _count(name, config, text, folder, began)
-    return load(folder.path)
-
-
-def _descend(
-    name: str,
-    config: ModelConfig,
-    text: Text,
-    folder: RunFolder,
-    began: float,
-    watch: Callable[[Metric], None],
-) -> None:
-    local = find_devices(config.devices)
-    hosts.check_alike({"their devices": str(local)})
-    devices = local.with_other_hosts()
-    if config.tensorboard:
-        tensorboard_writer()
-    start = Start.of(config)
-    tokenizer, corpus = text.corpus(start.config, start.parent)
-    split, given = corpus.splits["train"], start.given_rows(corpus.vocab)
-    saved = folder.read() if folder.checkpoints.steps() else None
-    config = _suited(start.config, split, devices, saved)
-    start = replace(start, config=config)
-    run = Description(
-        name, config, corpus.vocab, tokenizer, text.source.address, corpus.fingerprint
-    )
-
-    def first_stage(settings: ModelConfig) -> Run:
+    def _first_stage(self, request: Request) -> Abilities:
         log.info("stage 1 of 2")
-        first = launch(name, settings, text, folder.first_stage, began)
+        Training(request, self.text, RunFolder(self.folder.first_stage), began=self.began).run()
         log.info("\nstage 2 of 2")
-        return first
+        return restore(self.folder.first_stage, kinds=[request.kind]).abilities
 
-    def built(vocab: Vocab) -> tuple[Model, Examples, Any]:
-        model = config.build(vocab, config.precision or devices.precision)
-        examples = config.examples(split, vocab)
-        return model, examples, config.optimizer(vocab, config.epochs * examples.steps_per_epoch)
+    def _descend(self, job: Job) -> None:
+        folder, saves = self.folder, self.folder.checkpoints
+        watchers = Watchers(job.validation(), self._measure, self.judge)
+        with folder.training(job.run):
+            if job.run.notes and not hosts.leads():  # its own may have been rounded otherwise
+                job = job.of(folder.read([self.request.kind]))
+            state = saves.resume(job.shapes) if saves.steps() else job.first_state()
+            size = sum(leaf.size for leaf in jax.tree.leaves(state.params))
+            facts = {"model": f"{job.run.model}, {size:,} parameters", "devices": job.devices}
+            log.info(self.text.summary(job.corpus, facts | {"run": folder.path}))
 
-    if saved:
-        folder.check_same(run)
-    vocab = saved.vocab if saved else start.noted(corpus.vocab, split, given, first_stage)
-    model, examples, optimizer = built(vocab)
-    check_fits(model, optimizer, config.epochs * examples.steps_per_epoch, devices)
-    validate = validation(config, replace(corpus, vocab=vocab), local)
-
-    with folder.training(replace(run, vocab=vocab)):
-        if vocab.notes and not hosts.leads():  # its own may have been rounded otherwise
-            model, examples, optimizer = built(folder.read().vocab)
-        state, frozen = start.state(model, optimizer, given, folder.checkpoints)
-        size = sum(leaf.size for leaf in jax.tree.leaves(state.params))
-        facts = {"model": f"{name}, {size:,} parameters", "devices": devices, "run": folder.path}
-        log.info(_summary(text.source, corpus, facts))
-        step = make_step(model, optimizer, config.seed, examples.batch_size, frozen)
-        with metrics_log(folder.metrics, int(state.step), config.tensorboard) as metrics:
-            saves = folder.checkpoints
-            Loop(step, examples, validate, devices, saves, metrics, config, began, watch).run(state)
-
-
-def _suited(
-    config: ModelConfig, train: Split, devices: Devices, saved: Description | None
-) -> ModelConfig:
-    """With its defaults filled in. A run that resumes keeps those of the devices it began on."""
-    if saved and isinstance(first := saved.config, ModelConfig):
-        config = replace(config, batch_size=config.batch_size or first.batch_size)
-        return replace(config, precision=config.precision or first.precision).fitted(train)
-    config = replace(config, precision=config.precision or devices.precision)
-    return config.fitted(train, devices.room)
-
-
-def _count(name: str, config: RunConfig, text: Text, folder: RunFolder, began: float) -> None:
-    """A counted model is one step of one epoch."""
-    if hosts.processes() > 1:
-        raise UserError(f"{name} is counted by one process, but this is one of several.")
-    tokenizer, corpus = text.corpus(config, None)
-    model, validate = config.build(corpus.vocab), validation(config, corpus, find_devices(None))
-    if isinstance(model, Model):
-        check_fits(model, RowOptimizer(), 1, find_devices(None))
-    run = Description(
-        name, config, corpus.vocab, tokenizer, text.source.address, corpus.fingerprint
-    )
-    with folder.training(run):
-        log.info(_summary(text.source, corpus, {"model": name, "run": folder.path}))
-        if folder.checkpoints.steps():
-            log.info("This run has finished already.")
-            return
-        params = model.estimate(corpus.splits["train"])
-        line: Metric = {"step": 1, "epoch": 1, "tokens": len(corpus.splits["train"].ids)}
-        line |= validate(params)
-        with metrics_log(folder.metrics, 0, tensorboard=False) as metrics:
-            metrics.append(line | {"seconds": round(time.monotonic() - began, 3)})
-        folder.checkpoints.save(State(jnp.int32(1), params, ()), keep=1, best=None)
-
-
-def default_out(model: str, source: Source) -> Path:
-    if source.address == BUILTIN:
-        return Path("runs", model)
-    stem = Path(source.address or "data").name.partition(".")[0]
-    return Path("runs", re.sub(r"\W+", "-", f"{model}-{stem}"))
-
-
-def _summary(source: Source, corpus: Corpus, facts: dict[str, object]) -> str:
-    splits = corpus.splits.values()
-    lines, tokens = sum(s.lines for s in splits), sum(s.tokens for s in splits)
-    rows = {"data": f"{source.name}: {lines:,} lines, {tokens:,} tokens"}
-    for name in ("train", "valid", "test"):
-        if split := corpus.splits.get(name):
-            unknown = split.unknown / max(split.tokens, 1)
-            rows[f"  {name}"] = (
-                f"{split.lines:,} lines, {split.tokens:,} tokens, {unknown:.1%} unknown"
-                + (", held out" if name == "valid" and corpus.held_out else "")
+            steps = Steps(
+                job.model, job.run.blueprint, job.steps, job.examples.batch_size, job.frozen
             )
-    rows.setdefault("  valid", "none, so the last checkpoint counts as the best")
-    rows["vocabulary"] = f"{len(corpus.vocab):,}"
-    return "\n".join(f"{label:<12}{text}" for label, text in (rows | facts).items())
+            updater = PmapUpdater(steps, job.examples, job.devices)
+            with metrics_log(folder.metrics, int(state.step), job.config.tensorboard) as metrics:
+                Loop(updater, job.examples, watchers, saves, metrics, job.config, self.began).run(
+                    state
+                )
+
+    def _count(self) -> None:
+        """A counted model is one step of one epoch."""
+        name, config, folder = self.request.name, self.request.config, self.folder
+        if hosts.processes() > 1:
+            raise UserError(f"{name} is counted by one process, but this is one of several.")
+        tokenizer, corpus = self.text.corpus(config, None)
+        address, train = self.text.source.address, corpus.splits["train"]
+        run = Description(name, config, corpus.vocab, tokenizer, address, corpus.fingerprint)
+        model = run.blueprint.model()
+        check_weights_fit(model.shapes(), 0, find_devices(None))
+        validate = validation(
+            config, run.abilities(model, None, "This"), corpus.splits.get("valid")
+        )
+
+        with folder.training(run):
+            log.info(self.text.summary(corpus, {"model": name, "run": folder.path}))
+            counted = len(folder.checkpoints.steps())
+            with metrics_log(folder.metrics, counted, tensorboard=False) as metrics:
+                if counted:
+                    log.info("This run has finished already.")
+                else:
+                    params = model.estimate(train)
+                    line = {"step": 1, "epoch": 1, "tokens": len(train.ids)} | validate(params)
+                    line["seconds"] = round(time.monotonic() - self.began, 3)
+                    metrics.append(line | ({PENDING: True} if self.on_epoch else {}))
+                    folder.checkpoints.save(State(jnp.int32(1), params, ()), keep=1, best=None)
+                if any(PENDING in line for line in metrics.lines):
+                    metrics.amend(self._measure(1) if self._measure else {})
+
+    @property
+    def _measure(self) -> Callable[[int], Line] | None:
+        return self.on_epoch and partial(
+            measured, self.on_epoch, self.folder.path, self.request.kind
+        )

@@ -11,6 +11,10 @@ class Unworkable(UserError):
     """These settings can't train on this text, though others may. A sweep goes on past it."""
 
 
+class Mistake(Unworkable):
+    """The fault lies in the user's own code, such as their model."""
+
+
 def flag(setting: str) -> str:
     return "--" + setting.replace("_", "-")
 

@@ -1,14 +1,18 @@
 """What a sweep varies: for each setting, a list of values or a range."""
 
+import ast
 import math
 import random
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import product
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
-from nnlm_jax.config import RunConfig
+from nnlm_jax.config import TextConfig
+from nnlm_jax.runs.sweep_folder import COLUMNS
 from nnlm_jax.support.errors import UserError, flag
+from nnlm_jax.support.settings import as_json, check_names, hashable, specs
 
 MAX_GRID = 100_000
 
@@ -31,26 +35,45 @@ class Range:
 
 
 class Space:
-    def __init__(self, search: Mapping[str, Any], config: type[RunConfig], fixed: Point) -> None:
-        """Checks every value, so that a mistake shows now and not in the night."""
+    def __init__(
+        self,
+        search: Mapping[str, Any],
+        config: type[TextConfig],
+        fixed: Point,
+        defaults: Point | None = None,
+    ) -> None:
+        """Checks every value, so that a mistake shows now and not in the night.
+
+        A setting of `fixed` can't be searched too. One of `defaults` can.
+        """
         if not isinstance(search, Mapping) or not search:
             raise UserError("Name the settings to vary, as in --search dim=64,128.")
         self.axes: dict[str, list[Any] | Range] = {}
         for name, values in search.items():
             name = name.lstrip("-").replace("-", "_")
-            config.check_names([name])
+            check_names(config, [name])
             if name in config.names("free"):
                 raise UserError(f"{flag(name)} doesn't change the model, so it can't be swept.")
+            if name in COLUMNS:
+                raise UserError(f"{name} is a column of a sweep's table. To search it, rename it.")
             if name in self.axes or name in fixed:
                 raise UserError(f"{flag(name)} is given twice. Either fix it or search it, once.")
-            self.axes[name] = _axis(name, values, config, fixed)
+            self.axes[name] = _axis(name, values, config, (defaults or {}) | fixed)
         self.is_grid = not any(isinstance(axis, Range) for axis in self.axes.values())
 
     def described(self) -> dict[str, Any]:
-        return {name: str(a) if isinstance(a, Range) else a for name, a in self.axes.items()}
+        return {
+            name: str(a) if isinstance(a, Range) else as_json(a) for name, a in self.axes.items()
+        }
 
     def first(self) -> Point:
         return {name: next(iter(axis)) for name, axis in self.axes.items()}
+
+    def edges(self) -> Iterator[Point]:
+        """The first point, and then that with each other value of each axis."""
+        yield (first := self.first())
+        for name, axis in self.axes.items():
+            yield from (first | {name: value} for value in [*axis][1:])
 
     def grid(self, most: int | None) -> list[Point]:
         """Every combination: in order, or shuffled if only `most` of them are to be tried."""
@@ -65,14 +88,13 @@ class Space:
         return random.Random(0).sample(points, size) if (most or size) < size else points
 
 
-def _axis(name: str, values: Any, config: type[RunConfig], fixed: Point) -> list[Any] | Range:
-    (kind,) = (spec.type for spec in fields(config) if spec.name == name)
-    kinds = get_args(kind) or (kind,)
+def _axis(name: str, values: Any, config: type[TextConfig], fixed: Point) -> list[Any] | Range:
+    kinds = specs(config)[name].options
 
     def checked(value: Any) -> Any:
         if isinstance(value, str):
-            value = _parsed(value.strip(), kinds[0])
-        return getattr(config.of(fixed | {name: value}), name)
+            value = _parsed(value.strip(), kinds)
+        return hashable(as_json(getattr(config.of(fixed | {name: value}), name)))
 
     if isinstance(values, str) and ".." in values and kinds[0] in (int, float):
         ends = values.strip().removeprefix("log:").partition("..")[::2]
@@ -82,17 +104,28 @@ def _axis(name: str, values: Any, config: type[RunConfig], fixed: Point) -> list
                 f"{flag(name)}: {values!r} must run from low to high, and with log: start above 0."
             )
         return axis
-    values = values.split(",") if isinstance(values, str) else values
+    values = _split(values, kinds) if isinstance(values, str) else values
     if not isinstance(values, Iterable) or not (choices := [*dict.fromkeys(map(checked, values))]):
         raise UserError(f"{flag(name)}: expected a list of values, low..high or log:low..high.")
     return choices
 
 
-def _parsed(text: str, kind: Any) -> Any:
-    """Text that is no value of this kind stays text, for the setting's own check to refuse."""
-    if kind is bool:
-        return _TRUTHS.get(text.lower(), text)
-    try:
-        return kind(text) if kind in (int, float) else text
-    except ValueError:
-        return text
+def _split(text: str, kinds: tuple[Any, ...]) -> Iterable[Any]:
+    """Tuples stand in brackets, as in (2,3),(3,4)."""
+    if text.lstrip().startswith(("(", "[")) and str not in kinds:
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(f"[{text}]")
+    return text.split(",")
+
+
+def _parsed(text: str, kinds: tuple[Any, ...]) -> Any:
+    """Text that is no value of these kinds stays text, for the setting's own check to refuse."""
+    for kind in kinds:
+        if get_origin(kind) is Literal:
+            return {str(choice): choice for choice in get_args(kind)}.get(text, text)
+        if kind is bool:
+            return _TRUTHS.get(text.lower(), text)
+        if kind in (int, float):
+            with suppress(ValueError):
+                return kind(text)
+    return text

@@ -1,5 +1,6 @@
 """Hands out a sweep's trials, to any number of workers. The only use of Optuna."""
 
+import json
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from nnlm_jax.runs.sweep_folder import METRICS, SweepFolder
+from nnlm_jax.runs.sweep_folder import SweepFolder
+from nnlm_jax.sweeps.goal import Goal
 from nnlm_jax.sweeps.space import Point, Range, Space
 
 _NAME = "sweep"
@@ -32,8 +34,8 @@ class Trial:
 
 
 class Study:
-    def __init__(self, folder: SweepFolder, space: Space, metric: str, seed: int) -> None:
-        self._folder, self._space, self._metric, self._seed = folder, space, metric, seed
+    def __init__(self, folder: SweepFolder, space: Space, goal: Goal, seed: int) -> None:
+        self._folder, self._space, self._metric, self._seed = folder, space, goal.name, seed
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         # Optuna's own lock is a file that a kill leaves behind.
         lock: Any = folder.lock("journal")
@@ -42,7 +44,7 @@ class Study:
             self._study = optuna.create_study(
                 storage=self._storage,
                 study_name=_NAME,
-                direction="minimize" if METRICS[metric] > 0 else "maximize",
+                direction="maximize" if goal.highest_first else "minimize",
                 pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
                 load_if_exists=True,
             )
@@ -79,7 +81,8 @@ class Study:
             return None
         if grid:
             tried = {repr(sorted(trial.params.items())) for trial in begun}
-            point = next(point for point in grid if repr(sorted(point.items())) not in tried)
+            points = ({name: _stored(value) for name, value in point.items()} for point in grid)
+            point = next(point for point in points if repr(sorted(point.items())) not in tried)
             self._study.enqueue_trial(point, skip_if_exists=True)
         return self._take(self._study.ask().number)
 
@@ -100,17 +103,26 @@ class Study:
         self._folder.record(
             [
                 {"trial": trial.number, "status": statuses.get(trial.state, "unfinished")}
-                | trial.params
+                | {name: _meant(self._space.axes[name], x) for name, x in trial.params.items()}
                 | trial.user_attrs.get("facts", {})
                 for trial in self._study.get_trials(False)
             ]
         )
 
 
+def _stored(value: Any) -> Any:
+    """Optuna's choices can't be tuples."""
+    return json.dumps(value) if isinstance(value, tuple) else value
+
+
+def _meant(axis: list[Any] | Range, stored: Any) -> Any:
+    return next((value for value in axis if _stored(value) == stored), stored)
+
+
 def _suggest(trial: optuna.Trial, name: str, axis: list[Any] | Range) -> Any:
     """A trial that has the value already gives that."""
     if not isinstance(axis, Range):
-        return trial.suggest_categorical(name, axis)
+        return _meant(axis, trial.suggest_categorical(name, [*map(_stored, axis)]))
     if isinstance(axis.low, int):
         return trial.suggest_int(name, axis.low, int(axis.high), log=axis.log)
     return trial.suggest_float(name, axis.low, axis.high, log=axis.log)

@@ -1,30 +1,32 @@
 """`sweep`: trains a run for each trial, on a corpus that is prepared once."""
 
-import gc
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import pandas as pd
 
-from nnlm_jax.config import RunConfig, TextConfig, TrainConfig
+from nnlm_jax.config import TextConfig
 from nnlm_jax.data.sources import Data, open_source
-from nnlm_jax.models import config_class
-from nnlm_jax.runs.run import Run, load
+from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.runs.folder import RunFolder
+from nnlm_jax.runs.job import Job
+from nnlm_jax.runs.own_metrics import OnEpoch, callback
+from nnlm_jax.runs.request import ModelLike, Request, is_own
+from nnlm_jax.runs.snapshot import Folder, restore
 from nnlm_jax.runs.sweep_folder import SweepFolder
-from nnlm_jax.runs.trainer import Out, Text, default_out, launch
+from nnlm_jax.runs.text import TrainingText
+from nnlm_jax.runs.trainer import Training
 from nnlm_jax.support.console import log
-from nnlm_jax.support.errors import Unworkable, UserError, flag, listed
+from nnlm_jax.support.errors import Unworkable, UserError, flag
+from nnlm_jax.sweeps.goal import Goal
 from nnlm_jax.sweeps.space import Space
 from nnlm_jax.sweeps.study import Study, Trial
 from nnlm_jax.training import hosts
 from nnlm_jax.training.devices import find_devices
-from nnlm_jax.training.metrics import Metric
-
-_TEST_SETS = {"analogy_accuracy": "analogies", "pairs_spearman": "pairs", "pairs_pearson": "pairs"}
+from nnlm_jax.training.metrics import Line
 
 
 class _Pruned(Exception):
@@ -32,120 +34,158 @@ class _Pruned(Exception):
 
 
 def sweep(
-    model: str = "nnlm",
+    model: ModelLike = "nnlm",
     search: Mapping[str, Any] | None = None,
-    out: Out = None,
+    out: Folder | None = None,
     data: Data = None,
     *,
     trials: int | None = None,
     metric: str | None = None,
     prune: bool = False,
+    on_epoch: OnEpoch | str | None = None,
     **settings: Any,
 ) -> pd.DataFrame:
     """Runs a sweep, or goes on with the same one in `out`, and returns its trials, best first.
 
-    `search` gives each setting a list of values, or a string "a,b,c", "low..high" or
-    "log:low..high". Lists alone make a grid; a range needs `trials`, the number that the folder is
-    to have in the end. `settings` are those of `train`, for every trial.
+    Args:
+        model: As for `train`. An instance's settings hold where they aren't searched.
+        search: For each setting, a list of values, or a string "a,b,c", "low..high" or
+            "log:low..high". Lists alone make a grid.
+        out: The sweep's folder. By default, runs/sweep-MODEL-DATA.
+        data: As for `train`.
+        trials: How many the folder is to have in the end. A range needs it.
+        metric: What ranks them. By default, the model's validation score, or else that of its
+            test set. One that `on_epoch` gives ranks lowest first, or as "max:NAME" highest first.
+        prune: Stop a trial that is behind the median of the finished ones at the same epoch.
+        on_epoch: As for `train`.
+        **settings: As for `train`, for every trial.
     """
-    kind = config_class(model)
-    space = Space(search or {}, kind, settings)
-    first = kind.of(settings | space.first())
-    metric = _metric(first, metric)
+    request, own_metrics = Request.of(model, settings), callback(on_epoch)
+    space = Space(search or {}, request.kind, settings, dict(request.given))
+    first = request.giving(space.first()).config
+    goal = Goal.of(metric, first, has_own=own_metrics is not None)
     if (trials is None and not space.is_grid) or (trials is not None and trials < 1):
         raise UserError("Say how many points of the ranges to try, as in --trials 20.")
     grid = space.grid(trials) if space.is_grid else []
     total = min(trials or len(grid), len(grid) or trials or 0)
 
     if varied := [name for name in space.axes if name in TextConfig.__annotations__]:
-        if metric == "valid_perplexity" and (prune or not space.is_grid):
+        if goal.metric.within_vocabulary and (prune or not space.is_grid):
             raise UserError(
                 f"Perplexities don't compare across {flag(varied[0])}, so they can't steer a "
                 "search or prune. Sweep it in a grid of lists without --prune, or fix it."
             )
         data = _readable_again(data)
-    text = Text(open_source(data, first))
-    folder = SweepFolder(out or default_out(f"sweep-{model}", text.source))
+    text = TrainingText(open_source(data, first))
+    folder = SweepFolder(out or text.default_out(f"sweep-{request.name}"))
     text.check_outside(folder.path)
-    parent = getattr(first, "init_from", None)
-    corpus = text.corpus(first, load(parent) if parent else None)[1]
-    if metric in first.valid_metrics and "valid" not in corpus.splits:
-        raise UserError(f"{text.source.name} has no validation text to rank the trials by.")
+    worker = Worker(request, space, goal, text, folder, own_metrics, prune)
+    folder.claim(worker.plan())
+    worker.check_unedited()
 
-    if isinstance(first, TrainConfig):
-        if first.coordinator or hosts.processes() > 1:
-            raise UserError("A trial runs in one process. Start the same sweep on each host.")
-        first = replace(first, precision=first.precision or find_devices(first.devices).precision)
-    fixed = asdict(first).items()
-    folder.claim(
-        {
-            "model": model,
-            "search": space.described(),
-            "metric": metric,
-            "data": corpus.fingerprint,
-            "test set": getattr(first, _TEST_SETS.get(metric, ""), None),
-            "settings": {k: v for k, v in fixed if k not in [*space.axes, *kind.names("free")]},
-        }
-    )
-    study = Study(folder, space, metric, getattr(first, "seed", 0))
+    study = Study(folder, space, goal, first.as_saved().get("seed", 0))
     with closing(study.trials(total, grid)) as coming:
         for trial in coming:
             point = " ".join(f"{flag(name)} {value}" for name, value in trial.point.items())
             log.info(f"\ntrial {trial.number} ({trial.number + 1} of {total}): {point}")
-            config = kind.of(settings | trial.point)
-            study.finish(trial, *_try(trial, model, config, text, folder, metric, prune))
-            # Each trial compiles programs of its own, which JAX would keep for good.
-            jax.clear_caches()
-            gc.collect()
+            study.finish(trial, *worker.tried(trial))
     return folder.table()
 
 
-def _try(
-    trial: Trial,
-    model: str,
-    config: RunConfig,
-    text: Text,
-    folder: SweepFolder,
-    metric: str,
-    prune: bool,
-) -> tuple[str, dict[str, Any]]:
-    """Its status, and the rest of its row."""
+@dataclass(frozen=True)
+class Worker:
+    request: Request
+    space: Space
+    goal: Goal
+    text: TrainingText
+    folder: SweepFolder
+    on_epoch: OnEpoch | None
+    prune: bool
 
-    def watch(line: Metric) -> None:
-        if trial.is_poor(line["epoch"], line[metric]) and prune:
-            raise _Pruned(f"behind the median after epoch {line['epoch']}")
+    def plan(self) -> dict[str, Any]:
+        """What makes it this sweep and no other. Whatever can be refused now, is."""
+        first, kind = self.request.giving(self.space.first()).config, self.request.kind
+        parent = None
+        if isinstance(first, TrainConfig):
+            if first.coordinator or hosts.processes() > 1:
+                raise UserError("A trial runs in one process. Start the same sweep on each host.")
+            first = replace(
+                first, precision=first.precision or find_devices(first.devices).precision
+            )
+            parent = restore(first.init_from, kinds=[kind]) if first.init_from else None
+        corpus = self.text.corpus(first, parent)[1]
+        if self.goal.name in first.valid_metrics and "valid" not in corpus.splits:
+            raise UserError(
+                f"{self.text.source.name} has no validation text to rank the trials by."
+            )
+        if is_own(kind):
+            self._check_some_point_works()
+        settings, unfixed = first.as_saved(), [*self.space.axes, *kind.names("free")]
+        return {
+            "model": self.request.name,
+            "search": self.space.described(),
+            "metric": self.goal.name,
+            "highest first": self.goal.highest_first,
+            "data": corpus.fingerprint,
+            "test set": settings.get(self.goal.metric.test_set or ""),
+            "settings": {name: value for name, value in settings.items() if name not in unfixed},
+        }
 
-    path, began = folder.trial(trial.number), time.monotonic()
-    try:
-        status, facts = "complete", _scores(launch(model, config, text, path, began, watch), metric)
-    except _Pruned as reason:
-        status, facts = "pruned", _scores(load(path), metric) | {"note": str(reason)}
-    except Unworkable as error:
-        status, facts = "failed", {"note": str(error)}
-    if status != "complete":
-        log.info(f"{status}: {facts['note']}")
-    return status, {"seconds": round(time.monotonic() - began, 1), "run": path.name} | facts
+    def check_unedited(self) -> None:
+        """Trials of two versions of one's own model must not be ranked as one model's."""
+        folders = (
+            RunFolder(self.folder.trial(row["trial"])) for row in self.folder.read()["trials"]
+        )
+        folder = next((each for each in folders if each.checkpoints.steps()), None)
+        if (
+            is_own(self.request.kind)
+            and folder
+            and (begun := folder.read([self.request.kind])).imprint
+        ):
+            request = self.request.giving({n: getattr(begun.config, n) for n in self.space.axes})
+            job = Job.settled(request, self.text, find_devices(request.given.get("devices")), begun)
+            folder.check_same(begun, job.of(begun).checked().run)
 
+    def tried(self, trial: Trial) -> tuple[str, dict[str, Any]]:
+        """Its status, and the rest of its row."""
 
-def _scores(run: Run, metric: str) -> dict[str, Any]:
-    """Those of the checkpoint that `load` opens."""
-    line = next((line for line in run.metrics if line["step"] == run.step), {})
-    if metric not in line:
-        raise UserError(f"{run.path} has no {metric}: is there text to validate on?")
-    coverage = metric.partition("_")[0] + "_coverage"
-    scores = {name: line[name] for name in (metric, coverage) if name in line}
-    return scores | {"group": run._saved.fingerprint if metric == "valid_perplexity" else "all"}
+        def judge(line: Line) -> None:
+            if trial.is_poor(line["epoch"], self.goal.score(line)) and self.prune:
+                raise _Pruned(f"behind the median after epoch {line['epoch']}")
 
+        folder, request = (
+            RunFolder(self.folder.trial(trial.number)),
+            self.request.giving(trial.point),
+        )
+        training = Training(request, self.text, folder, self.on_epoch, judge)
+        status, facts = "complete", dict[str, Any]()
+        try:
+            try:
+                training.run()
+            except _Pruned as reason:
+                status, facts = "pruned", {"note": str(reason)}
+            facts = self.goal.row(restore(folder.path, kinds=[request.kind])) | facts
+        except Unworkable as error:
+            status, facts = "failed", {"note": str(error)}
+        if status != "complete":
+            log.info(f"{status}: {facts['note']}")
+        seconds = round(time.monotonic() - training.began, 1)
+        return status, {"seconds": seconds, "run": folder.path.name} | facts
 
-def _metric(config: RunConfig, name: str | None) -> str:
-    possible = list(config.valid_metrics)
-    possible += [metric for metric, file in _TEST_SETS.items() if getattr(config, file, None)]
-    if not possible:
-        raise UserError("Word vectors are ranked on a test set: give --analogies or --pairs.")
-    if name is not None and name not in possible:
-        needs = f" It needs {flag(_TEST_SETS[name])}." if name in _TEST_SETS else ""
-        raise UserError(f"--metric must be one of {listed(possible)} here, not {name!r}.{needs}")
-    return name or possible[0]
+    def _check_some_point_works(self) -> None:
+        """A mistake at some settings only fails their trials. One at all of them is shown now."""
+        mistakes = []
+        for request in map(self.request.giving, self.space.edges()):
+            config = request.config
+            if not isinstance(config, TrainConfig) or config.first_stage():
+                return
+            try:
+                job = Job.settled(request, self.text, find_devices(config.devices), None)
+                job.noted(None).checked()
+                return
+            except Unworkable as mistake:
+                mistakes.append(mistake)
+        raise mistakes[0]
 
 
 def _readable_again(data: Any) -> Any:

@@ -1,1 +1,1 @@
-"""The step, the devices that run it, the loop around it, and what the loop saves."""
+"""The step, the updater that takes it on some devices, the loop around that, and what it saves."""

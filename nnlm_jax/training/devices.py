@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from jaxtyping import PyTree
 
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
+from nnlm_jax.training.programs import Shared
 
 _AXIS = "devices"
 _ACCELERATOR_ROOM = 4
@@ -38,9 +40,8 @@ class Devices:
 
     def __str__(self) -> str:
         spread = len(self) // len(self.local)
-        return f"{len(self)} × {self.members[0].device_kind}" + f", in {spread} processes" * (
-            spread > 1
-        )
+        hosts = f", in {spread} processes" if spread > 1 else ""
+        return f"{len(self)} × {self.members[0].device_kind}{hosts}"
 
     @property
     def local(self) -> "Devices":
@@ -94,20 +95,18 @@ class Devices:
 
         return jax.tree.map(split, batches)
 
-    def updater(self, update: Callable[..., Any]) -> Any:
-        """Compiles `update(state, shard, count)`, whose result must be the same on each device."""
-        return jax.pmap(
-            update,
-            _AXIS,
-            in_axes=(None, 0, None),
-            out_axes=None,
-            donate_argnums=0,
-            devices=self.members,
-        )
+    def updating(self, update: Callable[..., Any]) -> Shared:
+        """Compiles `update(state, shard, count, numbers)`, whose result is alike on each device."""
+        axes = {"in_axes": (None, 0, None, None), "out_axes": None}
+        return self._mapped(update, donate_argnums=0, **axes)
 
-    def mapper(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def mapping(self, function: Callable[..., Any]) -> Shared:
         """Compiles `function(params, shard)`, which gives a result for each device."""
-        return jax.pmap(function, _AXIS, in_axes=(None, 0), devices=self.members)
+        return self._mapped(function, in_axes=(None, 0))
+
+    def _mapped(self, function: Callable[..., Any], **options: Any) -> Shared:
+        stage = partial(jax.pmap, axis_name=_AXIS, devices=self.members, **options)
+        return Shared(function, stage, self.members)
 
 
 def find_devices(count: int | None) -> Devices:
@@ -125,6 +124,6 @@ def find_devices(count: int | None) -> Devices:
         )
         raise UserError(
             f"--devices {count}, but JAX has {len(found)} × {found[0].device_kind}."
-            + advice * on_cpu
+            + (advice if on_cpu else "")
         )
     return Devices(tuple(found[:count]))

@@ -9,9 +9,8 @@ from itertools import count
 from typing import Any
 
 import jax
-from jax._src import distributed
 
-from nnlm_jax.config import TrainConfig
+from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 
@@ -19,7 +18,6 @@ _PATIENCE_SECONDS = 30  # for a heartbeat, and for the others to exit
 _WEEK_MS = 7 * 24 * 3600 * 1000  # a dead process is found by its heartbeat, not by this
 _LOOPBACK = ("localhost:", "127.", "[::1]:")
 
-_runtime: Any = distributed.global_state  # its key-value store has no public name
 _rounds = count()
 
 
@@ -28,12 +26,12 @@ class Halted(UserError):
 
 
 def processes() -> int:
-    return _runtime.num_processes if _runtime.client else 1
+    return _runtime().num_processes if jax.distributed.is_initialized() else 1
 
 
 def leads() -> bool:
     """Whether this is the process that writes."""
-    return processes() == 1 or _runtime.process_id == 0
+    return processes() == 1 or _runtime().process_id == 0
 
 
 def join(config: TrainConfig, out: str) -> None:
@@ -70,7 +68,7 @@ def join(config: TrainConfig, out: str) -> None:
         return
     if not asked and len(set(gather(out))) == processes():  # each task has a run of its own
         jax.distributed.shutdown()
-        _runtime.process_id, _runtime.num_processes = 0, 1
+        _runtime().process_id, _runtime().num_processes = 0, 1
         jax.config.update("jax_cuda_visible_devices", gpus)
 
 
@@ -80,14 +78,14 @@ def gather(value: Any = None) -> list[Any]:
         return [value]
     round_ = _publish({"value": value})
     said = [
-        json.loads(_runtime.client.blocking_key_value_get(_key(round_, i), _WEEK_MS))
+        json.loads(_runtime().client.blocking_key_value_get(_key(round_, i), _WEEK_MS))
         for i in range(processes())
     ]
     for i, each in enumerate(said):
         if "error" in each:
             raise Halted(f"Process {i} has stopped: {each['error']}")
     # All have come to this round, so all have read the last.
-    _runtime.client.key_value_delete(_key(round_ - 1, _runtime.process_id))
+    _runtime().client.key_value_delete(_key(round_ - 1, _runtime().process_id))
     return [each["value"] for each in said]
 
 
@@ -123,9 +121,16 @@ def together() -> Iterator[None]:
         log.setLevel(level)
 
 
+def _runtime() -> Any:
+    """Its key-value store has no public name. A lone process never comes here."""
+    from jax._src import distributed
+
+    return distributed.global_state
+
+
 def _publish(said: dict[str, Any]) -> int:
     round_ = next(_rounds)
-    _runtime.client.key_value_set(_key(round_, _runtime.process_id), json.dumps(said))
+    _runtime().client.key_value_set(_key(round_, _runtime().process_id), json.dumps(said))
     return round_
 
 

@@ -1,4 +1,4 @@
-"""The training loop. It knows steps, batches and checkpoints, and nothing of any model."""
+"""The training loop. It knows steps, epochs and checkpoints, and nothing of models or devices."""
 
 import math
 import time
@@ -11,23 +11,24 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from nnlm_jax.data.batches.examples import Batches, Examples, batches
-from nnlm_jax.models.base import ModelConfig
+from nnlm_jax.data.batches.examples import Examples
+from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.support.console import log, progress
 from nnlm_jax.support.errors import Unworkable
 from nnlm_jax.training import hosts
-from nnlm_jax.training.capacity import check_step_fits
 from nnlm_jax.training.checkpoints import Checkpoints
-from nnlm_jax.training.devices import Devices
+from nnlm_jax.training.logbook import MetricsLog
 from nnlm_jax.training.metrics import (
-    Metric,
-    MetricsLog,
+    PENDING,
+    Line,
+    described,
     epoch_summary,
     epochs_since_best,
     ranked_steps,
 )
 from nnlm_jax.training.signals import Stop, deferred_stop
-from nnlm_jax.training.step import State, Step, many
+from nnlm_jax.training.step import State
+from nnlm_jax.training.updaters import Feed, Updater
 
 _SECONDS_BETWEEN_SAVES = 600
 
@@ -43,99 +44,105 @@ class Diverged(Unworkable):
 
 
 @dataclass(frozen=True)
+class Watchers:
+    """Who looks at the end of each epoch, in this order."""
+
+    validate: Callable[[PyTree], Line]  # the weights, before they are saved
+    measure: Callable[[int], Line] | None  # the user's own metrics, of the checkpoint at a step
+    judge: Callable[[Line], None]  # each epoch but the last; it may raise, to end the run
+
+
+@dataclass(frozen=True)
 class Loop:
-    step: Step
+    updater: Updater
     examples: Examples
-    validate: Callable[[PyTree], Metric]
-    devices: Devices
+    watchers: Watchers
     checkpoints: Checkpoints
     metrics: MetricsLog
-    config: ModelConfig
+    config: TrainConfig
     began: float  # by time.monotonic
-    watch: Callable[[Metric], None]  # sees each epoch but the last, once saved; it may raise
 
     def run(self, state: State) -> None:
         """Trains from `state` until the last epoch, early stopping or a signal."""
-        step, per_epoch = int(state.step), self.examples.steps_per_epoch
-        state = self.devices.replicate(state)
-        latest = self.metrics.lines[-1] if self.metrics.lines else {}
-        if step % per_epoch == 0 and latest.get("step") == step and "train_loss" not in latest:
-            # A signal cut the epoch's validation short.
-            self.metrics.amend(self._epoch_summary(self.metrics.lines, state, Stop()))
-            if not self._goes_on(latest):
-                return
+        step = int(state.step)
+        if self._finish_epoch(state) and not self._goes_on(self.metrics.lines[-1]):
+            return
         if step == self._last or self._out_of_patience():
             log.info("This run has finished already. To train on, use --init-from and a new --out.")
             return
         if step:
             log.info(f"resuming at step {step:,} of {self._last:,}")
-        update = self.devices.updater(many(self.step))
-        # A call of no steps compiles, so that the clock and the bar see only training.
-        no_steps = state, next(self._calls(step))[2], 0
-        check_step_fits(update.lower(*no_steps).compile(), self.devices)
-        state, _ = update(*no_steps)
-        saved_at = time.monotonic()
-
+        self.updater.begin(state)
         with deferred_stop() as stop, progress("training", total=self._last, initial=step) as bar:
-            asked = time.monotonic()
-            for count, tokens, shards in _one_ahead(self._calls(step)):
-                waited = time.monotonic() - asked
-                state, losses = update(state, shards, count)
-                losses = np.asarray(losses, np.float64)
-                if not np.isfinite(losses).all():
-                    raise Diverged("the loss is", step + 1 + int(np.isfinite(losses).argmin()))
-                step, tokens = step + count, sum(hosts.gather(tokens))
-                line = {
-                    "step": step,
-                    "epoch": math.ceil(step / per_epoch),
-                    "loss": losses.sum() / max(tokens, 1),
-                    "tokens": tokens,
-                    "train_seconds": round(time.monotonic() - asked, 6),
-                    "wait_seconds": round(waited, 6),
-                }
-                speed = tokens / line["train_seconds"]
+            saved_at = time.monotonic()
+            for line in self._calls(step):
+                speed = line["tokens"] / line["train_seconds"]
                 bar.set_postfix_str(f"loss {line['loss']:.3f}, {speed:,.0f} tokens/s", False)
-                bar.update(count)
+                bar.update(line["step"] - step)
+                step = line["step"]
 
-                epoch_ended = step % per_epoch == 0
-                if epoch_ended:
-                    line |= self._epoch_summary([*self.metrics.lines, line], state, stop)
+                if epoch_ended := step % self.examples.steps_per_epoch == 0:
+                    line |= self._summary([*self.metrics.lines, line], self.updater.state, stop)
                 self.metrics.append(line | {"seconds": round(time.monotonic() - self.began, 3)})
                 wishes = hosts.gather([stop.signal, self._save_is_due(step, saved_at)])
-                signal, due = map(max, zip(*wishes, strict=True))
-                if epoch_ended or signal or due:
-                    self._save(state)
+                stop_signal, due = map(max, zip(*wishes, strict=True))
+                if epoch_ended or stop_signal or due:
+                    self._save(self.updater.state)
                     saved_at = time.monotonic()
-                if signal:
-                    stop.signal = signal
+                if stop_signal := stop_signal or self._measure(stop):
+                    stop.signal = stop_signal
                     log.info(f"stopped and saved at step {step:,}; the same command resumes")
                     break
-                if epoch_ended and not self._goes_on(line):
+                if epoch_ended and not self._goes_on(self.metrics.lines[-1]):
                     break
-                asked = time.monotonic()
 
     @property
     def _last(self) -> int:
         return self.config.epochs * self.examples.steps_per_epoch
 
-    def _calls(self, step: int) -> Iterator[tuple[int, int, Batches]]:
-        """Each call's steps, and this process's tokens and batches for them.
+    def _calls(self, step: int) -> Iterator[Line]:
+        """Takes some steps for each line that is asked for."""
+        asked = time.monotonic()
+        for feed in _one_ahead(self._feeds(step)):
+            waited = time.monotonic() - asked
+            losses = self.updater.update(feed)
+            if not np.isfinite(losses).all():
+                raise Diverged("the loss is", step + 1 + int(np.isfinite(losses).argmin()))
+            step, tokens = step + feed.steps, sum(hosts.gather(feed.tokens))
+            yield {
+                "step": step,
+                "epoch": math.ceil(step / self.examples.steps_per_epoch),
+                "loss": losses.sum() / max(tokens, 1),
+                "tokens": tokens,
+                "train_seconds": round(time.monotonic() - asked, 6),
+                "wait_seconds": round(waited, 6),
+            }
+            asked = time.monotonic()
 
-        A call ends with its epoch, or at a checkpoint.
-        """
+    def _feeds(self, step: int) -> Iterator[Feed]:
+        """A call ends with its epoch, or at a checkpoint."""
         per_epoch, per_call = self.examples.steps_per_epoch, self.examples.steps_per_call
-        size, ends = self.examples.per_step, (per_epoch, self.config.checkpoint_every or per_epoch)
+        ends = per_epoch, self.config.checkpoint_every or per_epoch
         while step < self._last:
             count = min(per_call - step % per_epoch % per_call, *(n - step % n for n in ends))
-            ours = batches(self.examples, step, count, self.devices.share(size))
-            tokens = round(ours["weight"].sum(dtype=np.float64))
-            yield count, tokens, self.devices.shard(ours, min(per_call, per_epoch), size)
+            yield self.updater.feed(step, count)
             step += count
 
-    def _epoch_summary(self, lines: list[Metric], state: State, stop: Stop) -> Metric:
+    def _finish_epoch(self, state: State) -> bool:
+        """Whether the run stopped at an epoch's end with measuring left to do, which this does."""
+        latest, step = self.metrics.lines[-1] if self.metrics.lines else {}, int(state.step)
+        if step % self.examples.steps_per_epoch or latest.get("step") != step:
+            return False
+        if "train_loss" not in latest:
+            self.metrics.amend(self._summary(self.metrics.lines, state, Stop()))
+        elif PENDING not in latest:
+            return False
+        self._measure(Stop())
+        return True
+
+    def _summary(self, lines: list[Line], state: State, stop: Stop) -> Line:
         """Of the epoch that ends with `lines`. It is empty if a signal came."""
-        scores = stop.unless_signalled(lambda: self.validate(state.params) if hosts.leads() else {})
-        if (scores := hosts.gather(scores)[0]) is None:
+        if (scores := _by_leader(lambda: self.watchers.validate(state.params), stop)) is None:
             return {}
         epoch = lines[-1]["epoch"]
         summary = epoch_summary([line for line in lines if line["epoch"] == epoch])
@@ -143,21 +150,32 @@ class Loop:
             raise Diverged("the validation score is", lines[-1]["step"])
         log.info(
             f"epoch {epoch}/{self.config.epochs}: loss {summary['train_loss']:.3f}, "
-            + "".join(
-                f"{name.replace('_', ' ')} {value:.{2 if value > 1 else 3}f}, "
-                for name, value in scores.items()
-            )
+            + (f"{described(scores)}, " if scores else "")
             + f"{summary['tokens_per_second']:,} tokens/s, {time.monotonic() - self.began:.0f} s"
         )
-        return summary | scores
+        return summary | scores | ({PENDING: True} if self.watchers.measure else {})
 
-    def _goes_on(self, epochs_end: Metric) -> bool:
+    def _measure(self, stop: Stop) -> int:
+        """Adds any metrics of the user's that are due, or gives the signal that cut them short.
+
+        The epoch is saved by now, so a fault in their code loses nothing.
+        """
+        latest, measure = self.metrics.lines[-1], self.watchers.measure
+        if PENDING not in latest:
+            return 0
+        scores = _by_leader(lambda: measure(latest["step"]) if measure else {}, stop)
+        if scores is None:
+            return max(hosts.gather(stop.signal))
+        self.metrics.amend(scores)
+        return 0
+
+    def _goes_on(self, epochs_end: Line) -> bool:
         if epochs_end["step"] == self._last:
             return False
         if self._out_of_patience():
             log.info(f"stopping early: no better in {self.config.patience} epochs (--patience)")
             return False
-        self.watch(epochs_end)
+        self.watchers.judge(epochs_end)
         return True
 
     def _out_of_patience(self) -> bool:
@@ -175,6 +193,11 @@ class Loop:
         self.checkpoints.save(
             state, self.config.keep, next(iter(ranked_steps(self.metrics.lines)), None)
         )
+
+
+def _by_leader(work: Callable[[], Line], stop: Stop) -> Line | None:
+    """What the process that writes finds, for all of them. None if a signal came to it."""
+    return hosts.gather(stop.unless_signalled(lambda: work() if hosts.leads() else {}))[0]
 
 
 def _one_ahead(items: Iterable[T]) -> Iterator[T]:

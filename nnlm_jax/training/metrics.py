@@ -1,44 +1,71 @@
-"""metrics.jsonl: a line for each call of the step. An epoch's last line also sums the epoch up."""
+"""What a run measures: the one table of metrics, and what is read off the lines of its log."""
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from nnlm_jax.support.errors import UserError, missing_extra
-from nnlm_jax.support.files import replacing
-from nnlm_jax.training import hosts
-
-Metric = dict[str, Any]
-
-_SCORES = ("valid_perplexity", "valid_loss")  # a model has one at most; lower is better
+Line = dict[str, Any]
 
 
-def read_metrics(path: Path) -> list[Metric]:
-    # What follows the last line break is nothing, or a line that is still being written.
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    try:
-        metrics = [json.loads(line) for line in lines if line.strip()]
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is damaged: {error}.") from error
-    if not all(isinstance(line, dict) and "step" in line for line in metrics):
-        raise UserError(f"{path} is damaged: a line has no step.")
-    return metrics
+@dataclass(frozen=True)
+class Metric:
+    highest_first: bool = False
+    picks_checkpoint: bool = False  # a model has one such at most
+    within_vocabulary: bool = False  # whether it compares only on one text, under one vocabulary
+    test_set: str | None = None  # the setting that names its file
+    coverage: str | None = None  # logged beside it: the share of that file which was scored
 
 
-def ranked_steps(metrics: Sequence[Metric]) -> list[int]:
+METRICS = {
+    "valid_perplexity": Metric(picks_checkpoint=True, within_vocabulary=True),
+    "valid_accuracy": Metric(highest_first=True),
+    "valid_loss": Metric(picks_checkpoint=True),
+    "analogy_accuracy": Metric(True, test_set="analogies", coverage="analogy_coverage"),
+    "pairs_spearman": Metric(True, test_set="pairs", coverage="pairs_coverage"),
+    "pairs_pearson": Metric(True, test_set="pairs", coverage="pairs_coverage"),
+}
+COVERAGES = {metric.coverage for metric in METRICS.values() if metric.coverage}
+
+# Marks an epoch that is saved, but that `on_epoch` has yet to measure.
+PENDING = "on_epoch_pending"
+# The rest of a line says how training went, and nothing of how good the model is.
+PROGRESS = {
+    *("step", "epoch", "seconds", "loss", "tokens", "train_seconds", "wait_seconds"),
+    *("train_loss", "tokens_per_second", "data_wait", PENDING),
+}
+
+
+def scores_in(line: Line) -> Line:
+    """The table's metrics, their coverages, and the user's own."""
+    return {name: value for name, value in line.items() if name not in PROGRESS}
+
+
+def described(scores: Line) -> str:
+    """For a person."""
+    return ", ".join(
+        f"{name.replace('_', ' ')} "
+        + ("not finite" if value is None else f"{value:.{2 if abs(value) > 1 else 3}f}")
+        for name, value in scores.items()
+    )
+
+
+def ranked_steps(lines: Sequence[Line]) -> list[int]:
     """The validated steps, best first."""
-    scores = [(line[name], line["step"]) for line in metrics for name in _SCORES if name in line]
+    scores = [
+        (-line[name] if metric.highest_first else line[name], line["step"])
+        for name, metric in METRICS.items()
+        for line in lines
+        if metric.picks_checkpoint and name in line
+    ]
     return [step for _, step in sorted(scores)]
 
 
-def epochs_since_best(metrics: Sequence[Metric]) -> int:
-    ranked = ranked_steps(metrics)
+def epochs_since_best(lines: Sequence[Line]) -> int:
+    ranked = ranked_steps(lines)
     return sum(step > ranked[0] for step in ranked)
 
 
-def epoch_summary(lines: Sequence[Metric]) -> Metric:
+def epoch_summary(lines: Sequence[Line]) -> Line:
     """Summed in Python's float64, which keeps moving where a float32 total would stall."""
     tokens = sum(line["tokens"] for line in lines)
     seconds = sum(line["train_seconds"] for line in lines)
@@ -47,52 +74,3 @@ def epoch_summary(lines: Sequence[Metric]) -> Metric:
         "tokens_per_second": round(tokens / seconds),
         "data_wait": round(sum(line["wait_seconds"] for line in lines) / seconds, 5),
     }
-
-
-class MetricsLog:
-    """Appends to the file, having dropped what was written after the checkpoint at `step`."""
-
-    def __init__(self, path: Path, step: int, events: Any) -> None:
-        self._path, self._events = path, events
-        self.lines = [line for line in read_metrics(path) if line["step"] <= step]
-        self._rewrite()
-
-    def append(self, line: Metric) -> None:
-        self.lines.append(line)
-        if hosts.leads():
-            with self._path.open("a") as file:
-                file.write(json.dumps(line) + "\n")
-        self._announce(line)
-
-    def amend(self, more: Metric) -> None:
-        """Adds to the last line."""
-        self.lines[-1] |= more
-        self._rewrite()
-        self._announce(more | {"step": self.lines[-1]["step"]})
-
-    def _rewrite(self) -> None:
-        if hosts.leads():
-            with replacing(self._path) as file:
-                file.writelines(json.dumps(line).encode() + b"\n" for line in self.lines)
-
-    def _announce(self, line: Metric) -> None:
-        if self._events:
-            for name in line.keys() - {"step"}:
-                self._events.add_scalar(name, line[name], line["step"])
-
-
-def tensorboard_writer() -> Any:
-    try:
-        from tensorboardX import SummaryWriter
-    except ImportError as error:
-        raise missing_extra("--tensorboard", "tensorboard") from error
-    return SummaryWriter
-
-
-@contextmanager
-def metrics_log(path: Path, step: int, tensorboard: bool) -> Iterator[MetricsLog]:
-    if not (tensorboard and hosts.leads()):
-        yield MetricsLog(path, step, None)
-        return
-    with tensorboard_writer()(str(path.parent / "tensorboard"), purge_step=step + 1) as events:
-        yield MetricsLog(path, step, events)

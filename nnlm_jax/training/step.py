@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,12 +12,13 @@ import optax
 from jaxtyping import Array, Float, Int, Key, PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.layers.rows import NETWORK, Lookup, RowModel, RowOptimizer
+from nnlm_jax.layers.rows import NETWORK, Lookup, RowOptimizer
+from nnlm_jax.models.base import Batch, RowModel, TrainedModel, fetched
+from nnlm_jax.models.configs import Optimizer
 from nnlm_jax.training.devices import join_over_devices, sum_over_devices
 
 _PARTS = 4
 
-Batch = dict[str, Array]
 Frozen = NDArray[np.bool_] | None
 
 
@@ -31,37 +32,42 @@ class State(NamedTuple):
 Step = Callable[[State, Batch], tuple[State, Float[Array, ""]]]
 
 
-def make_step(model: Any, optimizer: Any, seed: int, batch_size: int, frozen: Frozen) -> Step:
-    """The step that suits the optimiser. It leaves the `frozen` rows of the word vectors alone."""
+def make_step(
+    model: TrainedModel, optimizer: Optimizer, seed: Any, batch_size: int, frozen: Frozen
+) -> Step:
+    """It leaves the `frozen` rows of the word vectors alone.
+
+    Any model can take the dense step. A `RowModel` goes by rows, unless it is given to optax.
+    """
+    if isinstance(model, RowModel) and isinstance(optimizer, RowOptimizer):
+        advance = partial(_row_step, model, optimizer)
+    else:
+        advance = partial(_dense_step, model, optimizer, batch_size)
 
     def step(state: State, batch: Batch) -> tuple[State, Float[Array, ""]]:
-        key = jax.random.fold_in(jax.random.key(seed), state.step)
-        if isinstance(optimizer, RowOptimizer):
-            return _row_step(model, optimizer, frozen, state, batch, key)
-        return _dense_step(model, optimizer, frozen, state, batch, key, batch_size)
+        return advance(frozen, state, batch, jax.random.fold_in(jax.random.key(seed), state.step))
 
     return step
 
 
 def _dense_step(
-    model: nn.Module,
+    model: TrainedModel,
     optimizer: optax.GradientTransformation,
+    batch_size: int,
     frozen: Frozen,
     state: State,
     batch: Batch,
     key: Key[Array, ""],
-    batch_size: int,
 ) -> tuple[State, Float[Array, ""]]:
     def loss(params: PyTree) -> Float[Array, ""]:
-        losses: Any = model.apply({"params": params}, batch, key, method="loss")
         # Over the batch's full size, so that a short last batch doesn't count for more.
-        return jnp.sum(losses * batch["weight"]) / batch_size
+        return model.batch_loss(params, batch, key) / batch_size
 
     mean, grads = sum_over_devices(jax.value_and_grad(loss)(state.params))
     updates: Any
     updates, moments = optimizer.update(grads, state.optimizer, state.params)
     if frozen is not None:
-        updates["E"] *= ~frozen[:, None]
+        updates["E"] = jnp.where(frozen[:, None], 0, updates["E"])
     params = optax.apply_updates(state.params, updates)
     return State(state.step + 1, params, moments), mean * batch_size
 
@@ -80,10 +86,7 @@ def _row_step(
     network, network_grads = params.get(NETWORK), []
     for part in _parts(batch):
         lookups = model.lookups(part, key)
-        rows = {
-            name: params[table].take(ids, 0, mode="clip") for name, (table, ids) in lookups.items()
-        }
-        loss, grads = jax.value_and_grad(model.row_loss)(rows | {NETWORK: network}, part, key)
+        loss, grads = jax.value_and_grad(model.summed_row_loss)(fetched(params, lookups), part, key)
         total += loss
         network_grads.append(grads[NETWORK])
         for name, (table, ids) in lookups.items():
@@ -95,9 +98,9 @@ def _row_step(
         ids, grad = join_over_devices(jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts))
         rates, moments = optimizer.rates(moments, Lookup(table, ids), grad, state.step)
         if frozen is not None and table == "E":
-            rates *= ~jnp.asarray(frozen)[ids]
-        updated = params[table].at[ids]
-        params[table] = updated.add(-rates[:, None] * grad, wrap_negative_indices=False)
+            rates = jnp.where(jnp.asarray(frozen)[ids], 0, rates)
+        moves = (-rates[:, None] * grad).reshape(-1, *params[table].shape[1:])
+        params[table] = params[table].at[ids].add(moves, wrap_negative_indices=False)
     if network is not None:
         summed = sum_over_devices(jax.tree.map(lambda *each: sum(each), *network_grads))
         params[NETWORK], moments = optimizer.update_network(moments, network, summed)

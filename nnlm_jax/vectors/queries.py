@@ -185,13 +185,6 @@ class Vectors:
     def _units(self) -> Matrix:
         return unit(self.vectors)
 
-    def _benchmark(
-        self, analogies: str | None, pairs: str | None, most: int | None, encoding: str = "utf-8"
-    ) -> list[Any]:
-        """The result for each of the files that is given."""
-        tests = ((benchmarks.analogies, analogies), (benchmarks.word_pairs, pairs))
-        return [test(self._table(most), Path(file), encoding) for test, file in tests if file]
-
     def _table(self, most: int | None, case_insensitive: bool = True) -> benchmarks.Table:
         if most is not None and most < 1:
             raise UserError(f"--restrict-vocab must be at least 1, not {most}.")
@@ -235,6 +228,14 @@ class Vectors:
         rows = np.argsort(-scores, kind="stable")[: max(count, 0) + len(own)].tolist()
         best = [(self.index_to_key[row], float(scores[row])) for row in rows if row not in own]
         return best[: max(count, 0)]
+
+
+def benchmarked(
+    wv: Vectors, analogies: str | None, pairs: str | None, most: int | None, encoding: str = "utf-8"
+) -> list[Any]:
+    """The result for each of the files that is given, over the `most` frequent words."""
+    tests = ((benchmarks.analogies, analogies), (benchmarks.word_pairs, pairs))
+    return [test(wv._table(most), Path(file), encoding) for test, file in tests if file]
 
 
 def _as_list(terms: Any) -> list[Any]:

@@ -2,16 +2,18 @@
 
 import shutil
 
+import jax
 import numpy as np
+import optax
 import pytest
 
 import nnlm_jax
 from nnlm_jax.models import MODELS
-from nnlm_jax.models.base import ModelConfig
+from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.training.checkpoints import Checkpoints
 
 OTHER_HEADS = [("nnlm", "hierarchical"), ("skipgram", "hierarchical"), ("cbow", "full")]
-CASES = [(model, {}) for model, config in MODELS.items() if issubclass(config, ModelConfig)] + [
+CASES = [(model, {}) for model, config in MODELS.items() if issubclass(config, TrainConfig)] + [
     pytest.param((model, {"head": head}), marks=pytest.mark.slow) for model, head in OTHER_HEADS
 ]
 
@@ -29,6 +31,7 @@ def train(request, corpus, table, small, tmp_path_factory):
         out = out or tmp_path_factory.mktemp("run")
         return nnlm_jax.train(model, data, out, **known | settings)
 
+    trained.prepare = lambda: nnlm_jax.prepare(model, data, **known)
     return trained
 
 
@@ -112,5 +115,35 @@ def test_frozen_vectors_stay_and_the_rest_learn(train, unbroken, tmp_path, capsy
     run = train(init_vectors=tmp_path / "given.txt", freeze_vectors=True)
     assert f"covers 2 of {len(run.wv)} words" in capsys.readouterr().err
     assert np.array_equal(run.wv["girl", "café"], given["girl", "café"])
-    start = run.model.initial_params(0)["E"][run.vocab.encode(["boy"])[0]]
-    assert not np.allclose(run.wv["boy"], start, atol=1e-3)
+    # Through `word_vectors`, as a word may be more than its row of E.
+    boy = run.vocab.encode(["boy"])[0]
+    start = run.model.word_vectors(run.model.initial_params(0))[boy]
+    assert np.linalg.norm(run.wv["boy"] - start) > 0.1 * np.linalg.norm(start)
+    losses = [line["train_loss"] for line in run.metrics if "train_loss" in line]
+    assert losses[-1] < 0.95 * losses[0]
+
+
+def test_it_is_plain_flax_and_optax_can_train_it(train, unbroken, tmp_path):
+    parts, adam, key = train.prepare(), optax.adam(0.03), jax.random.key(0)
+    assert parts.config == unbroken.config
+    batches = list(parts.batches(epoch=0))
+    tokens = sum(line["tokens"] for line in unbroken.metrics if line["epoch"] == 1)
+    assert sum(batch["weight"].sum() for batch in batches) == tokens
+
+    def mean_loss(params, batch):
+        loss = parts.model.apply({"params": params}, batch, key, method="loss")
+        return (loss @ batch["weight"] if loss.ndim else loss) / batch["weight"].sum()
+
+    @jax.jit
+    def step(params, moments, batch):
+        updates, moments = adam.update(jax.grad(mean_loss)(params, batch), moments)
+        return optax.apply_updates(params, updates), moments
+
+    params, moments = parts.params, adam.init(parts.params)
+    for batch in [*batches, *parts.batches(epoch=1)]:
+        params, moments = step(params, moments, batch)
+    before, after = (parts.loss(each, batches[0], key) for each in (parts.params, params))
+    assert after < 0.9 * before
+    made = jax.eval_shape(lambda: parts.model.init(key, batches[0], key, method="loss"))
+    assert jax.tree.map(np.shape, made["params"]) == jax.tree.map(np.shape, params)
+    assert np.allclose(parts.save(params, tmp_path).params["E"], params["E"])

@@ -4,7 +4,7 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.models.nnlm import NNLMConfig
+from nnlm_jax.models.nnlm import NNLM, NNLMConfig, TunedNNLM
 from nnlm_jax.support.errors import UserError
 
 VOCAB = Vocab(["<unk>", "</s>", "the", "girl", "opened", "her", "books"], [1, 5, 9, 4, 3, 2, 2])
@@ -36,6 +36,13 @@ def test_the_three_lines(direct):
 
     np.testing.assert_allclose(probabilities(model, params, ids), y, rtol=1e-4)
     assert len(jax.tree.leaves(params)) == 5
+
+
+def test_the_tuned_network_without_its_additions_is_the_papers():
+    model, params = built(**PAPER)
+    tuned = model.clone(encoder=TunedNNLM(NNLMConfig(dim=5, hidden=6, **PAPER), np.float32))
+    assert type(model.encoder) is NNLM
+    assert np.array_equal(*(probabilities(each, params, [2, 3, 4, 5]) for each in (model, tuned)))
 
 
 def test_the_default_recipe():

@@ -4,16 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from stepping import one_step
 
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.layers.rows import RowsAndNetwork
+from nnlm_jax.layers.rows import RowAdaGrad
 from nnlm_jax.models import MODELS
-from nnlm_jax.training.devices import find_devices
-from nnlm_jax.training.step import State, make_step, many
+from nnlm_jax.models.configs import Blueprint
 
 SIZE, DIM, REACH = 40, 4, 6
 IDF = np.linspace(0, 2, SIZE, dtype="f") * (np.arange(SIZE) > 1)
-VOCAB = Vocab([f"w{i}" for i in range(SIZE)], 900 // np.arange(1, SIZE + 1)).noted({"idf": IDF})
+VOCAB = Vocab([f"w{i}" for i in range(SIZE)], 900 // np.arange(1, SIZE + 1))
 
 
 def in_line(row, centre, offset):
@@ -26,7 +26,7 @@ def in_line(row, centre, offset):
 def test_a_step_descends_the_ranking_loss(name, corrupt):
     settings = {"reach": REACH, "senses": 1} if name == "huang" else {}
     config = MODELS[name](dim=DIM, hidden=5, window=2, negative=3, corrupt=corrupt, **settings)
-    model, random = config.build(VOCAB), np.random.default_rng(0)
+    model, random = Blueprint(config, VOCAB, {"idf": IDF}).model(), np.random.default_rng(0)
     params = jax.tree.map(
         lambda a: random.normal(size=a.shape).astype("f"), model.initial_params(0)
     )
@@ -66,17 +66,13 @@ def test_a_step_descends_the_ranking_loss(name, corrupt):
         return jnp.sum(jnp.maximum(0, 1 - score(true) + score(corrupted))) / 3
 
     expected, grads = jax.jit(jax.value_and_grad(loss))(params)
-    optimizer = RowsAndNetwork(1e4, 1e10, network_rate=0.01)  # so large a sum makes it SGD at 0.1
-    devices = find_devices(2)
-    update = devices.updater(many(make_step(model, optimizer, 0, 0, None)))
-    state = State(np.int32(0), jax.tree.map(jnp.array, params), optimizer.init(params))
-    shards = devices.shard(jax.tree.map(lambda a: a[None], batch), 1, len(batch["weight"]))
-    state, losses = update(state, shards, 1)
+    optimizer = RowAdaGrad(1e4, 1e10, network_rate=0.01)  # so large a sum makes it SGD at 0.1
+    got, stepped = one_step(model, optimizer, params, batch, devices=2)
 
-    assert losses[0] == pytest.approx(float(expected), rel=1e-5)
-    np.testing.assert_allclose(state.params["E"], params["E"] - 0.1 * grads["E"], atol=1e-4)
+    assert got == pytest.approx(float(expected), rel=1e-5)
+    np.testing.assert_allclose(stepped["E"], params["E"] - 0.1 * grads["E"], atol=1e-4)
     for scorer, weights in params["network"].items():
         for key, before in weights.items():  # Adam's first step is the gradient's sign
-            grad, after = grads["network"][scorer][key], state.params["network"][scorer][key]
+            grad, after = grads["network"][scorer][key], stepped["network"][scorer][key]
             steep = np.abs(grad) > 0.01
             np.testing.assert_allclose((before - after)[steep], 0.01 * np.sign(grad)[steep], 0.01)

@@ -4,33 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from stepping import KEY, one_step, random_params
 
 import nnlm_jax
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.block_heads import Hierarchical
 from nnlm_jax.layers.rows import RowAdaGrad, RowSGD
 from nnlm_jax.models import MODELS
-from nnlm_jax.training.devices import find_devices
-from nnlm_jax.training.step import State, make_step, many
 
 SIZE, WINDOW, RATE = 150, 3, 0.1
 VOCAB = Vocab([f"w{i}" for i in range(SIZE)], 9000 // np.arange(1, SIZE + 1))
-KEY = jax.random.fold_in(jax.random.key(0), 0)
-
-
-def random_params(model):
-    random = np.random.default_rng(0)
-    shapes = jax.eval_shape(lambda: model.initial_params(0))
-    return jax.tree.map(lambda leaf: random.normal(size=leaf.shape).astype("f") / 2, shapes)
-
-
-def one_step(model, optimizer, params, batch):
-    devices = find_devices(1)
-    update = devices.updater(many(make_step(model, optimizer, 0, 0, None)))
-    state = State(np.int32(0), jax.tree.map(jnp.array, params), optimizer.init(params))
-    shards = devices.shard(jax.tree.map(lambda a: a[None], batch), 1, len(batch["weight"]))
-    state, losses = update(state, shards, 1)
-    return float(losses[0]), state.params
 
 
 def neighbours(words, centre):
@@ -94,6 +77,12 @@ def test_word2vec(name, head):
     # Each word of a window gets the whole of its mean's gradient.
     np.testing.assert_allclose(stepped["E"], params["E"] - RATE * bags.T @ by_h, atol=1e-4)
 
+    # The paper's form, at the top of the model's file, has the true gradient.
+    plain, grads = jax.jit(jax.value_and_grad(model.batch_loss))(params, batch, KEY)
+    assert plain == pytest.approx(float(expected), rel=1e-5)
+    np.testing.assert_allclose(grads["U"], by_U, atol=1e-3)
+    np.testing.assert_allclose(grads["E"], (shares.T / shares.sum(1)) @ by_h, atol=1e-3)
+
 
 @pytest.mark.parametrize("name", ["skipgram", "cbow"])
 def test_a_sample_of_the_paths_gives_the_whole_update_on_average(name):
@@ -139,12 +128,16 @@ def test_glove():
     batch = {"word": word, "contexts": contexts, "counts": counts, "weight": np.ones(3, "f")}
     got, stepped = one_step(model, RowAdaGrad(RATE), params, batch)
     assert got == pytest.approx(float(expected), rel=1e-5)
+    plain, plain_grads = jax.jit(jax.value_and_grad(model.batch_loss))(params, batch, KEY)
+    assert plain == pytest.approx(float(expected), rel=1e-5)
     for name, grad in grads.items():
+        np.testing.assert_allclose(plain_grads[name], grad, atol=1e-5)
         rate = RATE / np.sqrt(1 + np.mean(grad**2, 1, keepdims=True))
         np.testing.assert_allclose(stepped[name], params[name] - rate * grad, atol=1e-5)
     assert np.allclose(model.word_vectors(params), params["E"] + params["U"][:, :-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["skipgram", "cbow", "glove"])
 def test_fifty_words_are_learned_as_well_at_any_batch_size(name, tmp_path):
     random = np.random.default_rng(0)

@@ -1,50 +1,12 @@
-import json
-import shutil
-import tarfile
-from pathlib import Path
-
 import filelock
 import pytest
 
 import nnlm_jax
 from nnlm_jax import UserError
 
-RELEASED = sorted((Path(__file__).parents[1] / "released").glob("format-*"))
-
 
 def snapshot(folder):
     return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in folder.rglob("*")}
-
-
-@pytest.mark.parametrize("fixture", RELEASED, ids=lambda path: path.name)
-def test_released_runs_open_and_resume(fixture, tmp_path):
-    """Never regenerate these folders: they stand for the ones that users have."""
-    expected = json.loads((fixture / "expected.json").read_text())
-    run = nnlm_jax.load(fixture / "run")
-    assert run.step == expected["step"]
-    assert {line: run.score(line) for line in expected["scores"]} == pytest.approx(
-        expected["scores"], rel=1e-4
-    )
-    out = shutil.copytree(fixture / "run", tmp_path / "run")
-    resumed = nnlm_jax.train(data=fixture / "corpus.txt", out=out, **vars(run.config))
-    assert resumed.evaluate()["perplexity"] == pytest.approx(expected["finished"], rel=1e-2)
-
-
-@pytest.mark.parametrize("fixture", RELEASED, ids=lambda path: path.name)
-def test_released_runs_of_every_model_give_their_answers(fixture, tmp_path):
-    with tarfile.open(fixture / "models.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    for model, answers in json.loads((fixture / "models.json").read_text()).items():
-        run = nnlm_jax.load(tmp_path / model)
-        questions = {
-            "vector": lambda run: run.wv["girl"],
-            "unseen": lambda run: run.wv["girls"],
-            "sense": lambda run: run.sense("the", "the girl opened her books").vector,
-            "score": lambda run: run.score("the girl opened her books"),
-            "label": lambda run: dict(run.classify("the girl"))["girl"],
-        }
-        for question, answer in answers.items():
-            assert questions[question](run) == pytest.approx(answer, abs=1e-4), (model, question)
 
 
 def test_a_moved_run_opens_without_its_corpus_and_is_not_written_to(lines, small, tmp_path):

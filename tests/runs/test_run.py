@@ -103,3 +103,11 @@ def test_samples_follow_the_distribution(run, temperature):
 def test_a_sample_is_repeatable_and_ends_with_its_line(run, lines):
     assert run.sample(seed=3) == run.sample(seed=3)
     assert run.sample("the boy sang", temperature=0) in lines
+
+
+def test_it_answers_with_the_weights_that_it_is_given(run):
+    other = nnlm_jax.load(run.path)
+    assert other.score("the girl") == run.score("the girl")
+    other.params = other.params | {"E": 0 * other.params["E"]}
+    biases = np.exp(run.params["head"]["b2"])
+    assert other.predict("the girl", 1)[0][1] == pytest.approx(biases.max() / biases.sum())

@@ -3,6 +3,7 @@ import pytest
 
 import nnlm_jax
 from nnlm_jax import UserError
+from nnlm_jax.cli import main
 
 
 @pytest.mark.parametrize(
@@ -58,5 +59,16 @@ def test_init_from_adapts_a_run_to_new_text(run, tmp_path):
     assert adapted.vocab.tokens == run.vocab.tokens and adapted.config.dim == run.config.dim
     assert adapted.score(text[0]) > run.score(text[0]) + 2
     assert np.corrcoef(adapted.params["E"].ravel(), run.params["E"].ravel())[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("dim", [8, 96])
+def test_a_setting_that_init_from_fixes_is_refused_even_at_its_default(run, tmp_path, capsys, dim):
     with pytest.raises(UserError, match="fixes --dim at 16"):
-        nnlm_jax.train(data=text, out=tmp_path / "b", init_from=run.path, dim=8)
+        nnlm_jax.train(out=tmp_path, init_from=run.path, dim=dim)
+    assert main(["train", f"--out={tmp_path}", f"--init-from={run.path}", "--dim", str(dim)]) == 1
+    assert "fixes --dim at 16" in capsys.readouterr().err
+
+
+def test_a_runs_config_trains_that_run_again(run, corpus, tmp_path, same_bits):
+    again = nnlm_jax.train(run.config, corpus, tmp_path)
+    assert same_bits(again, run) and nnlm_jax.load(tmp_path).config == run.config

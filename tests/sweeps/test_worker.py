@@ -109,6 +109,9 @@ def test_vectors_are_ranked_highest_first(corpus, tmp_path):
         ("--search dim=8, 16", "NAME=VALUES"),
         ("--search dim=8 dim=9", "twice"),
         ("--search dim=8,9 --dim 7", "twice"),
+        ("--search dim=8,9 --dim 96", "twice"),
+        ("--search dim=8,9 --metric mine", "a new name that --on-epoch gives"),
+        ("--search dim=8,9 --metric max:valid_perplexity", "the worst first"),
         ("--search dim=9..8 --trials 2", "from low to high"),
         ("--search dropout=log:0..0.5 --trials 2", "above 0"),
         ("--search dropout=0..2 --trials 2", "0 to 0.95"),
@@ -128,7 +131,7 @@ def test_a_mistake_is_named_before_any_training(corpus, tmp_path, capsys, argume
 
 def test_a_fault_of_the_machine_fails_no_trial(corpus, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UserError, match="disk"):
-        patch.setattr(worker, "launch", lambda *a: (_ for _ in ()).throw(UserError("disk")))
+        patch.setattr(worker.Training, "run", lambda *a: (_ for _ in ()).throw(UserError("disk")))
         nnlm_jax.sweep("ngram", {"order": [2]}, tmp_path, corpus)
     assert nnlm_jax.sweep("ngram", {"order": [2]}, tmp_path, corpus).status.tolist() == ["complete"]
 

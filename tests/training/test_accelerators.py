@@ -7,14 +7,13 @@ import pytest
 
 import nnlm_jax
 from nnlm_jax.models import MODELS
-from nnlm_jax.models.base import ModelConfig
+from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.training.devices import Devices
 from nnlm_jax.training.loop import Loop
-from nnlm_jax.training.step import many
 
 HEADS = {"nnlm": ["full", "hierarchical"], "skipgram": ["full", "hierarchical"]}
 CASES = [
-    *((model, {}) for model, config in MODELS.items() if issubclass(config, ModelConfig)),
+    *((model, {}) for model, config in MODELS.items() if issubclass(config, TrainConfig)),
     *((model, {"head": head}) for model, heads in HEADS.items() for head in heads),
 ]
 
@@ -31,8 +30,9 @@ def test_the_step_lowers_for_cuda_and_tpu(corpus, table, tmp_path, monkeypatch, 
     def lower(loop, state):
         if loop.metrics._path.parent != tmp_path:
             return train(loop, state)  # a first stage
-        arguments = state, next(loop._calls(0))[2], 1
-        update = jax.jit(loop.devices.updater(many(loop.step)))
+        steps = loop.updater._steps
+        arguments = state, loop.updater.feed(0, 1).batches, 1, steps.arguments()[0]
+        update = jax.jit(loop.updater._update._stage(steps))
         raise Lowered(jax.export.export(update, platforms=["cuda", "tpu"])(*arguments))
 
     monkeypatch.setattr(Loop, "run", lower)

@@ -1,6 +1,7 @@
 import math
 import signal
 
+import jax
 import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
@@ -8,8 +9,11 @@ from tensorboardX.proto.event_pb2 import Event
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.data.batches.windows import ShuffledWindows
-from nnlm_jax.inference.scoring import Scorer
-from nnlm_jax.training.metrics import MetricsLog, epoch_summary
+from nnlm_jax.inference.language import Language
+from nnlm_jax.training.logbook import MetricsLog
+from nnlm_jax.training.metrics import epoch_summary
+from nnlm_jax.training.step import State
+from nnlm_jax.training.updaters import Feed
 
 
 def epochs(run):
@@ -34,7 +38,7 @@ def test_seven_predictions_at_any_batch_size_and_device_count(tmp_path, small, b
 
 def test_early_stopping_keeps_the_best_and_the_latest(corpus, small, tmp_path, monkeypatch, capsys):
     scores = iter([9.0, 5.0, 6.0, 7.0, 8.0])
-    monkeypatch.setattr(Scorer, "perplexity", lambda *_: next(scores))
+    monkeypatch.setattr(Language, "evaluate", lambda *_: {"perplexity": next(scores)})
     settings = small | {"epochs": 20, "patience": 3, "keep": 1}
     run = nnlm_jax.train(data=corpus, out=tmp_path, **settings)
     steps = [line["step"] for line in epochs(run)]
@@ -77,16 +81,16 @@ def test_ctrl_c_saves_first(run, corpus, small, tmp_path, monkeypatch, same_bits
 
 @pytest.mark.parametrize("epoch", [1, 3])
 def test_a_signal_does_not_wait_for_validation(run, corpus, small, tmp_path, monkeypatch, epoch):
-    perplexity, calls = Scorer.perplexity, []
+    evaluate, calls = Language.evaluate, []
 
     def interrupted(*arguments):
         calls.append("began")
         if calls.count("began") == epoch:
             signal.raise_signal(signal.SIGINT)
             calls.append("went on")
-        return perplexity(*arguments)
+        return evaluate(*arguments)
 
-    monkeypatch.setattr(Scorer, "perplexity", interrupted)
+    monkeypatch.setattr(Language, "evaluate", interrupted)
     with pytest.raises(KeyboardInterrupt):
         nnlm_jax.train(data=corpus, out=tmp_path, **small)
     assert "went on" not in calls
@@ -122,3 +126,29 @@ def test_tensorboard_gets_the_metrics(corpus, small, tmp_path):
 def test_too_many_devices_get_advice(corpus, tmp_path):
     with pytest.raises(UserError, match="restart Python"):
         nnlm_jax.train(data=corpus, out=tmp_path, devices=64)
+
+
+class Halving:
+    """An updater with no XLA in it: each step halves the weights."""
+
+    def __init__(self, steps, examples, devices):
+        pass
+
+    def begin(self, state):
+        self.state = jax.device_get(state)
+
+    def feed(self, step, count):
+        return Feed(count, tokens=count, batches=None)
+
+    def update(self, feed):
+        params = jax.tree.map(lambda weights: weights / 2**feed.steps, self.state.params)
+        self.state = State(self.state.step + feed.steps, params, self.state.optimizer)
+        return np.ones(feed.steps)
+
+
+def test_another_updater_can_take_pmaps_place(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("nnlm_jax.runs.trainer.PmapUpdater", Halving)
+    run = nnlm_jax.train("skipgram", corpus, tmp_path, dim=4, epochs=2, checkpoint_every=3)
+    start = run.model.initial_params(0)["E"]
+    np.testing.assert_allclose(run.params["E"] * 2.0**run.step, start, 1e-5)
+    assert [line["train_loss"] for line in epochs(run)] == [1, 1]

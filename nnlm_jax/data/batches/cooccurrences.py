@@ -12,7 +12,7 @@ from nnlm_jax.data import cache
 from nnlm_jax.data.batches.examples import Batches, Places
 from nnlm_jax.data.batches.order import shuffled
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.vocab import EOS_ID, UNK_ID
+from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
 from nnlm_jax.support.console import progress
 from nnlm_jax.support.errors import UserError
 
@@ -51,7 +51,7 @@ class ShuffledCells:
         return batches | {"weight": (batches["counts"] > 0).sum(-1, np.float32)}
 
 
-def cooccurrences(text: Split, vocab_size: int, window: int) -> np.ndarray:
+def cell_groups(text: Split, vocab_size: int, window: int) -> np.ndarray:
     """The symmetric matrix X as an array of GROUP. Two words d apart in a line add 1/d to it.
 
     As in GloVe's own program, words outside the vocabulary are dropped before distances are taken.
@@ -68,9 +68,18 @@ def cooccurrences(text: Split, vocab_size: int, window: int) -> np.ndarray:
     return np.asarray(np.memmap(folder / "groups", GROUP, "r"))
 
 
-def cooccurrence_matrix(text: Split, vocab_size: int, window: int) -> sparse.csr_array:
-    """X in memory."""
-    groups = cooccurrences(text, vocab_size, window)
+def cooccurrences(text: Split, vocab: Vocab, window: int) -> sparse.csr_array:
+    """GloVe's counts, as a SciPy matrix with a row and a column for each id.
+
+    Args:
+        text: The training text, as a config's `examples` is given it.
+        vocab: Its vocabulary.
+        window: Two words of a line that are d ≤ window apart add 1/d to their two cells.
+    """
+    if window < 1:
+        raise UserError(f"window must be at least 1, not {window}.")
+    vocab_size = len(vocab)
+    groups = cell_groups(text, vocab_size, window)
     filled = groups["counts"] > 0
     starts = np.append(0, np.bincount(groups["word"], filled.sum(1), vocab_size).cumsum())
     cells = groups["counts"][filled], groups["contexts"][filled], starts.astype(int)

@@ -37,3 +37,8 @@ def batches(examples: Examples, step: int, count: int, share: slice = slice(None
     epoch, first = divmod(step, examples.steps_per_epoch)
     starts = np.arange(first, first + count)[:, None] * examples.per_step
     return examples.at(epoch, starts + np.arange(examples.per_step)[share])
+
+
+def one_batch(examples: Examples, step: int) -> Batches:
+    """Without the axis of steps."""
+    return {name: array[0] for name, array in batches(examples, step, 1).items()}

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from nnlm_jax import UserError
 from nnlm_jax.data.batches import cooccurrences as cooccurrence
-from nnlm_jax.data.batches.cooccurrences import ShuffledCells, cooccurrences
+from nnlm_jax.data.batches.cooccurrences import ShuffledCells, cell_groups
 from nnlm_jax.data.batches.examples import batches
 
 
 def cells(corpus, window):
-    groups = cooccurrences(corpus.splits["train"], len(corpus.vocab), window)
+    groups = cell_groups(corpus.splits["train"], len(corpus.vocab), window)
     found = [
         (tuple(corpus.vocab.decode([group["word"], context])), count)
         for group in groups
@@ -50,6 +50,6 @@ def test_counts_are_cached_and_an_epoch_has_each_once(prepare, lines, monkeypatc
     corpus = prepare(lines)
     expected = cells(corpus, 4)
     monkeypatch.delattr(cooccurrence, "_rows")
-    examples = ShuffledCells(cooccurrences(corpus.splits["train"], len(corpus.vocab), 4), 7, 0)
+    examples = ShuffledCells(cell_groups(corpus.splits["train"], len(corpus.vocab), 4), 7, 0)
     counts = batches(examples, examples.steps_per_epoch, examples.steps_per_epoch)["counts"]
     assert sorted(counts[counts > 0]) == sorted(expected.values())

@@ -1,0 +1,105 @@
+"""`eval` and `report`: how good a run is."""
+
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+from tyro.conf import Positional
+
+import nnlm_jax
+from nnlm_jax.cli.arguments import Json, Models, Step, VectorsPath, vectors_in
+from nnlm_jax.support.errors import UserError
+
+_PERPLEXITY = """\
+perplexity   {perplexity:.2f}
+predictions  {predictions:,} (split: {split})
+unknown      {unknown:,}
+vocabulary   {vocab_size:,} (perplexities compare only under the same one)
+step         {step:,}"""
+
+
+_MIXTURE = """
+weight       {weight:.3f}
+alone        {perplexities[0]:.2f}, {perplexities[1]:.2f}"""
+
+
+_ACCURACY = """\
+accuracy     {accuracy:.1%}
+loss         {loss:.3f}
+texts        {texts:,} (split: {split})
+step         {step:,}"""
+
+
+def evaluate(
+    run: VectorsPath,
+    data: str | None = None,
+    mix: Annotated[str | None, tyro.conf.arg(metavar="RUN2")] = None,
+    split: Literal["train", "valid", "validation", "dev", "test"] | None = None,
+    encoding: str | None = None,
+    column: str | None = None,
+    label: str | None = None,
+    analogies: str | None = None,
+    pairs: str | None = None,
+    restrict_vocab: int = 300_000,
+    step: Step = None,
+    json: Json = False,
+    model: Models = (),
+) -> None:
+    """A run's perplexity or accuracy, or its vectors' score on analogies and word pairs.
+
+    Perplexity is exact, over every token and one </s> a line, as KenLM counts.
+
+    For a classifier: its accuracy on labelled text.
+
+    With --analogies or --pairs: the word vectors' scores instead, ignoring case, as gensim's.
+
+    Args:
+        data: The text, in any form that `train` takes. By default, the source that trained the run.
+        mix: Score the mixture with this run, under the weight that is best on validation text.
+        split: By default, test, or valid if there is none. Data without splits is scored whole.
+        encoding: The files' encoding. By default, UTF-8.
+        column: A table's text column.
+        label: For a classifier, the table's column of labels. By default, the run's.
+        analogies: A file with four words a line, under lines such as ": capitals".
+        pairs: A file with two words and a rating a line.
+        restrict_vocab: Score the vectors of only this many of the most frequent words.
+    """
+    if analogies or pairs:
+        if data or split or column or label or mix:
+            raise UserError(
+                "Ask for a perplexity and for the vectors' scores in separate commands."
+            )
+        from nnlm_jax.vectors.queries import benchmarked
+
+        wv = vectors_in(run, step, encoding, model)
+        results = benchmarked(wv, analogies, pairs, restrict_vocab, encoding or "utf-8")
+        scores = {name: value for result in results for name, value in result.metrics().items()}
+        print(dumps(scores) if json else "\n".join(map(str, results)))
+        return
+    if Path(run).is_file():
+        raise UserError(f"{run} is a file. To score its vectors, give --analogies or --pairs.")
+    loaded = nnlm_jax.load(run, step, model=model)
+    if mix:
+        other = nnlm_jax.load(mix, model=model)
+        result = nnlm_jax.mix(loaded, other, data, split, encoding=encoding, column=column)
+    else:
+        result = loaded.evaluate(data, split, encoding=encoding, column=column, label=label)
+    table = _ACCURACY if "accuracy" in result else _PERPLEXITY + (_MIXTURE if mix else "")
+    print(dumps(result) if json else table.format(**result))
+
+
+def report(
+    runs: Annotated[Positional[list[str]], tyro.conf.arg(metavar="RUN_OR_SWEEP...")],
+    out: Annotated[str, tyro.conf.arg(metavar="FILE")] = "report.html",
+    model: Models = (),
+) -> None:
+    """Draw runs or a sweep in one HTML file that works offline.
+
+    It has their curves and settings, a sweep's scores, and a map of the words.
+
+    Args:
+        runs: Folders from `train` or `sweep`. The map is of the first, or of the sweep's best.
+        out: The file to write.
+    """
+    nnlm_jax.report(*runs, out=out, model=model)

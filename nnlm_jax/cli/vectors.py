@@ -1,0 +1,60 @@
+"""`similar` and `export`: a run's word vectors, or a file's."""
+
+from typing import Literal
+
+from tyro.conf import Positional
+
+from nnlm_jax.cli.arguments import (
+    Json,
+    Models,
+    Step,
+    VectorsPath,
+    opened,
+    print_ranking,
+    vectors_in,
+)
+from nnlm_jax.support.errors import UserError
+
+
+def similar(
+    run: VectorsPath,
+    words: Positional[list[str]],
+    minus: tuple[str, ...] = (),
+    top: int = 10,
+    encoding: str = "utf-8",
+    step: Step = None,
+    json: Json = False,
+    model: Models = (),
+) -> None:
+    """The nearest words by cosine, or the answer to an analogy.
+
+    For an analogy: nnlm-jax similar RUN king woman --minus man
+
+    Args:
+        words: The words whose vectors are added.
+        minus: The words whose vectors are subtracted.
+        top: How many to show.
+        encoding: A vector file's encoding.
+    """
+    if top < 1:
+        raise UserError(f"--top must be at least 1, not {top}.")
+    print_ranking(vectors_in(run, step, encoding, model).most_similar(words, minus, top), json)
+
+
+def export(
+    run: VectorsPath,
+    file: Positional[str],
+    format: Literal["word2vec", "word2vec-bin", "glove", "projector", "arpa"] | None = None,
+    encoding: str = "utf-8",
+    step: Step = None,
+    model: Models = (),
+) -> None:
+    """Write the word vectors, or an n-gram model as ARPA, to a file in UTF-8.
+
+    Args:
+        file: The file to write. A name in .gz, .bz2 or .xz compresses it.
+        format: By default, word2vec-bin for a name with .bin, and else word2vec. projector, for
+            TensorBoard, also writes the words to a .metadata.tsv beside it.
+        encoding: The encoding of a vector file that is being converted.
+    """
+    opened(run, step, encoding, model).export(file, format)

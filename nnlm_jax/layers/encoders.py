@@ -1,0 +1,69 @@
+"""Fits an encoder in ordinary Flax between a language model's table and its head."""
+
+import inspect
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, UInt32
+
+from nnlm_jax.layers.basic import Table, rows
+from nnlm_jax.support.errors import Mistake
+
+
+class Projected(nn.Module):
+    """`network(e, train)` gives h, of any width. As in the NNLM, Ph is normalised to meet U."""
+
+    network: nn.Module
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(
+        self, E: Table, context: Int[Array, "batch window"], noise: UInt32[Array, " batch"] | None
+    ) -> Float[Array, "batch dim"]:
+        e = rows(E, context)
+        h = self._encoded(e) if noise is None else self._encoded_in_training(e, noise)
+        self.sow("intermediates", "e", e)
+        self.sow("intermediates", "h", h)
+        projected = nn.Dense(E.shape[1], use_bias=False, dtype=self.dtype, name="P")(h)
+        return nn.RMSNorm(name="norm")(projected)
+
+    def _encoded(self, e: Array) -> Array:
+        arguments, keywords = _with_train(self.network, e, False)
+        return _checked(self.network, e, self.network(*arguments, **keywords))
+
+    def _encoded_in_training(self, e: Array, noise: Array) -> Array:
+        """Each example has a key of its own, so its dropout is the same whichever device has it."""
+        network, variables = self.network.unbind()
+
+        def one(e: Array, seed: Array) -> Array:
+            arguments, keywords = _with_train(network, e, True)
+            # Flax falls back on this stream for "dropout", and for any other name.
+            rngs = {"params": jax.random.key(seed)}
+            return _checked(network, e, network.apply(variables, *arguments, **keywords, rngs=rngs))
+
+        return jax.vmap(one)(e[:, None], noise)[:, 0]
+
+
+def _with_train(network: nn.Module, e: Array, train: bool) -> tuple[tuple, dict[str, Any]]:
+    names = list(inspect.signature(network.__call__).parameters)
+    if "train" in names:
+        return (e,), {"train": train}
+    if len(names) < 2 or names[1] in ("deterministic", "kwargs"):  # the first would be inverted
+        raise Mistake(
+            f"{type(network).__name__}.__call__ takes ({', '.join(names)}), but an encoder is "
+            "called with (e, train)."
+        )
+    return (e, train), {}
+
+
+def _checked(network: nn.Module, e: Array, h: Any) -> Array:
+    if not (isinstance(h, jax.Array) and h.ndim == 2 and len(h) == len(e) and h.size):
+        found = f"the shape {h.shape}" if isinstance(h, jax.Array) else f"a {type(h).__name__}"
+        raise Mistake(
+            f"{type(network).__name__} gives {found} for e of the shape {e.shape}. An encoder must "
+            "give one vector an example, [batch, width], as h.reshape(len(e), -1) does."
+        )
+    return h.astype(jnp.float32)

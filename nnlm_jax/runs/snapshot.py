@@ -1,0 +1,80 @@
+"""A run at one checkpoint, as the rest of the package uses it. `Run` is its public front."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from nnlm_jax.data.corpus import Split
+from nnlm_jax.inference.abilities import Abilities
+from nnlm_jax.models.base import TrainedModel
+from nnlm_jax.runs.description import Description
+from nnlm_jax.runs.folder import RunFolder
+from nnlm_jax.runs.own_models import imprint_of, is_edited
+from nnlm_jax.runs.request import Kind, blame
+from nnlm_jax.runs.sweep_folder import SweepFolder
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError
+from nnlm_jax.training.logbook import read_metrics
+from nnlm_jax.training.metrics import Line, ranked_steps
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    path: Path
+    step: int
+    saved: Description
+    metrics: list[Line]
+    abilities: Abilities
+
+    @property
+    def line(self) -> Line:
+        """What was measured at its step."""
+        return next((line for line in self.metrics if line["step"] == self.step), {})
+
+    def circumstances(self, split: str, text: Split) -> dict[str, Any]:
+        """What an evaluation's figures must be read with."""
+        sizes = {"unknown": text.unknown, "vocab_size": len(self.saved.vocab)}
+        return sizes | {"split": split, "step": self.step}
+
+
+def restore(path: Folder, step: int | None = None, kinds: Sequence[Kind] = ()) -> Snapshot:
+    """A sweep's folder stands for its best run. `kinds` has the class of a model of one's own."""
+    sweep = SweepFolder(path)
+    folder = RunFolder(sweep.best() if sweep.exists() else path)
+    saved, steps, metrics = (
+        folder.read(kinds),
+        folder.checkpoints.steps(),
+        read_metrics(folder.metrics),
+    )
+    if not steps:
+        raise UserError(f"{folder.path} has no checkpoint yet.")
+    if step is not None and step not in steps:
+        raise UserError(f"{folder.path} has no checkpoint at step {step}, only at {steps}.")
+    with blame(type(saved.config)):
+        model = saved.blueprint.model()
+        shapes = model.shapes()
+        edited = saved.imprint and is_edited(saved.imprint, imprint_of(model))
+
+    best_first = [s for s in dict.fromkeys(ranked_steps(metrics) + steps[::-1]) if s in steps]
+    try:
+        step, params = folder.checkpoints.params(best_first if step is None else [step], shapes)
+    except UserError as error:
+        if saved.imprint is None:
+            raise
+        raise UserError(
+            f"The weights of {folder.path} can't be read as {saved.model}'s. If its layers have "
+            f"changed since training, change them back. Else: {error}"
+        ) from error
+    if edited:
+        log.warning(
+            f"the code of {saved.model} has changed since {folder.path} was trained, so its "
+            "answers are not those of the trained model"
+        )
+    params = jax.device_put(params) if isinstance(model, TrainedModel) else params
+    return Snapshot(folder.path, step, saved, metrics, saved.abilities(model, params, folder.path))

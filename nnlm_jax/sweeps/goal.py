@@ -1,0 +1,78 @@
+"""The metric by which a sweep ranks its trials."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nnlm_jax.models.configs import ModelConfig
+from nnlm_jax.runs.snapshot import Snapshot
+from nnlm_jax.runs.sweep_folder import COLUMNS
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import Unworkable, UserError, flag, listed
+from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS, Line, Metric, scores_in
+
+
+@dataclass(frozen=True)
+class Goal:
+    name: str
+    metric: Metric
+
+    @classmethod
+    def of(cls, asked: str | None, config: ModelConfig, has_own: bool) -> "Goal":
+        """`has_own` says whether `on_epoch` logs metrics too."""
+        settings = config.as_saved()
+        possible = [*config.valid_metrics]
+        possible += [
+            name for name, metric in METRICS.items() if settings.get(metric.test_set or "")
+        ]
+        if asked is None and not possible:
+            raise UserError(
+                "Word vectors are ranked on a test set: give --analogies or --pairs. "
+                "Or name a --metric that --on-epoch gives."
+            )
+        direction, _, name = (asked or possible[0]).rpartition(":")
+        if direction not in ("", "min", "max"):
+            direction, name = "", asked or ""
+        if name in possible:
+            if direction and (direction == "max") != METRICS[name].highest_first:
+                raise UserError(f"--metric {asked} would rank the worst first. Write {name}.")
+            return cls(name, METRICS[name])
+        if has_own and name not in {*METRICS, *PROGRESS, *COLUMNS, *settings}:
+            if not direction:
+                log.info(f"the lowest {name} ranks first; for the highest, name it max:{name}")
+            return cls(name, Metric(highest_first=direction == "max"))
+        test_set = METRICS[name].test_set if name in METRICS else None
+        needs = f" It needs {flag(test_set)}." if test_set else ""
+        choices = ", or a new name that --on-epoch gives," if name not in METRICS else ""
+        raise UserError(
+            f"--metric must be one of {listed(possible)} here{choices or ','} not {name!r}.{needs}"
+        )
+
+    @property
+    def highest_first(self) -> bool:
+        return self.metric.highest_first
+
+    def score(self, line: Line) -> float:
+        """Of an epoch's last line."""
+        if self.name not in line:
+            cause = (
+                "is there text to validate on" if self.name in METRICS else "does on_epoch give it"
+            )
+            logged = listed(scores_in(line)) or "nothing"
+            raise UserError(f"The trial has no {self.name}: {cause}? It has logged {logged}.")
+        if line[self.name] is None:
+            raise Unworkable(f"{self.name} is not finite after epoch {line['epoch']}.")
+        return line[self.name]
+
+    def row(self, run: Snapshot) -> dict[str, Any]:
+        """A trial's part of the table, from the checkpoint that `load` opens."""
+        scores = {self.name: self.score(run.line)}
+        if self.metric.coverage:
+            scores[self.metric.coverage] = run.line[self.metric.coverage]
+        own = scores_in(run.line).keys() - {
+            *METRICS,
+            *COVERAGES,
+            *COLUMNS,
+            *run.saved.config.as_saved(),
+        }
+        scores |= {name: run.line[name] for name in sorted(own)}
+        return scores | {"group": run.saved.fingerprint if self.metric.within_vocabulary else "all"}
