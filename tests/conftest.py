@@ -35,6 +35,13 @@ install_import_hook(
 )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def keep_every_program():
+    from nnlm_jax.training import programs
+
+    programs._KEPT = 10**6
+
+
 def pytest_unconfigure():
     SCRATCH.cleanup()
 

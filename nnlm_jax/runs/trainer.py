@@ -24,7 +24,7 @@ from nnlm_jax.runs.snapshot import Folder, restore
 from nnlm_jax.runs.text import TrainingText
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.training import hosts
+from nnlm_jax.training import hosts, programs
 from nnlm_jax.training.capacity import check_weights_fit
 from nnlm_jax.training.devices import find_devices
 from nnlm_jax.training.logbook import metrics_log, tensorboard_writer
@@ -80,6 +80,7 @@ class Training:
     began: float = field(default_factory=time.monotonic)
 
     def run(self) -> None:
+        programs.forget_if_many()
         self.folder.check_usable()
         self.text.check_outside(self.folder.path)
         if isinstance(config := self.request.config, TrainConfig):

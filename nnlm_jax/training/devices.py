@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -15,7 +14,7 @@ from jaxtyping import PyTree
 
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
-from nnlm_jax.training.programs import Shared
+from nnlm_jax.training.programs import Shared, Staging
 
 _AXIS = "devices"
 _ACCELERATOR_ROOM = 4
@@ -97,16 +96,37 @@ class Devices:
 
     def updating(self, update: Callable[..., Any]) -> Shared:
         """Compiles `update(state, shard, count, numbers)`, whose result is alike on each device."""
-        axes = {"in_axes": (None, 0, None, None), "out_axes": None}
-        return self._mapped(update, donate_argnums=0, **axes)
+        return Shared(update, Pmap(self.members, arguments=4, updates=True))
 
     def mapping(self, function: Callable[..., Any]) -> Shared:
         """Compiles `function(params, shard)`, which gives a result for each device."""
-        return self._mapped(function, in_axes=(None, 0))
+        return Shared(function, Pmap(self.members, arguments=2, updates=False))
 
-    def _mapped(self, function: Callable[..., Any], **options: Any) -> Shared:
-        stage = partial(jax.pmap, axis_name=_AXIS, devices=self.members, **options)
-        return Shared(function, stage, self.members)
+
+@dataclass(frozen=True)
+class Pmap(Staging):
+    """The second argument is split among the devices, and each has the whole of the others."""
+
+    devices: tuple[jax.Device, ...]
+    arguments: int
+    updates: bool  # whether one result, for all the devices, takes the first argument's place
+
+    def staged(self, function: Callable[..., Any]) -> Any:
+        return jax.pmap(
+            function,
+            _AXIS,
+            in_axes=tuple(0 if n == 1 else None for n in range(self.arguments)),
+            out_axes=None if self.updates else 0,
+            donate_argnums=[0] if self.updates else [],
+            devices=self.devices,
+        )
+
+    def traced(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        whole, shards, *rest = arguments
+        shard = jax.tree.map(lambda array: array[0], shards)
+        whole = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), whole)
+        axes = [(_AXIS, len(self.devices))]
+        return jax.make_jaxpr(function, axis_env=axes, return_shape=True)(whole, shard, *rest)
 
 
 def find_devices(count: int | None) -> Devices:

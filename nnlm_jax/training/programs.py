@@ -6,34 +6,49 @@ would miss an encoder that has been edited in a notebook.
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
 
-_KEPT = 32
-# Marks of what a program's text leaves out: constants that JAX has hoisted, and Python to call.
-_UNSAID = ("jax.const", "callback")
+Function = Callable[..., Any]
 
-_programs: dict[bytes, "Program"] = {}  # the last used last
+_KEPT = 32  # about ten trainings' worth
+
+_programs: dict[bytes, "Program"] = {}
+
+
+@dataclass(frozen=True)
+class Staging:
+    """How a function is compiled: by `jax.jit`, here."""
+
+    def staged(self, function: Function) -> Any:
+        return jax.jit(function)
+
+    def traced(self, function: Function, *arguments: Any) -> tuple[core.ClosedJaxpr, Any]:
+        """With the shapes of its result."""
+        return jax.make_jaxpr(function, return_shape=True)(*arguments)
 
 
 class Program:
-    """A staged function, for arguments of one shape."""
+    """A compiled function, for arguments of one shape."""
 
-    def __init__(self, staged: Any, lowered: jax.stages.Lowered) -> None:
-        self.run = staged
-        sizes = lowered.compile().memory_analysis()
+    def __init__(self, function: Function, staging: Staging, arguments: tuple[Any, ...]) -> None:
+        self.function = function  # the latest to compute this, should JAX ever trace it again
+        self.run = staging.staged(lambda *traced: self.function(*traced))
+        sizes = self.run.lower(*arguments).compile().memory_analysis()
         self.bytes = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes if sizes else 0
 
 
 class Shared:
-    """As `stage(function)`, where `stage` is `jax.jit`, or a `pmap` over `devices`."""
+    """As `staging.staged(function)`."""
 
-    def __init__(
-        self, function: Callable[..., Any], stage: Callable[..., Any] = jax.jit, devices: Any = ()
-    ) -> None:
-        self._function, self._stage, self._devices = function, stage, devices
+    def __init__(self, function: Function, staging: Staging | None = None) -> None:
+        self.function, self.staging = function, staging or Staging()
         self._by_shapes: dict[Any, Program] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -41,29 +56,50 @@ class Shared:
 
     def program(self, *arguments: Any) -> Program:
         leaves, structure = jax.tree.flatten(arguments)
-        shapes = structure, *((jax.numpy.shape(x), jax.numpy.result_type(x)) for x in leaves)
+        shapes = structure, *((jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
         if shapes not in self._by_shapes:
             self._by_shapes[shapes] = self._found(arguments)
         return self._by_shapes[shapes]
 
     def _found(self, arguments: tuple[Any, ...]) -> Program:
-        function, jaxprs = self._function, set()
-        inner = jax.jit(lambda *traced: function(*traced), inline=True)  # which needs no hash
+        jaxpr, result = self.staging.traced(lambda *traced: self.function(*traced), *arguments)
+        text = repr([jaxpr, jax.tree.structure((arguments, result)), self.staging])
+        if "callback" in text:  # whose Python the text doesn't show
+            return Program(self.function, self.staging, arguments)
+        digest = hashlib.sha256(text.encode())
+        for constant in _constants(jaxpr):
+            is_key = jnp.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
+        if (key := digest.digest()) not in _programs:
+            _programs[key] = Program(self.function, self.staging, arguments)
+        _programs[key].function = self.function
+        return _programs[key]
 
-        def noting(*traced: Any) -> Any:
-            jaxprs.add(str(inner.trace(*traced).jaxpr))
-            return inner(*traced)
 
-        staged = self._stage(noting)
-        lowered = staged.lower(*arguments)
-        text = lowered.as_text()
-        if any(mark in text for mark in _UNSAID):
-            return Program(staged, lowered)
-        # The text has the constants' values, but not which arguments went unused. The jaxpr has.
-        known_by = text, jaxprs, lowered.in_tree, lowered.out_tree, self._devices
-        key = hashlib.sha256(repr(known_by).encode()).digest()
-        program = _programs.pop(key) if key in _programs else Program(staged, lowered)
-        _programs[key] = program
-        if len(_programs) > _KEPT:
-            del _programs[next(iter(_programs))]
-        return program
+def forget_if_many() -> None:
+    """Between trainings. JAX keeps whatever `pmap` compiles until all its caches are cleared."""
+    if len(_programs) > _KEPT:
+        _programs.clear()
+        jax.clear_caches()
+
+
+def _constants(node: Any) -> Iterator[Any]:
+    """The values in a jaxpr, and in those inside it, of which its text has only the shapes."""
+    if isinstance(node, core.ClosedJaxpr):
+        yield from node.consts
+        node = node.jaxpr
+    if isinstance(node, core.Jaxpr):
+        parts = [
+            *node.outvars,
+            *(x for eqn in node.eqns for x in (*eqn.invars, *eqn.params.values())),
+        ]
+        yield from _constants(parts)
+    elif isinstance(node, core.Literal):
+        yield node.val
+    elif isinstance(node, np.ndarray):
+        yield node
+    elif isinstance(node, tuple | list):
+        for part in node:
+            yield from _constants(part)

@@ -32,7 +32,7 @@ def test_the_step_lowers_for_cuda_and_tpu(corpus, table, tmp_path, monkeypatch, 
             return train(loop, state)  # a first stage
         steps = loop.updater._steps
         arguments = state, loop.updater.feed(0, 1).batches, 1, steps.arguments()[0]
-        update = jax.jit(loop.updater._update._stage(steps))
+        update = jax.jit(loop.updater._update.staging.staged(steps))
         raise Lowered(jax.export.export(update, platforms=["cuda", "tpu"])(*arguments))
 
     monkeypatch.setattr(Loop, "run", lower)

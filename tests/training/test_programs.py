@@ -1,4 +1,7 @@
+import gc
 from contextlib import contextmanager
+from functools import partial
+from unittest.mock import Mock
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +46,9 @@ class BySGD(Conv):
         (BySGD, {}),
     ],
 )
-def test_another_seed_rate_or_length_compiles_nothing(corpus, tmp_path, same_bits, model, other):
+def test_another_seed_rate_or_length_compiles_nothing(
+    corpus, tmp_path, same_bits, monkeypatch, model, other
+):
     settings = {"data": corpus, "dim": 4, "epochs": 1}
     other = settings | other | {"seed": 2**32 - 1, "learning_rate": 0.02, "epochs": 2}
     first = nnlm_jax.train(model, out=tmp_path / "first", **settings)
@@ -51,7 +56,7 @@ def test_another_seed_rate_or_length_compiles_nothing(corpus, tmp_path, same_bit
         second = nnlm_jax.train(model, out=tmp_path / "second", **other)
     assert not compiled and not same_bits(first, second)
 
-    programs._programs.clear()
+    monkeypatch.setattr(programs, "_programs", {})
     with compilations() as compiled:
         assert same_bits(nnlm_jax.train(model, out=tmp_path / "alone", **other), second)
     assert compiled
@@ -65,25 +70,53 @@ def test_a_sweeps_later_trials_compile_nothing(corpus, small, tmp_path):
     assert not compiled and table.valid_perplexity.nunique() == 3
 
 
+def ending_in(value):
+    return np.r_[np.zeros(99_999, "f"), np.float32(value)]
+
+
+FUNCTIONS = {
+    "a large constant": lambda n: lambda *_: jnp.asarray(ending_in(n))[-1],
+    "one inside a jit": lambda n: jax.jit(lambda x, _: (x * ending_in(n)).sum()),
+    "one inside a branch": lambda n: (
+        lambda x, _: jax.lax.cond(x > 0, lambda: jnp.sum(ending_in(n)), lambda: x)
+    ),
+    "a number's last bit": lambda n: lambda x, _: x * np.float32(1 + n * 2**-23),
+    "a key": lambda n: partial(lambda key, *_: jax.random.bits(key), jax.random.key(n)),
+    "the argument used": lambda n: lambda *both: 2 * both[n],
+    "the result's name": lambda n: lambda x, _: {"ab"[n]: x},
+    "a callback": lambda n: lambda x, _: jax.pure_callback(lambda: np.float32(n), x),
+}
+
+
 @pytest.mark.parametrize("hoisted", [False, True])
-def test_functions_that_differ_only_in_a_large_constant_are_told_apart(hoisted):
+@pytest.mark.parametrize("difference", FUNCTIONS)
+def test_functions_that_hardly_differ_are_told_apart(difference, hoisted):
     was = jax.config.values["jax_use_simplified_jaxpr_constants"]
     jax.config.update("jax_use_simplified_jaxpr_constants", hoisted)
     try:
-        for value in (1, 2):
-            table = np.arange(100_000, dtype="f")
-            table[50_000] = value
-            assert Shared(lambda i, table=table: jnp.asarray(table)[i])(50_000) == value
+        first, second = (Shared(FUNCTIONS[difference](n))(1.0, 5.0) for n in (0, 1))
     finally:
         jax.config.update("jax_use_simplified_jaxpr_constants", was)
+    assert first != second
 
 
-def test_functions_that_differ_only_in_the_argument_they_use_are_told_apart():
-    assert [Shared(lambda *both, i=i: 2 * both[i])(3.0, 5.0) for i in (0, 1)] == [6, 10]
+def test_a_training_leaves_nothing_of_its_own_behind(corpus, tmp_path):
+    def alive():
+        gc.collect()
+        return sum(type(each).__name__ in ("Vocab", "Jaxpr") for each in gc.get_objects())
+
+    counts = []
+    for seed in range(4):
+        nnlm_jax.train("lbl", corpus, tmp_path / str(seed), dim=4, epochs=1, seed=seed)
+        counts.append(alive())
+    assert counts[-1] <= counts[1]
 
 
-def test_only_the_last_used_are_kept(monkeypatch):
+def test_too_many_programs_are_forgotten_between_trainings(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(programs, "_programs", {})
-    monkeypatch.setattr(programs, "_KEPT", 2)
-    one, _, again, _, last = (Shared(lambda x, n=n: x + n).program(0) for n in (1, 2, 1, 3, 1))
-    assert one is again is last and len(programs._programs) == 2
+    monkeypatch.setattr(programs, "_KEPT", 1)
+    monkeypatch.setattr(jax, "clear_caches", cleared := Mock())
+    for n in (1, 2):
+        Shared(lambda x, n=n: x + n)(0)
+        nnlm_jax.train("ngram", corpus, tmp_path)
+        assert cleared.call_count == n - 1 == 1 - len(programs._programs)
