@@ -1,6 +1,7 @@
 """The experiment scripts, at toy size."""
 
 import importlib.util
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ import nbclient
 import nbformat
 import pandas as pd
 import pytest
+from scipy import stats
+from scipy.spatial import distance
 
 import nnlm_jax
 
@@ -62,12 +65,28 @@ def tests(tmp_path):
     return tmp_path
 
 
-def test_vector_scale(corpus, tests, tmp_path):
+@pytest.fixture
+def rated(tests):
+    """Enough pairs that no two models are likely to rank them alike, and their correlation."""
+    words = ["girl", "boy", "her", "his", "opened", "rode", "books", "songs", "today"]
+    pairs = list(itertools.combinations(words, 2))
+    (tests / "pairs.tsv").write_text("".join(f"{a} {b} {n}\n" for n, (a, b) in enumerate(pairs)))
+
+    def correlation(wv):
+        cosines = [1 - distance.cosine(wv[a], wv[b]) for a, b in pairs]
+        return pytest.approx(stats.spearmanr(cosines, range(len(pairs)))[0], abs=0.01)
+
+    return correlation
+
+
+def test_vector_scale(corpus, tests, rated, tmp_path):
     choice = ["--models", "cbow", "--batch-sizes", "64"]
     experiment(
         "benchmarks/vector_scale.py", "--data", corpus, "--tests", tests, "--out", tmp_path, *choice
     )
-    assert pd.read_csv(tmp_path / "vector_scale.csv").pairs.between(-1, 1).item()
+    run = nnlm_jax.load(tmp_path / "cbow-64")
+    assert pd.read_csv(tmp_path / "vector_scale.csv").pairs.item() == rated(run.wv)
+    assert run.config.batch_size == 64
 
 
 def test_device_speed(data, corpus, tests, tmp_path):
@@ -102,6 +121,13 @@ def test_soak(corpus, tmp_path, as_users_run_it):
     assert len(stops) == 5 and stops.same_bits.all()
 
 
+def test_many_trainings(corpus, tmp_path):
+    out = tmp_path / "out"
+    experiment("benchmarks/many_trainings.py", "--data", corpus, "--out", out, "--trainings=3")
+    first, *later = pd.read_csv(out / "many_trainings.csv").compilations
+    assert first > 0 and later == [0, 0]
+
+
 def test_sweep_cost(data, tmp_path):
     experiment(
         "benchmarks/sweep_cost.py",
@@ -116,14 +142,16 @@ def test_sweep_cost(data, tmp_path):
     assert table.trials.tolist() == [1, 2] and (table.trial_seconds > table.step_seconds).all()
 
 
-def test_vector_speed_and_gensim(corpus, tests, tmp_path):
+def test_vector_speed_and_gensim(corpus, tests, rated, tmp_path):
     choice = ["--cases", "cbow-negative", "--seeds", "0"]
     out = tmp_path / "out"
     experiment(
         "benchmarks/vector_speed.py", "--data", corpus, "--tests", tests, "--out", out, *choice
     )
     table = pd.read_csv(out / "vectors.csv")
-    assert table.program.tolist() == ["peer", "nnlm-jax"] and table.pairs.between(-1, 1).all()
+    assert table.program.tolist() == ["peer", "nnlm-jax"]
+    saved = (out / f"cbow-negative-{program}-0" / "vectors.bin" for program in table.program)
+    assert table.pairs.tolist() == [rated(nnlm_jax.load_vectors(file)) for file in saved]
     assert (out / "vectors.png").exists()
 
 
@@ -174,10 +202,15 @@ def test_log_bilinear(data, tmp_path):
     assert pd.read_csv(tmp_path / "speed_up.csv").words.tolist() == [25, 25]  # 23, and two markers
 
 
-def test_ranking(data, tests, tmp_path):
+def test_ranking(data, tests, rated, tmp_path):
     kin = ["--kin", "opened", "drank", "rode", "sang"]
     experiment("ranking.py", "--data", data, "--out", tmp_path, "--tests", tests, *kin)
-    assert pd.read_csv(tmp_path / "ranking.csv").kin.between(0, 0.6).tolist() == [True] * 2
+    table = pd.read_csv(tmp_path / "ranking.csv")
+    assert table.corrupt.tolist() == ["middle", "last"]
+    for row in table.itertuples():
+        wv = nnlm_jax.load(tmp_path / row.corrupt).wv
+        found = sum(near in kin for word in kin[1:] for near, _ in wv.most_similar(word, topn=5))
+        assert (row.kin, row.pairs) == (pytest.approx(found / 20), rated(wv))
 
 
 def test_senses(corpus, tmp_path):

@@ -36,7 +36,11 @@ class Model(ABC):
 
 class GivesVectors:
     def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
-        """A row for each id of the vocabulary, and maybe more. By default, the table "E"."""
+        """A row for each id of the vocabulary, and maybe more. By default, the table "E".
+
+        Args:
+            params: The weights.
+        """
         return params["E"]
 
     def composer(self, params: PyTree) -> Callable[[str], np.ndarray | None] | None:

@@ -171,8 +171,9 @@ class Blueprint:
     vocab: Vocab
     notes: Notes
 
-    def model(self, *dtype: DTypeLike) -> Any:
-        return self._noted(self.config.build, lambda vocab: (vocab, *dtype))
+    def model(self, dtype: DTypeLike = jnp.float32) -> Any:
+        rest = [dtype] if isinstance(self.config, TrainConfig) else []
+        return self._noted(self.config.build, lambda vocab: (vocab, *rest))
 
     def examples(self, train: Split, devices: int) -> Examples:
         made = self._noted(self.config.examples, lambda vocab: (train, vocab))

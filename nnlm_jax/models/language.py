@@ -150,6 +150,12 @@ class LanguageConfig(TrainConfig):
         return LanguageModel(encoder, head, self.context, self.across_lines, self.dim, features)
 
     def build_head(self, vocab: Vocab, dtype: DTypeLike) -> Head:
+        """The head that `head` names.
+
+        Args:
+            vocab: As `build` has it.
+            dtype: As `build` has it.
+        """
         if self.head == "full":
             return FullSoftmax(vocab, dtype)
         if self.head == "hierarchical":

@@ -37,15 +37,32 @@ class UnknownWord(KeyError, UserError):
 
 
 def load_vectors(path: File, encoding: str = "utf-8") -> "Vectors":
-    """Opens word2vec text or binary, GloVe text or fastText's .vec, plain or compressed."""
+    """Opens word2vec text or binary, GloVe text or fastText's .vec, plain or compressed.
+
+    Args:
+        path: The file.
+        encoding: That of its words. It is never guessed.
+    """
     return Vectors(*formats.read_vectors(Path(path).expanduser(), encoding))
 
 
 class Vectors:
-    """Words, most frequent first, and a row of `vectors` for each.
+    """Word vectors, with the names, arguments and results of gensim's `KeyedVectors`.
 
-    A queried word is normalised as the training text was: to NFC and, with `lowercase`, lower case.
-    "new york" finds the phrase new_york. `compose` may make a vector for any other word.
+    `wv[word]`, `wv[words]`, `word in wv` and `len(wv)` work too. A queried word is normalised to
+    NFC, and "new york" finds the phrase new_york. An unknown one raises `KeyError`.
+
+    Args:
+        words: The most frequent first.
+        vectors: A row for each.
+        lowercase: Lower-case queried words, as the training text was.
+        compose: Makes a vector for any other word, or gives None.
+
+    Attributes:
+        index_to_key: the words.
+        key_to_index: each word's row.
+        vectors: the rows, to be read and not changed.
+        vector_size: their width.
     """
 
     def __init__(
@@ -76,7 +93,12 @@ class Vectors:
         return f"Vectors({len(self):,} words, {self.vector_size} dimensions)"
 
     def similarity(self, w1: Key, w2: Key) -> float:
-        """The cosine, or 0 for a vector of zeros."""
+        """The cosine, or 0 for a vector of zeros.
+
+        Args:
+            w1: A word, or its row.
+            w2: Another.
+        """
         return float(unit(self[w1]) @ unit(self[w2]))
 
     def most_similar(
@@ -89,7 +111,13 @@ class Vectors:
     ) -> Any:
         """The (word, cosine) nearest to the sum of the `positive` less the `negative` unit vectors.
 
-        The query's own words are left out. With `topn=None`, the cosine of every word, as an array.
+        The query's own words are left out.
+
+        Args:
+            positive: Words or vectors, each with or without a weight.
+            negative: Likewise.
+            topn: How many to give. With None, the cosine of every word, as an array.
+            restrict_vocab: Search only this many of the most frequent words.
         """
         weights, vectors, own = self._query(positive, negative)
         return self._best(self._units[:restrict_vocab] @ unit(weights @ vectors), own, topn)
@@ -102,14 +130,25 @@ class Vectors:
         *,
         restrict_vocab: int | None = None,
     ) -> Any:
-        """As `most_similar`, but the cosines are multiplied (Levy and Goldberg, 2014)."""
+        """As `most_similar`, but the cosines are multiplied (Levy and Goldberg, 2014).
+
+        Args:
+            positive: As for `most_similar`.
+            negative: As for `most_similar`.
+            topn: As for `most_similar`.
+            restrict_vocab: As for `most_similar`.
+        """
         weights, vectors, own = self._query(positive, negative)
         shifted = (1 + self._units[:restrict_vocab] @ vectors.T) / 2
         scores = shifted[:, weights > 0].prod(1) / (shifted[:, weights < 0].prod(1) + 1e-6)
         return self._best(scores, own, topn)
 
     def doesnt_match(self, words: Iterable[str]) -> str:
-        """The word that lies farthest from the mean of them all."""
+        """The word that lies farthest from the mean of them all.
+
+        Args:
+            words: Those without a vector are left out, with a warning.
+        """
         words = list(words)
         known = [word for word in words if word in self]
         if not known:
@@ -130,8 +169,14 @@ class Vectors:
     ) -> tuple[float, list[dict[str, Any]]]:
         """The accuracy, and each section's `correct` and `incorrect` questions, with a total last.
 
-        A question with a word beyond the first `restrict_vocab` is skipped, or with `dummy4unknown`
-        counts as wrong. How many were is logged.
+        How many were skipped is logged.
+
+        Args:
+            analogies: A file with four words a line, under lines such as ": capitals".
+            restrict_vocab: Skip a question with a word beyond this many of the most frequent.
+            case_insensitive: Of words that differ only in case, the most frequent stands for all.
+            dummy4unknown: Count such a question as wrong, and don't skip it.
+            encoding: The file's.
         """
         table = self._table(restrict_vocab, case_insensitive)
         result = benchmarks.analogies(table, Path(analogies), encoding, dummy4unknown)
@@ -149,7 +194,13 @@ class Vectors:
     ) -> tuple[Any, Any, float]:
         """Pearson's and Spearman's (correlation, p-value), and the percentage of unknown pairs.
 
-        Such a pair is skipped, or with `dummy4unknown` has similarity 0.
+        Args:
+            pairs: A file with two words and a rating a line.
+            delimiter: By default, a tab, comma, semicolon or space, whichever the file has.
+            encoding: The file's.
+            restrict_vocab: Skip a pair with a word beyond this many of the most frequent.
+            case_insensitive: Of words that differ only in case, the most frequent stands for all.
+            dummy4unknown: Give such a pair the similarity 0, and don't skip it.
         """
         table = self._table(restrict_vocab, case_insensitive)
         result = benchmarks.word_pairs(table, Path(pairs), encoding, delimiter, dummy4unknown)
@@ -159,12 +210,24 @@ class Vectors:
     def save_word2vec_format(
         self, fname: File, *, binary: bool = False, write_header: bool = True
     ) -> None:
-        """Without the header, the text form is GloVe's. A name in .gz, .bz2 or .xz compresses."""
+        """Writes the vectors, as gensim's method does.
+
+        Args:
+            fname: The file. A name in .gz, .bz2 or .xz compresses it.
+            binary: Numbers as float32, and not as text.
+            write_header: Without it, the text form is GloVe's.
+        """
         path = Path(fname).expanduser()
         formats.write_word2vec(path, self.index_to_key, self.vectors, binary, write_header)
 
     def export(self, file: File, format: str | None = None) -> None:
-        """`format` is word2vec, word2vec-bin, glove or projector; by default, as the name says."""
+        """Writes the vectors for another program.
+
+        Args:
+            file: A name in .gz, .bz2 or .xz compresses it.
+            format: "word2vec", "word2vec-bin", "glove" or "projector". By default, the second for a
+                name with .bin, and else the first.
+        """
         path = Path(file).expanduser()
         format = format or ("word2vec-bin" if ".bin" in path.suffixes else "word2vec")
         if format == "arpa" or ".arpa" in path.suffixes:

@@ -21,8 +21,13 @@ def windows(
 ) -> datasets.DatasetDict:
     """A `DatasetDict` with a row for each prediction: `context` ids, and a `target` id.
 
-    `settings` are the text flags of `train`, such as `tokenizer` and `min_count`, and give the same
-    splits and ids. `features["target"].int2str(ids)` names any id, `<s>` included.
+    `features["target"].int2str(ids)` names any id, `<s>` included.
+
+    Args:
+        data: As for `train`.
+        context: How many ids a window has.
+        across_lines: Let a window reach back into earlier lines of the same file.
+        **settings: The text settings of `train`, which give the same splits and ids here.
     """
     if context < 1:
         raise UserError(f"context must be at least 1, not {context}.")
