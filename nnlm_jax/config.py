@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from nnlm_jax.support.errors import UserError, flag
 from nnlm_jax.support.files import check_encoding
@@ -14,6 +14,9 @@ __all__ = ["TextConfig", "setting"]
 @dataclass(frozen=True, kw_only=True)
 class TextConfig:
     """How a source becomes ids. Every model's config starts from these."""
+
+    # For a setting that earlier runs lack, and whose default is not what they did: what they did.
+    when_absent: ClassVar[Mapping[str, Any]] = {}
 
     #: whitespace: the text is tokenised already. words: split off punctuation. chars. jieba:
     #: Chinese words. hf:NAME: a Hugging Face tokenizer, from the hub or a folder.

@@ -20,11 +20,13 @@ os.environ.update(
     # The tests' time goes into compiling the same few programs, and hardly into running them.
     JAX_DISABLE_MOST_OPTIMIZATIONS="1",
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    NUMBA_BOUNDSCHECK="1",
     HF_DATASETS_CACHE=f"{SCRATCH.name}/data",
     HF_UPDATE_DOWNLOAD_COUNTS="0",
 )
 if "PYTEST_XDIST_WORKER" not in os.environ:  # the workers share their parent's
     os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{SCRATCH.name}/programs"
+    os.environ["NUMBA_CACHE_DIR"] = f"{SCRATCH.name}/kernels"
 
 import jax  # noqa: E402
 from jaxtyping import install_import_hook  # noqa: E402
@@ -99,7 +101,18 @@ def same_bits():
 def as_users_run_it(monkeypatch):
     """Commands are compiled afresh, with all of XLA's optimisations."""
     monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    monkeypatch.delenv("NUMBA_BOUNDSCHECK")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", f"{os.environ['NUMBA_CACHE_DIR']}-unchecked")
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For tests that train for long enough to repay XLA's optimisations."""
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

@@ -10,7 +10,18 @@ from nnlm_jax.models import MODELS
 PACKAGE = Path(nnlm_jax.__file__).parent
 SOURCES = {file.relative_to(PACKAGE): file.read_text("utf-8") for file in PACKAGE.rglob("*.py")}
 LAYERS = [
-    *("support", "config", "data", "vectors", "layers", "models", "training", "inference", "runs"),
+    *(
+        "support",
+        "config",
+        "data",
+        "vectors",
+        "layers",
+        "kernels",
+        "models",
+        "training",
+        "inference",
+        "runs",
+    ),
     *("analysis", "sweeps", "reports", "plots", "messages", "cli", "__main__", "__init__"),
 ]
 
@@ -59,7 +70,17 @@ def test_a_private_member_is_used_only_in_its_own_file():
     for file, node in nodes(ast.Attribute):
         if re.match("_[a-z]", node.attr):
             defined = rf"self\.{node.attr}\b|def {node.attr}\b|{node.attr}:"
-            assert re.search(defined, SOURCES[file]) or node.attr == "_exit", (file, node.attr)
+            assert re.search(defined, SOURCES[file]) or node.attr in ("_exit", "_replace"), (
+                file,
+                node.attr,
+            )
+
+
+def test_kernels_import_no_jax():
+    for file, code in SOURCES.items():
+        assert file.parts[0] != "kernels" or not re.search(
+            r"(import|from) (jax|flax|optax)\b", code
+        )
 
 
 def test_models_holds_the_interfaces_and_the_papers_alone():

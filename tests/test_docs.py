@@ -23,7 +23,7 @@ def maker():
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if p.stem not in WITHOUT_EXAMPLES], ids=lambda page: page.name
 )
-def test_the_examples_run(page, corpus, tmp_path, monkeypatch):
+def test_the_examples_run(page, corpus, tmp_path, monkeypatch, optimised):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     Path("book.txt").write_bytes(corpus.read_bytes())

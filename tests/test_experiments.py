@@ -128,6 +128,14 @@ def test_many_trainings(corpus, tmp_path):
     assert first > 0 and later == [0, 0]
 
 
+def test_planted_groups_are_found_as_gensim_finds_them(tmp_path):
+    experiment(
+        "benchmarks/planted.py", "--out", tmp_path, "--models=cbow", "--epochs=20", "--groups=4"
+    )
+    walks, baskets = pd.read_csv(tmp_path / "planted.csv")[["nnlm-jax", "gensim"]].to_numpy()
+    assert walks[0] > walks[1] - 0.05 > 0.6 and baskets[0] > baskets[1] - 0.05
+
+
 def test_sweep_cost(data, tmp_path):
     experiment(
         "benchmarks/sweep_cost.py",

@@ -23,8 +23,8 @@ from nnlm_jax.data.text import Piece
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.support.errors import UserError
 
-PORTION_SIZE = 1 << 20  # characters, or tokens
-PORTIONS_ALONE = 8  # before workers are worth starting
+PORTION_SIZE = 1 << 22  # characters, or tokens
+PORTIONS_ALONE = 2  # before workers are worth starting
 _MOST_WORKERS = 8  # more would wait for the process that reads
 
 T = TypeVar("T", bound=Sized)

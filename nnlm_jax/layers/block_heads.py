@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, UInt32
 from numpy.typing import NDArray
 
 from nnlm_jax.data.vocab import EOS_ID
-from nnlm_jax.layers.dropout import random_bits
+from nnlm_jax.layers.basic import einsum
 from nnlm_jax.layers.fused import logistic_loss
 from nnlm_jax.layers.noise import NoiseWords
 from nnlm_jax.layers.pairs import Pairs
@@ -50,32 +50,32 @@ class NegativeSampling:
     """
 
     def __init__(self, counts: NDArray[np.int64], negative: int, shared: int, power: float) -> None:
-        self.size, self._negative, self._shared = len(counts), negative, shared
-        self._noise = NoiseWords(counts, power, shared)
+        self.size, self.negative, self.shared = len(counts), negative, shared
+        self.noise = NoiseWords(counts, power, shared)
 
     def loads(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
-        return shares + self._negative * self._noise.chances
+        return shares + self.negative * self.noise.chances
 
     def targets(self, centres: Centres, noise: Noise) -> tuple[Array, ...]:
-        drawn = self._noise.drawn(noise)[:, None].repeat(centres.shape[1], axis=1)
-        return centres, drawn, jnp.full(centres.shape, self._negative)
+        drawn = self.noise.drawn(noise)[:, None].repeat(centres.shape[1], axis=1)
+        return centres, drawn, jnp.full(centres.shape, self.negative)
 
     def ids(self, centres: Centres, noise: Noise) -> dict[str, Array]:
-        return {"words": jnp.c_[centres, self._noise.drawn(noise)]}
+        return {"words": jnp.c_[centres, self.noise.drawn(noise)]}
 
     def loss(self, pairs: Pairs, rows: Rows, centres: Centres, noise: Noise) -> Loss:
         weights = pairs.weights(np.c_[pairs.each_centre, self._against(centres)])
         return logistic_loss(pairs.scores(rows["words"]), jnp.abs(weights), weights)
 
     def _against(self, centres: Centres) -> NDArray[np.float32]:
-        return np.full((centres.shape[1], self._shared), -self._negative / self._shared, "f")
+        return np.full((centres.shape[1], self.shared), -self.negative / self.shared, "f")
 
 
 class OwnCentreSampling(NegativeSampling):
     """The same loss where, as in CBOW, each input predicts one centre: it meets no other's row."""
 
     def ids(self, centres: Centres, noise: Noise) -> dict[str, Array]:
-        return {"centres": centres, "noise": self._noise.drawn(noise)}
+        return {"centres": centres, "noise": self.noise.drawn(noise)}
 
     def loss(self, pairs: Pairs, rows: Rows, centres: Centres, noise: Noise) -> Loss:
         own = pairs.weights(np.ones((centres.shape[1], 1), np.float32))[..., 0]
@@ -85,21 +85,10 @@ class OwnCentreSampling(NegativeSampling):
 
 
 class Hierarchical:
-    """-Σ log σ(±node·h) along the centre's path in a Huffman tree.
+    """-Σ log σ(±node·h) along the centre's path in a Huffman tree."""
 
-    A block has one row for each of the `top` nodes, which its paths share, and `room` rows for the
-    rest of its paths, end to end. Where they are longer, it takes an even sample, weighted up.
-    """
-
-    def __init__(self, tree: Tree, top: int, room: int) -> None:
-        self.tree, self.size, self._top, self._room = tree, tree.size, top, room
-        on_top = tree.nodes < top
-        self._top_signs = np.zeros((len(on_top), top), np.int8)
-        self._top_signs[np.nonzero(on_top)[0], tree.nodes[on_top]] = tree.signs[on_top]
-        below = (tree.signs != 0) & ~on_top
-        below[: EOS_ID + 1] = False
-        self._steps = np.append(tree.nodes[below] * tree.signs[below], np.int32(0))
-        self._starts = np.append(0, below.sum(1).cumsum()).astype(np.int32)
+    def __init__(self, tree: Tree) -> None:
+        self.tree, self.size = tree, tree.size
 
     def loads(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
         return self.tree.mass(shares)
@@ -108,29 +97,13 @@ class Hierarchical:
         return jnp.asarray(self.tree.nodes)[centres], jnp.asarray(self.tree.signs)[centres]
 
     def ids(self, centres: Centres, noise: Noise) -> dict[str, Array]:
-        top = jnp.tile(jnp.arange(self._top), (len(centres), 1))
-        return {"nodes": jnp.c_[top, self._packed(centres, noise)[0]]}
+        return {"nodes": self.targets(centres, noise)[0]}
 
     def loss(self, pairs: Pairs, rows: Rows, centres: Centres, noise: Noise) -> Loss:
-        top = jnp.take(self._top_signs, centres, 0, mode="clip")
-        mix = jnp.concatenate([top, self._packed(centres, noise)[1]], axis=2)
-        scores = pairs.scores(rows["nodes"])
-        return logistic_loss(scores, pairs.weights(jnp.abs(mix)), pairs.weights(mix))
-
-    def _packed(
-        self, centres: Centres, noise: Noise
-    ) -> tuple[Int[Array, "blocks room"], Float[Array, "blocks centres room"]]:
-        """The node in each place, and its signed weight for the centre whose path it is on."""
-        first, stop = (jnp.take(self._starts, centres + i, mode="clip") for i in (0, 1))
-        ends = jnp.cumsum(stop - first, axis=1)
-        stride = jnp.maximum(ends[:, -1:] / self._room, 1)
-        offset = (random_bits(noise, 1, 0) >> 24) / 256
-        at = ((jnp.arange(self._room) + offset) * stride).astype(jnp.int32)[:, None]
-        own = ((ends - stop + first)[..., None] <= at) & (at < ends[..., None])
-        steps = jnp.take(
-            self._steps, jnp.sum(at + (stop - ends)[..., None], 1, where=own), mode="clip"
-        )
-        return jnp.abs(steps), jnp.where(own, (jnp.sign(steps) * stride)[:, None], 0)
+        (h, weights), signs = pairs.by_centre(), self.targets(centres, noise)[1]
+        signed = weights[..., None] * signs[:, :, None]
+        scores = einsum("bcid,bcnd->bcin", h, rows["nodes"], pairs.dtype)
+        return logistic_loss(scores, jnp.abs(signed), signed)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.layers.dropout import random_bits
 
 _GUIDE_BITS = 18
+GUIDE_SHIFT = 31 - _GUIDE_BITS
 
 
 class NoiseWords:
@@ -18,17 +19,17 @@ class NoiseWords:
         self._shared = shared
         weights = np.where(np.arange(len(counts)) > EOS_ID, counts**power, 0)
         self.chances = weights / weights.sum()
-        self._edges = np.round(np.cumsum(self.chances) * (2**31 - 1)).astype(np.int32)
+        self.edges = np.round(np.cumsum(self.chances) * (2**31 - 1)).astype(np.int32)
         # Where the search for a point starts, by its leading bits, which leaves a step or two.
-        cells = np.arange((1 << _GUIDE_BITS) + 1) << (31 - _GUIDE_BITS)
-        self._guide = np.searchsorted(self._edges, cells, "right").astype(np.int32)
+        cells = np.arange((1 << _GUIDE_BITS) + 1) << GUIDE_SHIFT
+        self.guide = np.searchsorted(self.edges, cells, "right").astype(np.int32)
 
     def drawn(self, noise: UInt32[Array, " blocks"]) -> Int[Array, "blocks shared"]:
         # One draw from each Kth of the distribution, which varies less than K independent ones.
         stride = (2**31 - 1) // self._shared
         offsets = (random_bits(noise, self._shared, 0) % stride).astype(jnp.int32)
         points = jnp.arange(self._shared) * stride + offsets
-        drawn = jnp.take(self._guide, points >> (31 - _GUIDE_BITS), mode="clip")
-        for bit in reversed(range(int(np.diff(self._guide).max()).bit_length())):
-            drawn += (jnp.take(self._edges, drawn + (1 << bit) - 1, mode="clip") <= points) << bit
+        drawn = jnp.take(self.guide, points >> GUIDE_SHIFT, mode="clip")
+        for bit in reversed(range(int(np.diff(self.guide).max()).bit_length())):
+            drawn += (jnp.take(self.edges, drawn + (1 << bit) - 1, mode="clip") <= points) << bit
         return drawn

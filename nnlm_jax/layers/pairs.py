@@ -1,53 +1,65 @@
-"""A block's inputs, and the weight with which each predicts each of the block's centre words.
+"""A block's inputs, and the weight with which each predicts each of the block's centre words."""
 
-word2vec draws a window's radius from 1...window. Here each neighbour has the weight with which that
-would include it, (window - distance + 1) / window, so a block's pairs form a band matrix.
-"""
-
+from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt32
 
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.layers.basic import einsum
+from nnlm_jax.layers.dropout import random_bits
 
 Words = Int[Array, "blocks words"]
+Noise = UInt32[Array, " blocks"]
 Embedded = Float[Array, "blocks words dim"]
 # What each centre wants of each output row. A NumPy array holds for every block.
 Mix = Float[Array, "blocks centres rows"] | np.ndarray
 
 
-def band(words: Words, profile: np.ndarray, mix: np.ndarray) -> Float[Array, "blocks words rows"]:
-    """Each word's weight for each centre, `profile[distance - 1]` within a line, times `mix`.
+class Windows(Protocol):
+    """[blocks, words, centres]: each word's part in each centre's window."""
 
-    A word's row depends only on its place and on how far its line reaches on each side. So rows
-    are looked up, which on a CPU is several times faster than comparing every pair.
-    """
-    size, window = words.shape[1], len(profile)
-    places, ends = np.arange(size), words <= EOS_ID
-    before = places - jax.lax.cummax(jnp.where(ends, places, -size), axis=1)
-    after = jax.lax.cummin(jnp.where(ends, places, 2 * size), axis=1, reverse=True) - places
+    def __init__(self, words: Words, window: int, noise: Noise) -> None: ...
 
-    def side(distance: np.ndarray, to_end: Any) -> Array:
-        weights = np.r_[0, profile, 0].astype(np.float32).take(distance, mode="clip")[:, None]
-        within = distance[:, None] < np.arange(window + 2)[:, None]
-        table = (np.where(within, weights, 0) @ mix).reshape(-1, mix.shape[1])
-        return jnp.take(table, places * (window + 2) + to_end.clip(max=window + 1), 0, mode="clip")
+    def times(self, mix: Mix) -> Float[Array, "blocks words rows"]:
+        """Its weight there, times `mix`."""
 
-    leftwards = places[:, None] - window - np.arange(len(mix))
-    return side(leftwards, before) + side(-leftwards, after)
+    def shares(self) -> Float[Array, "blocks words centres"]:
+        """Its share in the window's mean, up to a factor."""
 
 
-class Pairs:
-    def __init__(self, words: Words, e: Embedded, window: int, dtype: DTypeLike) -> None:
-        self.words, self.dtype = words, dtype
-        self.chances = np.arange(window, 0, -1) / window
-        self.each_centre = np.eye(words.shape[1] - 2 * window, dtype=np.float32)
+class DrawnWindows:
+    """As in word2vec, each centre draws a radius from 1...window, and stops at its line's ends."""
+
+    def __init__(self, words: Words, window: int, noise: Noise) -> None:
+        centres = np.arange(window, words.shape[1] - window)
+        radii = 1 + ((random_bits(noise, len(centres), 2) >> 16) * window >> 16)
+        distances = np.abs(np.arange(words.shape[1])[:, None] - centres)
+        line = jnp.where(words > EOS_ID, jnp.cumsum(words <= EOS_ID, axis=1), -1)
+        in_line = (line[:, :, None] == line[:, None, centres]) & (line[:, :, None] >= 0)
+        self.inside = jnp.float32(in_line & (distances > 0) & (distances <= radii[:, None]))
+
+    def times(self, mix: Mix) -> Array:
+        return self.inside @ mix
+
+    def shares(self) -> Array:
+        return self.inside
+
+
+def neighbours(centres: int, window: int) -> np.ndarray:
+    """[centres, 2 × window]: the places in a block on both sides of each centre."""
+    return window + np.arange(centres)[:, None] + np.r_[-window:0, 1 : window + 1]
+
+
+class Pairs(ABC):
+    def __init__(self, windows: Windows, e: Embedded, window: int, dtype: DTypeLike) -> None:
+        self.windows, self.window, self.dtype = windows, window, dtype
+        self.each_centre = np.eye(e.shape[1] - 2 * window, dtype=np.float32)
         self.h: Float[Array, "blocks inputs dim"] = e
 
     def scores(self, rows: Float[Array, "*blocks n dim"]) -> Float[Array, "blocks inputs n"]:
@@ -56,34 +68,42 @@ class Pairs:
             return einsum("bid,nd->bin", self.h, rows, self.dtype)
         return _dots(self.h, rows, self.dtype)
 
+    @abstractmethod
     def weights(self, mix: Mix) -> Float[Array, "blocks inputs rows"]:
         """The [inputs, centres] weights of each block, times `mix`."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def by_centre(self) -> tuple[Array, Array]:
+        """Each centre's own inputs, [blocks, centres, n, dim], and their weights."""
 
 
 class SkipGramPairs(Pairs):
     """The inputs are the block's words. Each predicts the centres that have it in their window."""
 
     def weights(self, mix: Mix) -> Array:
-        if isinstance(mix, np.ndarray):
-            return band(self.words, self.chances, mix)
-        return self.weights(self.each_centre) @ mix
+        return self.windows.times(mix)
+
+    def by_centre(self) -> tuple[Array, Array]:
+        places = neighbours(len(self.each_centre), self.window)
+        own = np.arange(len(places))[:, None]
+        return self.h[:, places], self.weights(self.each_centre)[:, places, own]
 
 
 class CBOWPairs(Pairs):
     """The inputs are the windows' means. Each predicts its own centre."""
 
-    def __init__(self, words: Words, e: Embedded, window: int, dtype: DTypeLike) -> None:
-        super().__init__(words, e, window, dtype)
-        # A narrow window gives each of its few words a larger share of the mean.
-        harmonic = np.cumsum(1 / np.arange(window, 0, -1))[::-1]
-        shares, chances = (band(words, p, self.each_centre) for p in (harmonic, self.chances))
+    def __init__(self, windows: Windows, e: Embedded, window: int, dtype: DTypeLike) -> None:
+        super().__init__(windows, e, window, dtype)
+        shares = windows.shares()
         size = shares.sum(1, keepdims=True)
-        self.h = _means(e, shares / jnp.maximum(size, 1e-6), chances, dtype)
+        self.h = _means(e, shares / jnp.maximum(size, 1e-6), windows.times(self.each_centre), dtype)
         self._live = size.swapaxes(1, 2) > 0
 
     def weights(self, mix: Mix) -> Array:
         return jnp.where(self._live, mix, 0.0)
+
+    def by_centre(self) -> tuple[Array, Array]:
+        return self.h[:, :, None], jnp.float32(self._live)
 
 
 def _transposed_product(weights: Array, rows: Array, dtype: DTypeLike) -> Array:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +63,11 @@ class RowSGD(RowOptimizer):
         self, state: PyTree, lookup: Lookup, grads: Gradients, step: Array
     ) -> tuple[Float[Array, "..."], PyTree]:
         load = jnp.take(jnp.float32(self.loads[lookup.table]), lookup.ids, mode="clip")
-        return falling(1.0, self.steps)(step) / (1 / self.rate + load / self.pull), state
+        return falling(1.0, self.steps)(step) * self.damped(load), state
+
+    def damped(self, load: Any) -> Any:
+        """The rate at the start, for rows of this load."""
+        return 1 / (1 / self.rate + load / self.pull)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.kernels.base import Kernel
 from nnlm_jax.layers.rows import NETWORK
 from nnlm_jax.layers.senses import Senses
 
@@ -62,6 +63,11 @@ class TrainedModel(nn.Module, Model, GivesVectors):
     @abstractmethod
     def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
         """The loss, summed over the batch. Any optax optimiser can descend it."""
+
+    @nn.nowrap
+    def kernel(self, optimizer: Any) -> Kernel | None:
+        """What takes the same step under this optimiser faster on a CPU, if anything does."""
+        return None
 
     @nn.nowrap
     def shapes(self) -> PyTree:

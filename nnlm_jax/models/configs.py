@@ -71,6 +71,9 @@ class TrainConfig(VectorTests, TextConfig):
     #: How many of a process's devices share each batch. By default, every GPU or TPU core, or else
     #: one CPU device, which uses all the cores. Without an accelerator, N makes N CPU devices.
     devices: int | None = setting(None, 1, 1024, "free")
+    #: What takes the steps: pmap runs the model's JAX code, and a kernel the same step in Numba. By
+    #: default, the kernel, where the model has one and trains in float32 on one CPU device.
+    updater: Literal["kernel", "pmap"] | None = setting(None, role="free")
     #: To train on several hosts: HOST:PORT of process 0. Slurm and TPU pods need no such flags.
     coordinator: str | None = setting(None, role="free")
     #: With --coordinator, how many processes there are. 1 keeps a Slurm task on its own.

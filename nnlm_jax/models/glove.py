@@ -4,6 +4,7 @@ It minimises ½ Σ f(X) (w·c + b + b′ - log X)² over the non-zero co-occurre
 f(x) = min(1, (x / x_max)^0.75). A word's vector is w + c.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from nnlm_jax.config import setting
 from nnlm_jax.data.batches.cooccurrences import CELLS, ShuffledCells, cell_groups
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.kernels.base import Kernel
 from nnlm_jax.layers.rows import Lookup, RowAdaGrad
 from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel
 from nnlm_jax.models.configs import VectorConfig
@@ -60,6 +62,14 @@ class GloVe(RowModel):
         fitted = jnp.einsum("gcd,gd->gc", rows["c"], w) + rows["b"]
         root = jnp.sqrt(jnp.minimum(X / self.x_max, 1))
         return jnp.sum(root * jnp.sqrt(root) * (fitted - jnp.log(jnp.maximum(X, 1e-9))) ** 2) / 2
+
+    def kernel(self, optimizer: Any) -> Kernel | None:
+        """The same step, faster still on a CPU."""
+        if type(optimizer) is not RowAdaGrad or optimizer.steps < math.inf:
+            return None
+        from nnlm_jax.kernels.glove import GloVeKernel
+
+        return GloVeKernel(self.x_max, optimizer.rate, CELLS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ from nnlm_jax.layers.dropout import random_bits
 from nnlm_jax.layers.rows import Lookup, RowSGD
 from nnlm_jax.models.base import Batch, Loss, RandomKey
 from nnlm_jax.models.configs import FROZEN, NO_NOTES, Notes
-from nnlm_jax.models.word2vec import PAIR_LOSSES, SkipGram, SkipGramConfig, Table
+from nnlm_jax.models.word2vec import SkipGram, SkipGramConfig, Table
 from nnlm_jax.support.errors import UserError
 
 _LONGEST_WORD = 100  # characters; the rest of a longer token has no n-grams
@@ -79,6 +80,10 @@ class Subword(SkipGram):
         e = share * total + jax.lax.stop_gradient((1 / self.slots - share) * total)
         return super().row_loss(rows | {"e": e}, batch, key)
 
+    def kernel_inputs(self) -> Any:
+        starts, rows = np.int32(self.bags.matrix.indptr), np.int32(self.bags.matrix.indices)
+        return super().kernel_inputs()._replace(slots=self.slots, starts=starts, rows=rows)
+
     def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
         return self.bags.matrix @ np.asarray(params["E"]) / self.bags.matrix.sum(1)[:, None]
 
@@ -113,9 +118,9 @@ class SubwordConfig(SkipGramConfig):
     def build(
         self, vocab: Vocab, dtype: DTypeLike = jnp.float32, notes: Notes = NO_NOTES
     ) -> Subword:
-        bags, loss, head = self._bags(vocab, notes), PAIR_LOSSES[self.head], self._head(vocab)
+        bags = self._bags(vocab, notes)
         rows = bags.matrix.shape[1]
-        return Subword(loss, head, rows, self.dim, self.window, dtype, bags, self.slots)
+        return Subword(**self.parts(vocab, dtype), words=rows, bags=bags, slots=self.slots)
 
     def optimizer(self, vocab: Vocab, steps: int, notes: Notes = NO_NOTES) -> RowSGD:
         plain, bags = super().optimizer(vocab, steps), self._bags(vocab, notes).matrix

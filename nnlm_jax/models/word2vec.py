@@ -7,7 +7,7 @@ those plain terms, and last the form in which a step computes the same for a blo
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -23,6 +23,7 @@ from nnlm_jax.config import setting
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
+from nnlm_jax.kernels.base import Kernel
 from nnlm_jax.layers.block_heads import (
     BlockHead,
     Hierarchical,
@@ -30,17 +31,21 @@ from nnlm_jax.layers.block_heads import (
     OwnCentreSampling,
     Softmax,
 )
-from nnlm_jax.layers.pairs import CBOWPairs, Pairs, SkipGramPairs
+from nnlm_jax.layers.expected import ExpectedWindows, PackedPaths
+from nnlm_jax.layers.noise import GUIDE_SHIFT
+from nnlm_jax.layers.pairs import CBOWPairs, DrawnWindows, Pairs, SkipGramPairs, Windows, neighbours
 from nnlm_jax.layers.rows import Lookup, RowSGD
 from nnlm_jax.layers.trees import huffman_tree
 from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel
 from nnlm_jax.models.configs import VectorConfig
 from nnlm_jax.support.errors import UserError
 
+_SHORT_TEXT = 1_000_000  # tokens, below which time is no matter
+
 Vector = Float[Array, " dim"]
 Table = Float[Array, "rows dim"]
-Windows = Float[Array, "blocks centres places dim"]  # the vectors on both sides of each centre
-Chances = Float[Array, "blocks centres places"]
+Around = Float[Array, "blocks centres places dim"]  # the vectors on both sides of each centre
+Inside = Float[Array, "blocks centres places"]  # 1 within the centre's drawn radius and its line
 
 
 def negative_sampling(h: Vector, U: Table, word: Array, noise: Int[Array, " n"], k: Array) -> Loss:
@@ -75,28 +80,28 @@ class Word2Vec(RowModel):
     head: BlockHead
     words: int
     dim: int
+    centres: int
     window: int
+    windows: type[Windows]
     dtype: DTypeLike
 
     in_blocks: ClassVar[type[Pairs]]
 
     @abstractmethod
-    def inputs(self, e: Windows, inside: Array, distances: np.ndarray) -> tuple[Array, Array]:
-        """Each centre's inputs h, and their weights, from the neighbours `inside` its line."""
+    def inputs(self, e: Around, inside: Inside) -> tuple[Array, Array]:
+        """Each centre's inputs h, and 1 for each that counts."""
 
     def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
         """The paper's loss, one pair at a time."""
-        words, offsets = batch["words"], np.r_[-self.window : 0, 1 : self.window + 1]
-        centres = np.arange(self.window, words.shape[1] - self.window)[:, None]
-        line = jnp.where(words > EOS_ID, jnp.cumsum(words <= EOS_ID, axis=1), -1)
-        inside = (line[:, centres + offsets] == line[:, centres]) & (line[:, centres] >= 0)
+        (centres, noise), places = self._centres(batch, key), neighbours(self.centres, self.window)
+        inside = DrawnWindows(batch["words"], self.window, noise).inside
         e = self.vectors(jnp.asarray(params["E"]), batch, key)
-        h, weights = self.inputs(e[:, centres + offsets], inside, abs(offsets))
+        h, weights = self.inputs(e[:, places], inside[:, places, np.arange(self.centres)[:, None]])
 
         def of_centre(inputs: Array, *target: Array) -> Array:
             return jax.vmap(lambda h: self.pair_loss(h, jnp.asarray(params["U"]), *target))(inputs)
 
-        targets = self.head.targets(*self._centres(batch, key))
+        targets = self.head.targets(centres, noise)
         return jnp.sum(weights * jax.vmap(jax.vmap(of_centre))(h, *targets))
 
     def vectors(self, E: Table, batch: Batch, key: RandomKey) -> Float[Array, "blocks words dim"]:
@@ -112,8 +117,33 @@ class Word2Vec(RowModel):
 
     def row_loss(self, rows: dict[str, Array], batch: Batch, key: RandomKey) -> Loss:
         """The same loss, fast: a block's rows are fetched once, and scored in a few products."""
-        pairs = self.in_blocks(batch["words"], rows["e"], self.window, self.dtype)
-        return self.head.loss(pairs, rows, *self._centres(batch, key))
+        centres, noise = self._centres(batch, key)
+        windows = self.windows(batch["words"], self.window, noise)
+        pairs = self.in_blocks(windows, rows["e"], self.window, self.dtype)
+        return self.head.loss(pairs, rows, centres, noise)
+
+    def kernel(self, optimizer: Any) -> Kernel | None:
+        """The same step, faster still on a CPU. The full softmax has none."""
+        if type(optimizer) is not RowSGD or self.windows is not DrawnWindows:
+            return None
+        from nnlm_jax.kernels.word2vec import Outputs, Word2VecKernel
+
+        if isinstance(head := self.head, NegativeSampling):
+            noise = head.noise.edges, head.noise.guide, GUIDE_SHIFT
+            outputs, words = Outputs.noise(head.shared, head.negative, *noise), head.size
+        elif isinstance(head, Hierarchical):
+            outputs, words = Outputs.paths(head.tree.nodes, head.tree.signs), head.size + 1
+        else:
+            return None
+        rates = {table: optimizer.damped(loads) for table, loads in optimizer.loads.items()}
+        return Word2VecKernel(
+            self.kernel_inputs(), outputs, words, self.centres, rates, optimizer.steps
+        )
+
+    def kernel_inputs(self) -> Any:
+        from nnlm_jax.kernels.word2vec import Inputs
+
+        return Inputs(self.window, averaged=self.in_blocks is CBOWPairs)
 
     def _centres(self, batch: Batch, key: RandomKey) -> tuple[Array, Array]:
         """Each block's centre words, and a random number of its own."""
@@ -124,54 +154,69 @@ class Word2Vec(RowModel):
 class SkipGram(Word2Vec):
     in_blocks: ClassVar[type[Pairs]] = SkipGramPairs
 
-    def inputs(self, e: Windows, inside: Array, distances: np.ndarray) -> tuple[Windows, Chances]:
-        """Each neighbour, weighted by the chance that a radius of 1...window reaches it."""
-        return e, jnp.where(inside, (self.window - distances + 1) / self.window, 0)
+    def inputs(self, e: Around, inside: Inside) -> tuple[Around, Inside]:
+        """Each neighbour in turn."""
+        return e, inside
 
 
 class CBOW(Word2Vec):
     in_blocks: ClassVar[type[Pairs]] = CBOWPairs
 
-    def inputs(self, e: Windows, inside: Array, distances: np.ndarray) -> tuple[Array, Array]:
-        """The neighbours' mean, in which each has 1/r for every radius r that reaches it."""
-        radii = np.arange(1, self.window + 1)[:, None]
-        shares = jnp.where(inside, np.where(distances <= radii, 1 / radii, 0).sum(0), 0)
-        total = shares.sum(-1, keepdims=True)
-        h = jnp.einsum("bcp,bcpd->bcd", shares / jnp.maximum(total, 1e-6), e)
-        return h[:, :, None], jnp.float32(total > 0)
+    def inputs(self, e: Around, inside: Inside) -> tuple[Array, Array]:
+        """The neighbours' mean."""
+        size = inside.sum(-1, keepdims=True)
+        mean = jnp.einsum("bcp,bcpd->bcd", inside / jnp.maximum(size, 1), e)
+        return mean[:, :, None], jnp.minimum(size, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SkipGramConfig(VectorConfig):
     architecture: ClassVar[type[Word2Vec]] = SkipGram
     sampling: ClassVar[type[NegativeSampling]] = NegativeSampling
-    noise_words: ClassVar[int] = 16  # that a block shares, at 5 negatives
-    path_share: ClassVar[float] = 0.48  # of a block's tree steps that fit; less hurts analogies
+    noise_share: ClassVar[float] = 0.5  # of a block's centres, at 5 negatives
+    path_share: ClassVar[float] = 0.48  # of a block's tree steps that fit, under an expected radius
+    when_absent: ClassVar[Mapping[str, Any]] = {"radius": "expected"}
 
     #: The farthest that a neighbour can be, on either side. Nearer ones count for more.
     window: int = setting(5, 1, 256)
+    #: drawn: each word's window has a radius of 1 to --window, as in word2vec. expected: each
+    #: neighbour has its mean weight, and long paths in a tree are sampled; it has no kernel.
+    radius: Literal["drawn", "expected"] = setting("drawn")
     #: How the centre word is predicted. full is exact, and its cost grows with the vocabulary.
     head: Literal["negative", "hierarchical", "full"] = setting("negative", role="shape")
     #: Noise words for each pair, under the negative head.
     negative: int = setting(5, 1, 256)
+    #: The noise words that a block of centres shares. More cost time, and make a step less noisy.
+    #: By default, 16 at 5 negatives, or 128 for a text of under a million tokens.
+    shared_noise: int | None = setting(None, 1, 8192)
     #: Noise words are drawn in proportion to their count to this power.
     noise_power: float = setting(0.75, 0, 1)
     #: Words more frequent than about this are thinned out, afresh each epoch. 0: none are.
     sample: float = setting(1e-3, 0, 1e18)
-    #: Centre words a step, over all devices, in whole blocks. By default, 4,096, or 1,024 under the
-    #: hierarchical head; four times that on a GPU or TPU; fewer for a short text.
+    #: Centre words a step, over all devices, in whole blocks. By default, 256 on a CPU; else
+    #: 16,384, or 4,096 under the hierarchical head; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: The rate for one pair at the start, as gensim's alpha.
     learning_rate: float = setting(0.025, 1e-12, 1e30, "rate")
 
     def fitted(self, train: Split, room: int = 1) -> Self:
-        most = room * (1024 if self.head == "hierarchical" else 4096)
+        most, shared = room * (1024 if self.head == "hierarchical" else 4096), self.shared_noise
+        if self.radius == "drawn" and self.head != "full":
+            most = most if room > 1 else 256  # so that a kernel's rows stay in its core's cache
+            if len(train.ids) < _SHORT_TEXT:
+                shared = shared or 8 * self._usual_noise
         batch_size = min(max(len(train.ids) // 1024 // 32, 4) * 32, most)
-        return replace(self, batch_size=self.batch_size or batch_size)
+        return replace(self, batch_size=self.batch_size or batch_size, shared_noise=shared)
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Word2Vec:
-        loss, head = PAIR_LOSSES[self.head], self._head(vocab)
-        return self.architecture(loss, head, len(vocab), self.dim, self.window, dtype)
+        return self.architecture(**self.parts(vocab, dtype), words=len(vocab))
+
+    def parts(self, vocab: Vocab, dtype: DTypeLike) -> dict[str, Any]:
+        """All of the model's fields but its number of rows."""
+        windows = DrawnWindows if self.radius == "drawn" else ExpectedWindows
+        sizes = {"dim": self.dim, "centres": self.centres, "window": self.window}
+        head = {"pair_loss": PAIR_LOSSES[self.head], "head": self._head(vocab)}
+        return head | sizes | {"windows": windows, "dtype": dtype}
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledBlocks:
         assert self.batch_size is not None, "call fitted() first"
@@ -195,6 +240,10 @@ class SkipGramConfig(VectorConfig):
         return 16 if self.head == "hierarchical" else 32
 
     @property
+    def _usual_noise(self) -> int:
+        return int(self.centres * self.noise_share) * max(self.negative, 5) // 5
+
+    @property
     def _inputs_per_centre(self) -> int:
         return self.window + 1
 
@@ -205,24 +254,24 @@ class SkipGramConfig(VectorConfig):
         if len(vocab) <= EOS_ID + 1:
             raise UserError("The text has no words to learn vectors for.")
         if self.head == "negative":
-            shared = self.noise_words * max(self.negative, 5) // 5
+            shared = self.shared_noise or self._usual_noise
             return self.sampling(vocab.counts, self.negative, shared, self.noise_power)
         if self.head == "full":
             return Softmax(len(vocab))
         tree = huffman_tree(np.where(np.arange(len(vocab)) > EOS_ID, vocab.counts, 0))
+        if self.radius == "drawn":
+            return Hierarchical(tree)
         top, kept = min(self.centres - 1, tree.size), self._kept(vocab)
         steps = self.centres * tree.mass(kept / kept.sum())[top:].sum()  # below the top, on average
-        return Hierarchical(
-            tree, top, room=8 * math.ceil((top + self.path_share * steps) / 8) - top
-        )
+        return PackedPaths(tree, top, room=8 * math.ceil((top + self.path_share * steps) / 8) - top)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CBOWConfig(SkipGramConfig):
     architecture: ClassVar[type[Word2Vec]] = CBOW
     sampling: ClassVar[type[NegativeSampling]] = OwnCentreSampling
-    noise_words: ClassVar[int] = 32  # half as many lose two points on analogies
-    path_share: ClassVar[float] = 1.0  # about half loses two points on analogies
+    noise_share: ClassVar[float] = 1.0  # half as many lose two points on analogies
+    path_share: ClassVar[float] = 1.0
 
     #: The rate for one window at the start, as gensim's alpha. By default, 0.05, or 0.07 under the
     #: hierarchical head.
@@ -231,6 +280,11 @@ class CBOWConfig(SkipGramConfig):
     def fitted(self, train: Split, room: int = 1) -> Self:
         rate = 0.07 if self.head == "hierarchical" else 0.05
         return replace(super().fitted(train, room), learning_rate=self.learning_rate or rate)
+
+    @property
+    def centres(self) -> int:
+        """Each meets all of its block's noise words, so a small block is less work for a kernel."""
+        return 16 if self.radius == "drawn" and self.head != "full" else super().centres
 
     @property
     def _inputs_per_centre(self) -> int:

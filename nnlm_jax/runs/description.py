@@ -23,6 +23,7 @@ class Description:
     notes: Notes = field(default_factory=dict)
     imprint: dict[str, list[float]] | None = None  # of a model of one's own: see `own_models`
     own_loop: bool = False  # whether `prepare`'s `save` wrote it
+    updater: str | None = None  # that the latest command trained with
 
     @property
     def blueprint(self) -> Blueprint:

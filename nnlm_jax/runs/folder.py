@@ -80,7 +80,9 @@ class RunFolder:
             )
         with self._reading():
             try:
-                config = Request(kind, saved["model"], saved["settings"]).config
+                config = Request(
+                    kind, saved["model"], {**kind.when_absent, **saved["settings"]}
+                ).config
             except UserError as error:
                 raise UserError(
                     f"{self.path}'s settings don't suit {kind.__name__}: {error}"
@@ -196,6 +198,8 @@ class RunFolder:
         }
         if is_own(type(run.config)):
             saved["own_model"] = run.imprint or {}
+        if run.updater:
+            saved["updater"] = run.updater
         if run.own_loop:
             saved["own_loop"] = True
         (self.path / _PARTIAL_CONFIG).write_text(json.dumps(saved, indent=2) + "\n")

@@ -20,11 +20,13 @@ from nnlm_jax.runs.origin import Origin
 from nnlm_jax.runs.own_models import check_parts, imprint_of
 from nnlm_jax.runs.request import Request, blame, is_own
 from nnlm_jax.runs.text import TrainingText
+from nnlm_jax.support.errors import UserError
 from nnlm_jax.training.capacity import check_steps, check_weights_fit
 from nnlm_jax.training.devices import Devices
 from nnlm_jax.training.metrics import Line
 from nnlm_jax.training.programs import Shared
 from nnlm_jax.training.step import Frozen, State
+from nnlm_jax.training.updaters import KernelUpdater, PmapUpdater, Steps, Updater
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Job:
         cls, request: Request, text: TrainingText, devices: Devices, begun: Description | None
     ) -> "Job":
         """Reads the text, and fills the settings in."""
-        origin = Origin.of(request)
+        origin = Origin.of(request.going_on(begun.config.as_saved()) if begun else request)
         tokenizer, corpus = text.corpus(origin.config, origin.parent)
         with blame(request.kind):
             config = _suited(origin.config, corpus.splits["train"], devices, begun)
@@ -111,6 +113,28 @@ class Job:
     def frozen(self) -> Frozen:
         rows = np.arange(self.shapes.params["E"].shape[0])
         return np.isin(rows, list(self.given)) if self.config.freeze_vectors else None
+
+    def updater(self) -> Updater:
+        """A kernel knows nothing of a subclass's methods, so only the package's models get one."""
+        config, kernel = self.config, None
+        suits = len(self.devices) == 1 and self.devices.are_cpus and config.precision == "float32"
+        if (
+            suits
+            and config.updater != "pmap"
+            and type(self.model).__module__.startswith("nnlm_jax.")
+        ):
+            kernel = self.model.kernel(self.optimizer)
+        if kernel:
+            return KernelUpdater(kernel, self.examples, config.seed, self.frozen, self.devices)
+        if config.updater == "kernel":
+            raise UserError(
+                "--updater kernel is for word2vec's and subword's negative and hierarchical heads "
+                "and for GloVe, in float32, on one CPU device."
+            )
+        steps = Steps(
+            self.model, self.run.blueprint, self.steps, self.examples.batch_size, self.frozen
+        )
+        return PmapUpdater(steps, self.examples, self.devices)
 
     def first_state(self) -> State:
         start = Shared(_starting(self.model, self.optimizer))

@@ -39,6 +39,11 @@ class Request:
         with blame(self.kind):
             return self.kind.of(self.given)
 
+    def going_on(self, settings: Mapping[str, Any]) -> "Request":
+        """For a run or sweep that has begun, perhaps in a release that lacked some settings."""
+        earlier = {name: settings.get(name, was) for name, was in self.kind.when_absent.items()}
+        return replace(self, given=earlier | dict(self.given))
+
     def giving(self, settings: Mapping[str, Any]) -> "Request":
         return replace(self, given={**self.given, **settings})
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -31,7 +31,6 @@ from nnlm_jax.training.logbook import metrics_log, tensorboard_writer
 from nnlm_jax.training.loop import Loop, Watchers
 from nnlm_jax.training.metrics import PENDING, Line
 from nnlm_jax.training.step import State
-from nnlm_jax.training.updaters import PmapUpdater, Steps
 
 
 def train(
@@ -108,18 +107,16 @@ class Training:
     def _descend(self, job: Job) -> None:
         folder, saves = self.folder, self.folder.checkpoints
         watchers = Watchers(job.validation(), self._measure, self.judge)
-        with folder.training(job.run):
+        updater = job.updater()
+        with folder.training(replace(job.run, updater=updater.name)):
             if job.run.notes and not hosts.leads():  # its own may have been rounded otherwise
                 job = job.of(folder.read([self.request.kind]))
+                updater = job.updater()
             state = saves.resume(job.shapes) if saves.steps() else job.first_state()
             size = sum(leaf.size for leaf in jax.tree.leaves(state.params))
-            facts = {"model": f"{job.run.model}, {size:,} parameters", "devices": job.devices}
+            facts = {"model": f"{job.run.model}, {size:,} parameters", "devices": updater}
             log.info(self.text.summary(job.corpus, facts | {"run": folder.path}))
 
-            steps = Steps(
-                job.model, job.run.blueprint, job.steps, job.examples.batch_size, job.frozen
-            )
-            updater = PmapUpdater(steps, job.examples, job.devices)
             with metrics_log(folder.metrics, int(state.step), job.config.tensorboard) as metrics:
                 Loop(updater, job.examples, watchers, saves, metrics, job.config, self.began).run(
                     state

@@ -69,7 +69,7 @@ def checked(stream: TextIO, path: Path, encoding: str, most: int = -1) -> Iterat
     """The stream's lines, cut after `most` characters, up to the first that isn't text."""
     line = 1
     while text := stream.readline(most):
-        if found := NOT_TEXT.search(text):
+        if ("\0" in text or not text.isascii()) and (found := NOT_TEXT.search(text)):
             what = "a NUL character, so " if found[0] == "\0" else ""
             raise _wrong_encoding(f"{path}, line {line}", encoding, what)
         line += text.endswith("\n")

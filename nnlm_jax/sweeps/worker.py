@@ -79,6 +79,8 @@ def sweep(
     text = TrainingText(open_source(data, first))
     folder = SweepFolder(out or text.default_out(f"sweep-{request.name}"))
     text.check_outside(folder.path)
+    if folder.exists():
+        request = request.going_on(folder.read()["plan"]["settings"])
     worker = Worker(request, space, goal, text, folder, own_metrics, prune)
     folder.claim(worker.plan())
     worker.check_unedited()

@@ -32,6 +32,10 @@ class State(NamedTuple):
 Step = Callable[[State, Batch], tuple[State, Float[Array, ""]]]
 
 
+def step_key(seed: Any, step: Any) -> Key[Array, ""]:
+    return jax.random.fold_in(jax.random.key(seed), step)
+
+
 def make_step(
     model: TrainedModel, optimizer: Optimizer, seed: Any, batch_size: int, frozen: Frozen
 ) -> Step:
@@ -45,7 +49,7 @@ def make_step(
         advance = partial(_dense_step, model, optimizer, batch_size)
 
     def step(state: State, batch: Batch) -> tuple[State, Float[Array, ""]]:
-        return advance(frozen, state, batch, jax.random.fold_in(jax.random.key(seed), state.step))
+        return advance(frozen, state, batch, step_key(seed, state.step))
 
     return step
 

@@ -1,20 +1,22 @@
 """An updater holds the weights and takes the steps. The loop doesn't know how."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.data.batches.examples import Examples, batches
+from nnlm_jax.data.batches.examples import Examples, batches, one_batch
+from nnlm_jax.kernels.base import Kernel
 from nnlm_jax.models.base import Batch, TrainedModel
 from nnlm_jax.models.configs import Blueprint
 from nnlm_jax.training.capacity import check_step_fits
 from nnlm_jax.training.devices import Devices
-from nnlm_jax.training.programs import Shared
-from nnlm_jax.training.step import Frozen, State, make_step, many
+from nnlm_jax.training.step import Frozen, State, make_step, many, step_key
 
 Numbers = dict[str, Any]
 
@@ -26,6 +28,8 @@ class Feed(NamedTuple):
 
 
 class Updater(Protocol):
+    name: str  # as --updater has it; `str` of an updater says where it runs
+
     @property
     def state(self) -> State:
         """As it stands, until the next `update`."""
@@ -49,10 +53,14 @@ class Steps:
     total: int
     batch_size: int
     frozen: Frozen
+    singly: bool = False  # whether it takes just the first step, with no loop around it
 
     def __call__(self, state: State, batches: Batch, count: Array, numbers: Numbers) -> Any:
         optimizer = self.blueprint.optimizer(numbers.get("steps", self.total), **numbers["rates"])
         step = make_step(self.model, optimizer, numbers["seed"], self.batch_size, self.frozen)
+        if self.singly:
+            state, loss = step(state, jax.tree.map(lambda array: array[0], batches))
+            return state, loss[None]
         return many(step)(state, batches, count)
 
     def arguments(self) -> list[Numbers]:
@@ -70,28 +78,49 @@ class Steps:
 class PmapUpdater:
     """The model's own step, compiled by XLA, with each batch spread over the devices."""
 
+    name = "pmap"
     state: State
 
     def __init__(self, steps: Steps, examples: Examples, devices: Devices) -> None:
         self._steps, self._examples, self._devices = steps, examples, devices
-        self._update: Shared = devices.updating(steps)
+
+    def __str__(self) -> str:
+        return str(self._devices)
 
     def begin(self, state: State) -> None:
-        state, first = self._devices.replicate(state), self.feed(int(state.step), 1).batches
-        self._numbers = self._most_numbers(state, first)
-        check_step_fits(self._update.program(state, first, 0, self._numbers).bytes, self._devices)
-        self.state, _ = self._update(state, first, 0, self._numbers)
+        if self._devices.are_cpus and self._convolves(state):
+            self._steps = replace(self._steps, singly=True)
+        self._update = self._devices.updating(self._steps)
+        self.state, (first,) = self._devices.replicate(state), self.feed(int(state.step), 1).batches
+        self._numbers = self._most_numbers(self.state, first)
+        program = self._update.program(self.state, first, 0, self._numbers)
+        check_step_fits(program.bytes, self._devices)
+        if not self._steps.singly:
+            self.state, _ = self._update(self.state, first, 0, self._numbers)
 
     def feed(self, step: int, count: int) -> Feed:
-        examples = self._examples
+        """Its batches are a list, with the shards of each call."""
+        examples, singly = self._examples, self._steps.singly
         ours = batches(examples, step, count, self._devices.share(examples.per_step))
-        room = min(examples.steps_per_call, examples.steps_per_epoch)
-        tokens = round(ours["weight"].sum(dtype=np.float64))
-        return Feed(count, tokens, self._devices.shard(ours, room, examples.per_step))
+        room = 1 if singly else min(examples.steps_per_call, examples.steps_per_epoch)
+        calls = (
+            {k: array[i : i + room] for k, array in ours.items()} for i in range(0, count, room)
+        )
+        shards = [self._devices.shard(call, room, examples.per_step) for call in calls]
+        return Feed(count, round(ours["weight"].sum(dtype=np.float64)), shards)
 
     def update(self, feed: Feed) -> NDArray[np.float64]:
-        self.state, losses = self._update(self.state, feed.batches, feed.steps, self._numbers)
-        return np.asarray(losses, np.float64)[: feed.steps]
+        losses = []
+        for shards in feed.batches:
+            self.state, some = self._update(self.state, shards, feed.steps, self._numbers)
+            losses.append(np.asarray(some, np.float64))
+        return np.concatenate(losses)[: feed.steps]
+
+    def _convolves(self, state: State) -> bool:
+        """Inside a loop, XLA takes 30 times as long over a convolution's gradient on a CPU."""
+        batch = one_batch(self._examples, int(state.step))
+        loss, key = self._steps.model.batch_loss, jax.eval_shape(jax.random.key, 0)
+        return "conv_general" in str(jax.make_jaxpr(loss)(state.params, batch, key))
 
     def _most_numbers(self, state: State, first: PyTree) -> Numbers:
         *wished, fewest = self._steps.arguments()
@@ -100,3 +129,48 @@ class PmapUpdater:
                 self._update.program(state, first, 0, numbers)
                 return numbers
         return fewest
+
+
+class KernelUpdater:
+    """The same step, by a model's kernel on the CPU."""
+
+    name = "kernel"
+
+    def __init__(
+        self, kernel: Kernel, examples: Examples, seed: int, frozen: Frozen, devices: Devices
+    ) -> None:
+        self._kernel, self._examples, self._seed = kernel, examples, np.uint32(seed)
+        self._frozen, self._devices = frozen, devices
+
+    def __str__(self) -> str:
+        return f"{self._devices}, by its kernel"
+
+    @cached_property
+    def state(self) -> State:
+        return State(np.int32(self._step), *self._kernel.unload())  # type: ignore[arg-type]
+
+    def begin(self, state: State) -> None:
+        step, params, moments = jax.device_get(state)
+        check_step_fits(self._kernel.size(params, self._examples.per_step), self._devices)
+        self._step = int(step)
+        self._kernel.load(params, moments, self._frozen, self._examples.per_step)
+        self.update(self.feed(self._step, 0))
+
+    def feed(self, step: int, count: int) -> Feed:
+        ours, steps = (
+            batches(self._examples, step, count),
+            step + np.arange(self._examples.steps_per_call),
+        )
+        bits = np.asarray(_random_bits(self._seed, steps))
+        tokens = round(ours["weight"].sum(dtype=np.float64))
+        return Feed(count, tokens, self._kernel.prepared(ours, steps[:count], bits[:count]))
+
+    def update(self, feed: Feed) -> NDArray[np.float64]:
+        vars(self).pop("state", None)
+        self._step += feed.steps
+        return self._kernel.run(feed.batches)
+
+
+@jax.jit
+def _random_bits(seed: Array, steps: Array) -> Array:
+    return jax.vmap(lambda step: jax.random.bits(step_key(seed, step)))(steps)

@@ -8,7 +8,9 @@ from stepping import KEY, one_step, random_params
 
 import nnlm_jax
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.layers.block_heads import Hierarchical
+from nnlm_jax.layers.dropout import random_bits
+from nnlm_jax.layers.expected import PackedPaths
+from nnlm_jax.layers.pairs import DrawnWindows
 from nnlm_jax.layers.rows import RowAdaGrad, RowSGD
 from nnlm_jax.models import MODELS
 
@@ -16,34 +18,40 @@ SIZE, WINDOW, RATE = 150, 3, 0.1
 VOCAB = Vocab([f"w{i}" for i in range(SIZE)], 9000 // np.arange(1, SIZE + 1))
 
 
-def neighbours(words, centre):
-    """Each word in the centre's window, the chance that a radius of 1...WINDOW reaches it, and
-    its share of a mean over that radius."""
+def neighbours(words, centre, radii):
+    """Each word in the centre's window, the chance that one of the radii reaches it, and its share
+    of a mean over that radius."""
     for direction in (-1, 1):
         for distance in range(1, WINDOW + 1):
             if (word := words[centre + direction * distance]) < 2:
                 break
-            radii = np.arange(1, WINDOW + 1)
-            yield word, np.mean(distance <= radii), np.mean((distance <= radii) / radii)
+            if distance <= radii.max():
+                yield word, np.mean(distance <= radii), np.mean((distance <= radii) / radii)
 
 
 @pytest.mark.parametrize("head", ["negative", "hierarchical", "full"])
 @pytest.mark.parametrize("name", ["skipgram", "cbow"])
-def test_word2vec(name, head):
-    model = MODELS[name](dim=6, window=WINDOW, head=head, negative=4).build(VOCAB)
-    if head == "hierarchical":
-        model = model.clone(head=Hierarchical(model.head.tree, top=7, room=256))
+@pytest.mark.parametrize("radius", ["drawn", pytest.param("expected", marks=pytest.mark.slow)])
+def test_word2vec(name, head, radius):
+    model = MODELS[name](dim=6, window=WINDOW, head=head, negative=4, radius=radius).build(VOCAB)
+    model = model.clone(centres=32)
+    if head == "hierarchical" and radius == "expected":
+        model = model.clone(head=PackedPaths(model.head.tree, top=7, room=256))
     params = random_params(model)
     words = np.random.default_rng(1).integers(2, SIZE, (2, 32 + 2 * WINDOW), np.int32)
     words[0, [9, 11, 20]], words[0, :2], words[1, -9], words[1, -8:] = 1, 0, 1, 0
     batch = {"words": words, "position": np.uint32([4, 7]), "weight": np.ones(2, "f")}
     noise = model.lookups(batch, KEY).get("noise" if name == "cbow" else "words")
 
+    bits = random_bits(batch["position"] ^ jax.random.bits(KEY), 32, 2)
+    drawn = 1 + np.asarray(bits >> 16) * WINDOW // 2**16
+
     # One row an example: its input's words (by chance, by share), target, weight and block.
     examples, eye = [], np.eye(SIZE)
     for block, row in enumerate(words):
         for centre in range(WINDOW, WINDOW + 32):
-            window = list(neighbours(row, centre)) if row[centre] > 1 else []
+            radii = drawn[block, [centre - WINDOW]] if radius == "drawn" else np.arange(WINDOW) + 1
+            window = list(neighbours(row, centre, radii)) if row[centre] > 1 else []
             if name == "skipgram":
                 examples += [(eye[i], eye[i], row[centre], w, block) for i, w, _ in window]
             elif window:
@@ -56,7 +64,7 @@ def test_word2vec(name, head):
             return -jax.nn.log_softmax(U[2:] @ h)[target - 2]
         if head == "negative":
             noise_loss = (
-                -4 * jax.nn.log_sigmoid(-U[noise.ids[block, -model.head._shared :]] @ h).mean()
+                -4 * jax.nn.log_sigmoid(-U[noise.ids[block, -model.head.shared :]] @ h).mean()
             )
             return -jax.nn.log_sigmoid(U[target] @ h) + noise_loss
         nodes, signs = (
@@ -77,6 +85,8 @@ def test_word2vec(name, head):
     # Each word of a window gets the whole of its mean's gradient.
     np.testing.assert_allclose(stepped["E"], params["E"] - RATE * bags.T @ by_h, atol=1e-4)
 
+    if radius == "expected":
+        return
     # The paper's form, at the top of the model's file, has the true gradient.
     plain, grads = jax.jit(jax.value_and_grad(model.batch_loss))(params, batch, KEY)
     assert plain == pytest.approx(float(expected), rel=1e-5)
@@ -84,11 +94,12 @@ def test_word2vec(name, head):
     np.testing.assert_allclose(grads["E"], (shares.T / shares.sum(1)) @ by_h, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["skipgram", "cbow"])
 def test_a_sample_of_the_paths_gives_the_whole_update_on_average(name):
-    model = MODELS[name](dim=6, window=WINDOW, head="hierarchical").build(VOCAB)
+    model = MODELS[name](dim=6, window=WINDOW, head="hierarchical", radius="expected").build(VOCAB)
     whole, sampled = (
-        model.clone(head=Hierarchical(model.head.tree, top=7, room=room)) for room in (256, 17)
+        model.clone(head=PackedPaths(model.head.tree, top=7, room=room)) for room in (256, 17)
     )
     params = random_params(model)
     words = np.random.default_rng(1).integers(2, SIZE, (1, 16 + 2 * WINDOW), np.int32)
@@ -103,6 +114,13 @@ def test_a_sample_of_the_paths_gives_the_whole_update_on_average(name):
     exact = mean_update(whole, 1)
     once, often = (np.linalg.norm(mean_update(sampled, n) - exact) for n in (1, 4000))
     assert often < 0.03 * np.linalg.norm(exact) < once
+
+
+def test_every_radius_is_as_likely_and_each_centre_has_its_own():
+    words, noise = np.full((4000, 26), 2), np.arange(4000, dtype="u4")
+    radii = np.asarray(DrawnWindows(words, 5, noise).inside.sum(1)) / 2
+    np.testing.assert_allclose([np.mean(radii == r) for r in range(1, 6)], 0.2, atol=0.01)
+    assert np.abs(np.corrcoef(radii.T) - np.eye(16)).max() < 0.06
 
 
 def test_noise_words_follow_the_counts_to_the_power_of_three_quarters():

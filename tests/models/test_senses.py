@@ -43,6 +43,7 @@ def test_questions_without_an_answer(run):
             question()
 
 
+@pytest.mark.slow
 def test_a_text_in_which_no_word_has_enough_contexts(tmp_path):
     run = nnlm_jax.train("huang", ["a b c"] * 5, tmp_path, epochs=1, dim=4, hidden=4)
     with pytest.raises(UserError, match="too few contexts"):

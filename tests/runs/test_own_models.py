@@ -64,6 +64,7 @@ def test_it_is_its_formula(conv):
 
 
 @pytest.mark.parametrize(("head", "layers"), [("full", (3,)), ("hierarchical", (20, 9))])
+@pytest.mark.slow
 def test_any_width_meets_any_head(corpus, tmp_path, head, layers):
     run = nnlm_jax.train(Conv(head=head, layers=layers, **QUICK), corpus, tmp_path, epochs=4)
     assert run.config.layers == layers and run.evaluate()["perplexity"] < len(run.vocab) / 4
@@ -148,6 +149,7 @@ def test_init_from_inherits_plain_fields_and_refuses_those_that_misfit(conv, cor
         nnlm_jax.train(Conv, corpus, tmp_path / "b", width=3, **start)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_its_fields(corpus, tmp_path):
     search = {"width": [9, 2], "layers": "(),(6,4)"}
     table = nnlm_jax.sweep(Conv(width=1, **QUICK), search, tmp_path, corpus)
@@ -294,6 +296,7 @@ def only_at(save, step):
     return lambda self, state, *rest: state.step == step and save(self, state, *rest)
 
 
+@pytest.mark.slow
 def test_a_row_model_resumes_and_may_have_a_network_and_optax(
     corpus, tmp_path, monkeypatch, same_bits
 ):

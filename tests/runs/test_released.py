@@ -93,6 +93,7 @@ def unfinished(tmp_path, monkeypatch):
 
 
 @patch.dict(MODELS, convolution=ConvolutionConfig)
+@pytest.mark.slow
 @pytest.mark.parametrize("name", UNFINISHED["runs"])
 def test_an_unfinished_run_ends_as_it_did_in_its_release(unfinished, capsys, name):
     was = UNFINISHED["runs"][name]
@@ -110,6 +111,25 @@ def test_an_unfinished_sweep_ends_as_it_did_in_its_release(unfinished):
     table = nnlm_jax.sweep(was["model"], was["search"], "sweep", LINES, **was["settings"])
     assert table.trial.tolist() == was["trials"]
     assert table.valid_perplexity.tolist() == pytest.approx(was["valid_perplexity"], 1e-4)
+
+
+def test_a_run_that_lacks_the_radius_has_the_expected_one(unfinished):
+    was = UNFINISHED["runs"]["cbow"]
+    assert nnlm_jax.load("cbow").config.radius == "expected"
+    with pytest.raises(UserError, match="--radius is drawn, was expected"):
+        nnlm_jax.train("cbow", LINES, "cbow", radius="drawn", **was["settings"])
+
+
+def test_so_have_the_later_trials_of_such_a_sweep(tmp_path):
+    options = {"metric": "size", "on_epoch": lambda run: {"size": 1}, "dim": 4, "epochs": 1}
+    nnlm_jax.sweep(
+        "cbow", {"seed": [0, 1]}, tmp_path, LINES, trials=1, radius="expected", **options
+    )
+    record = json.loads((tmp_path / "sweep.json").read_text())
+    del record["plan"]["settings"]["radius"]
+    (tmp_path / "sweep.json").write_text(json.dumps(record))
+    nnlm_jax.sweep("cbow", {"seed": [0, 1]}, tmp_path, LINES, **options)
+    assert nnlm_jax.load(tmp_path / "trial-001").config.radius == "expected"
 
 
 def test_a_run_of_a_name_that_was_added_opens_by_its_class(unfinished):

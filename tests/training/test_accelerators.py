@@ -31,8 +31,10 @@ def test_the_step_lowers_for_cuda_and_tpu(corpus, table, tmp_path, monkeypatch, 
         if loop.metrics._path.parent != tmp_path:
             return train(loop, state)  # a first stage
         steps = loop.updater._steps
-        arguments = state, loop.updater.feed(0, 1).batches, 1, steps.arguments()[0]
-        update = jax.jit(loop.updater._update.staging.staged(steps))
+        arguments = state, *loop.updater.feed(0, 1).batches, 1, steps.arguments()[0]
+        update = jax.jit(
+            loop.updater._devices.updating(steps).staging.staged(lambda *given: steps(*given))
+        )
         raise Lowered(jax.export.export(update, platforms=["cuda", "tpu"])(*arguments))
 
     monkeypatch.setattr(Loop, "run", lower)

@@ -131,8 +131,7 @@ def test_too_many_devices_get_advice(corpus, tmp_path):
 class Halving:
     """An updater with no XLA in it: each step halves the weights."""
 
-    def __init__(self, steps, examples, devices):
-        pass
+    name = "halving"
 
     def begin(self, state):
         self.state = jax.device_get(state)
@@ -147,7 +146,7 @@ class Halving:
 
 
 def test_another_updater_can_take_pmaps_place(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr("nnlm_jax.runs.trainer.PmapUpdater", Halving)
+    monkeypatch.setattr("nnlm_jax.runs.job.Job.updater", lambda job: Halving())
     run = nnlm_jax.train("skipgram", corpus, tmp_path, dim=4, epochs=2, checkpoint_every=3)
     start = run.model.initial_params(0)["E"]
     np.testing.assert_allclose(run.params["E"] * 2.0**run.step, start, 1e-5)

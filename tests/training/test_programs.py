@@ -49,7 +49,7 @@ class BySGD(Conv):
 def test_another_seed_rate_or_length_compiles_nothing(
     corpus, tmp_path, same_bits, monkeypatch, model, other
 ):
-    settings = {"data": corpus, "dim": 4, "epochs": 1}
+    settings = {"data": corpus, "dim": 4, "epochs": 1, "updater": "pmap"}
     other = settings | other | {"seed": 2**32 - 1, "learning_rate": 0.02, "epochs": 2}
     first = nnlm_jax.train(model, out=tmp_path / "first", **settings)
     with compilations() as compiled:
@@ -100,6 +100,7 @@ def test_functions_that_hardly_differ_are_told_apart(difference, hoisted):
     assert first != second
 
 
+@pytest.mark.slow
 def test_a_training_leaves_nothing_of_its_own_behind(corpus, tmp_path):
     def alive():
         gc.collect()

@@ -1,0 +1,40 @@
+"""What the updater needs of a kernel. Importing it costs nothing, as it needs no Numba."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnlm_jax.support.errors import UserError
+
+Tables = dict[str, np.ndarray]
+Floats = NDArray[np.float32]
+Places = NDArray[np.uint32]
+
+
+class Kernel(Protocol):
+    def size(self, params: Tables, examples: int) -> int:
+        """The bytes that `load` would take."""
+
+    def load(self, params: Tables, moments: Any, frozen: np.ndarray | None, examples: int) -> None:
+        """Copies the state into its own layout, with room for a step of so many examples."""
+
+    def unload(self) -> tuple[Tables, Any]:
+        """A copy of the weights and of the optimiser's state, as JAX has them."""
+
+    def prepared(self, batches: Tables, steps: NDArray[np.int64], bits: NDArray[np.uint32]) -> Any:
+        """What `run` takes, from these steps' batches and their keys' random bits."""
+
+    def run(self, prepared: Any) -> NDArray[np.float64]:
+        """Takes the steps, and gives each one's summed loss."""
+
+
+def checked_ids(ids: np.ndarray, rows: int) -> NDArray[np.uint32]:
+    """A kernel checks no bounds, so every id comes in through here."""
+    ids = np.ascontiguousarray(ids, np.int32).view(np.uint32)
+    if ids.max(initial=0) >= rows:
+        raise UserError(
+            f"The text has an id beyond the vocabulary's {rows:,}, so its cache is damaged. "
+            "Delete nnlm_jax/ in the datasets cache."
+        )
+    return ids

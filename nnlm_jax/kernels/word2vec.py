@@ -1,0 +1,299 @@
+"""CBOW, skip-gram and subwords: lists the pairs of a batch's blocks, for `logistic` to train on."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.kernels import strips
+from nnlm_jax.kernels.base import Floats, Places, Tables, checked_ids
+from nnlm_jax.kernels.compiling import kernel, part, short_loops
+from nnlm_jax.kernels.logistic import Plan, descend, differentiate, score
+from nnlm_jax.kernels.strips import prefetch
+from nnlm_jax.kernels.threads import Arrivals, cores, meet, together
+
+u32, f32 = np.uint32, np.float32
+Ints = NDArray[np.int32]
+
+_NOISE, _SLOTS, _RADII = np.arange(3)  # the streams of random bits
+_NONE = np.zeros(0, np.int32)
+
+
+class Inputs(NamedTuple):
+    window: int
+    averaged: bool  # whether an input is a window's mean, as in CBOW, and not each of its words
+    slots: int = 0  # if a word is a sample of its rows: how many, and where its rows are listed
+    starts: Ints = _NONE
+    rows: Ints = _NONE
+
+
+class Outputs(NamedTuple):
+    """Each word's path in a tree, or else its own row and some noise words."""
+
+    starts: Ints = _NONE
+    path: Ints = _NONE  # twice the node, and 1 more where the turn is positive
+    shared: int = 0  # noise words a block
+    weight: float = 0.0  # of each
+    edges: Ints = _NONE  # as `NoiseWords` has them
+    guide: Ints = _NONE
+    shift: int = 0
+
+    @classmethod
+    def paths(cls, nodes: Ints, signs: NDArray[np.int8]) -> "Outputs":
+        starts = np.append(0, np.count_nonzero(signs, axis=1).cumsum()).astype(np.int32)
+        return cls(starts, (2 * nodes + (signs > 0))[signs != 0].astype(np.int32))
+
+    @classmethod
+    def noise(cls, shared: int, negative: int, edges: Ints, guide: Ints, shift: int) -> "Outputs":
+        return cls(_NONE, _NONE, shared, negative / shared, edges, guide, shift)
+
+
+@part
+def _scrambled(bits: np.uint32) -> np.uint32:
+    bits = u32(u32(bits ^ (bits >> u32(15))) * u32(0x85EBCA6B))
+    return u32(u32(bits ^ (bits >> u32(15))) * u32(0xC2B2AE35))
+
+
+@part
+def _random(noise: np.uint32, column: int, stream: int) -> np.uint32:
+    """As `layers.dropout.random_bits`."""
+    return _scrambled(u32(_scrambled(noise) + _scrambled(u32(column + (stream << 24)))))
+
+
+@part
+def _add_words(plan: Plan, i: int, words: Places, inputs: Inputs, noise: np.uint32) -> None:
+    """Makes an input of each of a block's words, from input i on."""
+    short_loops()
+    at, slots = plan.bags[i], u32(inputs.slots)
+    for place, word in enumerate(words):
+        if slots:
+            first, size = inputs.starts[word], u32(inputs.starts[word + 1] - inputs.starts[word])
+            offset = u32(_random(noise, place, _SLOTS) >> u32(8)) % size
+            for slot in range(slots):
+                plan.members[at + slot] = inputs.rows[first + u32(slot * size + offset) // slots]
+            at, plan.gains[i + place] = at + slots, size / slots
+        else:
+            plan.members[at] = word
+            at, plan.gains[i + place] = at + u32(1), 1
+        plan.bags[i + place + 1] = at
+
+
+@part
+def _add_centres(
+    plan: Plan,
+    i: int,
+    t: int,
+    words: Places,
+    inputs: Inputs,
+    outputs: Outputs,
+    noise: np.uint32,
+    uses: Floats,
+) -> tuple[int, int]:
+    """A tile for each centre: its inputs against its row or its path. Gives the next i and t."""
+    short_loops()
+    base, window, start, stop = i, inputs.window, 0, 0
+    ins, outs, pair = plan.tiles[t, 0], plan.tiles[t, 1], plan.tiles[t, 2]
+    for centre in range(window, len(words) - window):
+        if words[centre] <= EOS_ID:
+            continue
+        if centre >= stop:  # in another line
+            start, stop = _line_around(words, centre)
+        radius = 1 + (int(_random(noise, centre - window, _RADII) >> u32(16)) * window >> 16)
+        first = max(centre - radius, start)
+        size = min(centre + radius, stop - 1) - first
+        if size == 0:
+            continue
+
+        if inputs.averaged:
+            at = plan.bags[i]
+            for n in range(size):
+                plan.members[at + n] = words[first + n + (first + n >= centre)]
+            plan.gains[i], plan.bags[i + 1], uses[i - base] = 1, at + size, 1
+            plan.ins[ins], plan.times[ins] = i, 1
+            i, size = i + 1, 1
+        else:
+            for n in range(size):
+                place = first + n + (first + n >= centre)
+                plan.ins[ins + n], plan.times[ins + n] = base + place, 1
+                uses[place] += 1
+
+        word, depth = words[centre], 1
+        if outputs.shared:
+            plan.outs[outs], plan.signs[outs] = word, 1
+        else:
+            depth = outputs.starts[word + 1] - outputs.starts[word]
+            for n in range(depth):
+                turn = outputs.path[outputs.starts[word] + n]
+                plan.outs[outs + n], plan.signs[outs + n] = turn >> 1, 2 * (turn & 1) - 1
+        ins, outs, pair, t = ins + size, outs + depth, pair + size * depth, t + 1
+        plan.tiles[t, 0], plan.tiles[t, 1], plan.tiles[t, 2] = ins, outs, pair
+    return (i if inputs.averaged else i + len(words)), t
+
+
+@part
+def _line_around(words: Places, place: int) -> tuple[int, int]:
+    start = stop = place
+    while start and words[start - 1] > EOS_ID:
+        start -= 1
+    while stop < len(words) and words[stop] > EOS_ID:
+        stop += 1
+    return start, stop
+
+
+@part
+def _add_noise(
+    plan: Plan, i: int, t: int, outputs: Outputs, noise: np.uint32, uses: Floats
+) -> None:
+    """Tile t: a block's inputs against its noise words, as often as each predicts a centre."""
+    short_loops()
+    first, outs, stride = plan.tiles[t, 0], plan.tiles[t, 1], u32((2**31 - 1) // outputs.shared)
+    for n in range(outputs.shared):
+        point = n * stride + u32(_random(noise, n, _NOISE) % stride)
+        word = outputs.guide[point >> outputs.shift]
+        word += outputs.edges[word] <= point  # which is mostly enough, and is no branch
+        while outputs.edges[word] <= point:
+            word += 1
+        plan.outs[outs + n], plan.signs[outs + n] = word, -outputs.weight
+    ins = first
+    for n in range(len(uses)):
+        plan.ins[ins], plan.times[ins] = i + n, uses[n]
+        ins += uses[n] > 0
+    plan.tiles[t + 1, 0], plan.tiles[t + 1, 1] = ins, outs + outputs.shared
+    plan.tiles[t + 1, 2] = plan.tiles[t, 2] + (ins - first) * outputs.shared
+
+
+@part
+def _fetch(strip: Floats, rows: Places) -> None:
+    short_loops()
+    for row in rows:
+        prefetch(strip, row)
+
+
+@kernel
+def _steps(
+    words: Places,
+    noise: Places,
+    decays: Floats,
+    losses: NDArray[np.float64],
+    inputs: Inputs,
+    outputs: Outputs,
+    tables: tuple[Floats, Floats, Floats, Floats],
+    h: Floats,
+    scores: Floats,
+    own: tuple[Plan, Floats, Floats, Floats],
+    thread: int,
+    threads: int,
+    arrivals: Arrivals,
+) -> None:
+    """One thread's part of some steps. Each lists all the pairs itself, so none has to be sent."""
+    (E, U, E_rates, U_rates), (plan, by_h, slopes, uses) = tables, own
+    for step in range(len(words)):
+        i = t = 0
+        for block in range(words.shape[1]):
+            text, bits, first, out = words[step, block], noise[step, block], i, plan.tiles[t, 1]
+            for place in range(len(uses)):
+                uses[place] = 0
+            if not inputs.averaged:
+                _add_words(plan, i, text, inputs, bits)
+            i, t = _add_centres(plan, i, t, text, inputs, outputs, bits, uses)
+            if outputs.shared:
+                _add_noise(plan, first, t, outputs, bits, uses)
+                t += 1
+            _fetch(
+                E[thread], plan.members[plan.bags[first] : plan.bags[i]] if inputs.slots else text
+            )
+            _fetch(U[thread], plan.outs[out : plan.tiles[t, 1]])
+        # In turn, so that a thread which is ahead overwrites nothing that another still reads.
+        ours = scores[step % 2]
+        for strip in range(thread, len(E), threads):
+            score(plan, i, t, E[strip], U[strip], h[strip], ours[strip])
+        meet(arrivals, (step + 1) * threads)
+        losses[step] = differentiate(plan.weights[: plan.tiles[t, 2]], ours, slopes)
+        for strip in range(thread, len(E), threads):
+            descend(
+                plan,
+                i,
+                t,
+                E[strip],
+                U[strip],
+                h[strip],
+                by_h,
+                slopes,
+                E_rates,
+                U_rates,
+                decays[step],
+            )
+
+
+@dataclass
+class Word2VecKernel:
+    inputs: Inputs
+    outputs: Outputs
+    words: int  # in the vocabulary
+    centres: int  # in a block
+    rates: Tables  # each row's at the start
+    steps: int  # over which they fall to 0
+    threads: int = field(default_factory=cores)
+
+    def size(self, params: Tables, examples: int) -> int:
+        inputs, _, _, _, _, pairs = lengths = self._lengths(examples)
+        count, rows = strips.count(params["E"].shape[1]), len(params["E"]) + len(params["U"])
+        return 4 * count * (strips.WIDTH * (rows + 2 * inputs) + 3 * pairs + sum(lengths))
+
+    def load(self, params: Tables, moments: Any, frozen: np.ndarray | None, examples: int) -> None:
+        self._dim, self._moments = params["E"].shape[1], moments
+        E_rates = self.rates["E"] if frozen is None else np.where(frozen, 0, self.rates["E"])
+        rates = (each.astype(f32) for each in (E_rates, self.rates["U"]))
+        self._tables = strips.cut(params["E"]), strips.cut(params["U"]), *rates
+        inputs, members, tiles, ins, outs, pairs = self._lengths(examples)
+        count = strips.count(self._dim)
+        self._h, self._scores = strips.blank(count, inputs), np.zeros((2, count, pairs), f32)
+
+        def own() -> tuple[Plan, Floats, Floats, Floats]:
+            plan = Plan(
+                *(np.zeros(inputs + 1, u32), np.zeros(members, u32), np.zeros(inputs, f32)),
+                *(np.zeros((tiles + 1, 3), u32), np.zeros(ins + 1, u32), np.zeros(ins + 1, f32)),
+                *(np.zeros(outs, u32), np.zeros(outs, f32)),
+                np.zeros(pairs, f32),
+            )
+            uses = np.zeros(self.centres + 2 * self.inputs.window, f32)
+            return plan, strips.blank(1, inputs)[0], np.zeros(pairs, f32), uses
+
+        self._own = [own() for _ in range(min(self.threads, count))]
+
+    def unload(self) -> tuple[Tables, Any]:
+        E, U = (strips.joined(table, self._dim) for table in self._tables[:2])
+        return {"E": E, "U": U}, self._moments
+
+    def prepared(self, batches: Tables, steps: NDArray[np.int64], bits: Places) -> Any:
+        words, noise = (
+            checked_ids(batches["words"], self.words),
+            batches["position"] ^ bits[:, None],
+        )
+        return words, noise, (1 - steps / self.steps).astype(f32)
+
+    def run(self, prepared: Any) -> NDArray[np.float64]:
+        threads = len(self._own)
+        losses = np.zeros((threads, len(prepared[0])))
+        shared = self.inputs, self.outputs, self._tables, self._h, self._scores
+
+        def work(n: int, arrivals: Arrivals) -> None:
+            _steps(*prepared, losses[n], *shared, self._own[n], n, threads, arrivals)
+
+        together(work, threads)
+        return losses[0]
+
+    def _lengths(self, blocks: int) -> tuple[int, ...]:
+        """The most inputs, members, tiles, ins, outs and pairs that a step can have."""
+        centres, sides, shared = self.centres, 2 * self.inputs.window, self.outputs.shared
+        depth = int(np.diff(self.outputs.starts).max(initial=1))
+        if self.inputs.averaged:
+            inputs, members, ins = centres, centres * sides, centres
+        else:
+            inputs, ins = centres + sides, centres * sides
+            members = inputs * max(self.inputs.slots, 1)
+        pairs = ins * depth + inputs * shared
+        each = inputs, members, centres + 1, ins + inputs, centres * depth + shared, pairs
+        return tuple(blocks * n for n in each)
