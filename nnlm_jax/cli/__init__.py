@@ -62,6 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         "nnlm-jax",
+        usage="nnlm-jax COMMAND ...",
         description="Fixed-window neural language models, and word vectors.",
         epilog=_EPILOGUE,
         formatter_class=argparse.RawTextHelpFormatter,
@@ -69,15 +70,15 @@ def _run(arguments: Sequence[str]) -> None:
         exit_on_error=False,
     )
     parser.add_argument("-h", "--help", action="store_true", help=argparse.SUPPRESS)
-    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND, one of:")
     for name, function in _COMMANDS.items():
         commands.add_parser(name, help=(function.__doc__ or "").partition("\n")[0])
     try:
         chosen, unknown = parser.parse_known_args(arguments[:1])
-    except argparse.ArgumentError as error:
-        raise UserError(f"{error}. See nnlm-jax --help.") from error
+    except argparse.ArgumentError:
+        unknown = [*arguments]
     if unknown:
-        raise UserError(f"Name a command before {unknown[0]!r}. See nnlm-jax --help.")
+        raise UserError(f"There is no command {unknown[0]!r}. See nnlm-jax --help.")
     if chosen.command is None:
         parser.print_help()
     elif chosen.command in _TRAINERS:

@@ -50,7 +50,9 @@ def together(work: Callable[[int, Arrivals], None], threads: int) -> None:
             raise
 
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(guarded, range(threads)))
+        others = pool.map(guarded, range(1, threads))
+        guarded(0)
+        list(others)
 
 
 @intrinsic

@@ -13,6 +13,7 @@ from nnlm_jax.kernels.compiling import kernel, part, short_loops
 from nnlm_jax.kernels.logistic import Plan, descend, differentiate, score
 from nnlm_jax.kernels.strips import prefetch
 from nnlm_jax.kernels.threads import Arrivals, cores, meet, together
+from nnlm_jax.support.errors import Unworkable
 
 u32, f32 = np.uint32, np.float32
 Ints = NDArray[np.int32]
@@ -275,7 +276,8 @@ class Word2VecKernel:
         return words, noise, (1 - steps / self.steps).astype(f32)
 
     def run(self, prepared: Any) -> NDArray[np.float64]:
-        threads = len(self._own)
+        # No steps only compile, which Ctrl-C can cut short on this thread alone.
+        threads = len(self._own) if len(prepared[0]) else 1
         losses = np.zeros((threads, len(prepared[0])))
         shared = self.inputs, self.outputs, self._tables, self._h, self._scores
 
@@ -296,4 +298,6 @@ class Word2VecKernel:
             members = inputs * max(self.inputs.slots, 1)
         pairs = ins * depth + inputs * shared
         each = inputs, members, centres + 1, ins + inputs, centres * depth + shared, pairs
+        if blocks * max(each) >= 2**32:
+            raise Unworkable("A step has too many pairs for the kernel. Lower --batch-size.")
         return tuple(blocks * n for n in each)

@@ -193,8 +193,8 @@ class SkipGramConfig(VectorConfig):
     noise_power: float = setting(0.75, 0, 1)
     #: Words more frequent than about this are thinned out, afresh each epoch. 0: none are.
     sample: float = setting(1e-3, 0, 1e18)
-    #: Centre words a step, over all devices, in whole blocks. By default, 256 on a CPU; else
-    #: 16,384, or 4,096 under the hierarchical head; fewer for a short text.
+    #: Centre words a step, over all devices, in whole blocks. By default, 256 on a CPU, or 4,096
+    #: under the full head; else 16,384, or 4,096 under the hierarchical; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: The rate for one pair at the start, as gensim's alpha.
     learning_rate: float = setting(0.025, 1e-12, 1e30, "rate")

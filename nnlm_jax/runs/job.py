@@ -118,11 +118,7 @@ class Job:
         """A kernel knows nothing of a subclass's methods, so only the package's models get one."""
         config, kernel = self.config, None
         suits = len(self.devices) == 1 and self.devices.are_cpus and config.precision == "float32"
-        if (
-            suits
-            and config.updater != "pmap"
-            and type(self.model).__module__.startswith("nnlm_jax.")
-        ):
+        if suits and config.updater != "pmap" and type(config).__module__.startswith("nnlm_jax."):
             kernel = self.model.kernel(self.optimizer)
         if kernel:
             return KernelUpdater(kernel, self.examples, config.seed, self.frozen, self.devices)

@@ -117,10 +117,9 @@ class Training:
             facts = {"model": f"{job.run.model}, {size:,} parameters", "devices": updater}
             log.info(self.text.summary(job.corpus, facts | {"run": folder.path}))
 
-            with metrics_log(folder.metrics, int(state.step), job.config.tensorboard) as metrics:
-                Loop(updater, job.examples, watchers, saves, metrics, job.config, self.began).run(
-                    state
-                )
+            config, examples = job.config, job.examples
+            with metrics_log(folder.metrics, int(state.step), config.tensorboard) as metrics:
+                Loop(updater, examples, watchers, saves, metrics, config, self.began).run(state)
 
     def _count(self) -> None:
         """A counted model is one step of one epoch."""
@@ -153,6 +152,6 @@ class Training:
 
     @property
     def _measure(self) -> Callable[[int], Line] | None:
-        return self.on_epoch and partial(
-            measured, self.on_epoch, self.folder.path, self.request.kind
-        )
+        if self.on_epoch is None:
+            return None
+        return partial(measured, self.on_epoch, self.folder.path, self.request.kind)

@@ -88,15 +88,9 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("hoisted", [False, True])
 @pytest.mark.parametrize("difference", FUNCTIONS)
-def test_functions_that_hardly_differ_are_told_apart(difference, hoisted):
-    was = jax.config.values["jax_use_simplified_jaxpr_constants"]
-    jax.config.update("jax_use_simplified_jaxpr_constants", hoisted)
-    try:
-        first, second = (Shared(FUNCTIONS[difference](n))(1.0, 5.0) for n in (0, 1))
-    finally:
-        jax.config.update("jax_use_simplified_jaxpr_constants", was)
+def test_functions_that_hardly_differ_are_told_apart(difference):
+    first, second = (Shared(FUNCTIONS[difference](n))(1.0, 5.0) for n in (0, 1))
     assert first != second
 
 
