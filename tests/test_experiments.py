@@ -136,6 +136,13 @@ def test_planted_groups_are_found_as_gensim_finds_them(tmp_path):
     assert walks[0] > walks[1] - 0.05 > 0.6 and baskets[0] > baskets[1] - 0.05
 
 
+def test_two_at_once(corpus, tmp_path):
+    experiment("benchmarks/two_at_once.py", "--data", corpus, "--out", out := tmp_path / "out")
+    row = pd.read_csv(out / "two_at_once.csv").iloc[0]
+    assert row.ratio == pytest.approx(row.at_once / row.in_turn)
+    assert len({nnlm_jax.load(out / name).wv.vectors.tobytes() for name in "abcd"}) == 1
+
+
 def test_sweep_cost(data, tmp_path):
     experiment(
         "benchmarks/sweep_cost.py",
