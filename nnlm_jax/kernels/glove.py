@@ -8,27 +8,29 @@ from numpy.typing import NDArray
 
 from nnlm_jax.kernels import strips
 from nnlm_jax.kernels.base import Floats, Places, Tables, checked_ids
-from nnlm_jax.kernels.compiling import kernel, part
-from nnlm_jax.kernels.strips import axpy, dot, load, prefetch, store, zeros
+from nnlm_jax.kernels.compiling import inlined, kernel, prefetch
+from nnlm_jax.kernels.strips import axpy, dot, load, store, zeros
 
 Side = tuple[Floats, Floats]  # a table in strips, and each row's small numbers
 f32 = np.float32
 
 # A row's small numbers, side by side. A context's bias shares its row's sum of squares.
 _BIAS, _SQUARES, _BIAS_SQUARES, _RATE = range(4)
-_AHEAD = 2  # examples
 
 
-@part
-def _fetch(side: Side, rows: Places) -> None:
-    for row in rows:
-        prefetch(side[0][0], row)
+@inlined
+def _fetch(side: Side, row: int) -> None:
+    """One at a time, amid other work: asking for many rows at once gains nothing."""
+    table, numbers = side
+    prefetch(numbers, row * numbers.shape[1])
+    strips.fetch(table[0], row)
 
 
-@part
+@inlined
 def _differentiate(
     word: int,
     contexts: Places,
+    coming: Places,
     f: Floats,
     log_X: Floats,
     words: Side,
@@ -48,6 +50,7 @@ def _differentiate(
         store(w, strip, row)
         length += dot(row, row)
         for n in range(len(contexts)):
+            _fetch(others, coming[n])
             slopes[n] += dot(row, load(table, contexts[n]))
     loss = by_b = f32(0)
     for n in range(len(contexts)):
@@ -66,10 +69,11 @@ def _differentiate(
     return float(loss) / 2
 
 
-@part
+@inlined
 def _descend(
     word: int,
     contexts: Places,
+    coming: Places,
     words: Side,
     others: Side,
     rate: np.float32,
@@ -88,6 +92,7 @@ def _descend(
         store(E[strip], word, axpy(step, load(by_w, strip), load(E[strip], word)))
         row, table = load(w, strip), U[strip]
         for n in range(len(contexts)):
+            _fetch(others, coming[n])
             store(table, contexts[n], axpy(slopes[n], row, load(table, contexts[n])))
 
 
@@ -110,16 +115,16 @@ def _steps(
     size = word.shape[1]
     for step in range(len(word)):
         for i in range(size):
-            ahead = min(i + _AHEAD, size - 1)
-            _fetch(words, word[step, ahead : ahead + 1])
-            _fetch(others, contexts[step, ahead])
-            cells = word[step, i], contexts[step, i], f[step, i], log_X[step, i]
+            ahead = min(i + 1, size - 1)
+            _fetch(words, word[step, ahead])
+            rows = word[step, i], contexts[step, i], contexts[step, ahead]
+            cells = rows + (f[step, i], log_X[step, i])
             losses[step] += _differentiate(*cells, words, others, dim, slopes[i], w[i], by_w[i])
         for i in range(size):
-            _fetch(others, contexts[step, min(i + _AHEAD, size - 1)])
-            _descend(
-                word[step, i], contexts[step, i], words, others, rate, slopes[i], w[i], by_w[i]
-            )
+            ahead = min(i + 1, size - 1)
+            _fetch(words, word[step, ahead])
+            rows = word[step, i], contexts[step, i], contexts[step, ahead]
+            _descend(*rows, words, others, rate, slopes[i], w[i], by_w[i])
 
 
 @dataclass

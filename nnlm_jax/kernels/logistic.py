@@ -5,15 +5,19 @@ same few rows of U. A thread works on its own strips of both tables, so only sco
 cores. As in JAX, every gradient is taken at the weights that the step began with.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from nnlm_jax.kernels import strips
 from nnlm_jax.kernels.base import Floats, Places
-from nnlm_jax.kernels.compiling import part, short_loops
-from nnlm_jax.kernels.strips import axpy, dot, load, store, zeros
+from nnlm_jax.kernels.compiling import inlined, part, prefetch, short_loops
+from nnlm_jax.kernels.strips import axpy, dot, dots, load, store, zeros
 
-f32 = np.float32
+f32, u64 = np.float32, np.uint64
+
+_AHEAD = 48  # rows
 
 
 class Plan(NamedTuple):
@@ -30,9 +34,22 @@ class Plan(NamedTuple):
     weights: Floats  # of a tile's ins × outs, which `score` works out
 
 
+@inlined
+def fetch(strip: Floats, rates: Floats, row: int) -> None:
+    prefetch(rates, row)
+    strips.fetch(strip, row)
+
+
 @part
 def score(
-    plan: Plan, inputs: int, tiles: int, E: Floats, U: Floats, h: Floats, scores: Floats
+    plan: Plan,
+    inputs: int,
+    tiles: int,
+    E: Floats,
+    U: Floats,
+    U_rates: Floats,
+    h: Floats,
+    scores: Floats,
 ) -> None:
     """One strip's part of each input, and of each pair's h·u."""
     short_loops()
@@ -42,33 +59,54 @@ def score(
         for at in range(first, stop):
             mean = axpy(share, load(E, plan.members[at]), mean)
         store(h, i, mean)
-    pair = np.uint64(0)
+    # U's rows are fetched at an even pace amid the work. Asked for at once, they would stall it.
+    pair, fetched, outs = u64(0), 0, int(plan.tiles[tiles, 1])
+    pace = outs // max(int(plan.tiles[tiles, 0]), 1) + 1
     for t in range(tiles):
         first, stop = plan.tiles[t, 1], plan.tiles[t + 1, 1]
         for at in range(plan.tiles[t, 0], plan.tiles[t + 1, 0]):
-            x, times = load(h, plan.ins[at]), plan.times[at]
-            for out in range(first, stop):
+            for _ in range(min(pace, min(outs, stop + _AHEAD) - fetched)):
+                fetch(U, U_rates, plan.outs[fetched])
+                fetched += 1
+            x, times, out = load(h, plan.ins[at]), plan.times[at], u64(first)
+            while out + u64(4) <= stop:
+                a, b, c, d = _four(plan.outs, out)
+                _put(scores, pair, dots(x, load(U, a), load(U, b), load(U, c), load(U, d)))
+                a, b, c, d = _four(plan.signs, out)
+                _put(plan.weights, pair, (times * a, times * b, times * c, times * d))
+                out, pair = out + u64(4), pair + u64(4)
+            while out < stop:
                 scores[pair] = dot(x, load(U, plan.outs[out]))
                 plan.weights[pair] = times * plan.signs[out]
-                pair += np.uint64(1)
+                out, pair = out + u64(1), pair + u64(1)
 
 
 @part
-def differentiate(weights: Floats, scores: Floats, slopes: Floats) -> float:
-    """From every strip's scores, the summed loss, and its slope by each pair's score."""
+def _four(array: np.ndarray, at: np.uint64) -> tuple[float, ...]:
+    return array[at], array[at + u64(1)], array[at + u64(2)], array[at + u64(3)]
+
+
+@part
+def _put(array: Floats, at: np.uint64, four: tuple[float, ...]) -> None:
+    array[at], array[at + u64(1)], array[at + u64(2)], array[at + u64(3)] = four
+
+
+@part
+def differentiate(weights: Floats, scores: Floats, slopes: Floats, decay: float) -> float:
+    """From every strip's scores, the summed loss, and its slope down each score, times `decay`."""
     for pair in range(len(weights)):
         slopes[pair] = scores[0, pair]
     for strip in range(1, len(scores)):
         for pair in range(len(weights)):
             slopes[pair] += scores[strip, pair]
-    loss = f32(0)
+    loss, half = f32(0), f32(0.5) * decay
     for pair in range(len(weights)):
         s, weight = slopes[pair], weights[pair]
         e = _exp_of_minus(abs(s))
         tanh = (f32(1) - e) / (f32(1) + e)  # 2σ(|s|) - 1
-        slopes[pair] = (abs(weight) * (tanh if s > 0 else -tanh) - weight) * f32(0.5)
-        loss += abs(weight) * (abs(s) * f32(0.5) + _log_one_plus(e)) - weight * s * f32(0.5)
-    return float(loss)
+        slopes[pair] = (weight - abs(weight) * np.copysign(tanh, s)) * half
+        loss += abs(weight) * (abs(s) + _polynomial(_TWICE_LOG_ONE_PLUS, e)) - weight * s
+    return float(loss) / 2
 
 
 @part
@@ -83,29 +121,36 @@ def descend(
     slopes: Floats,
     E_rates: Floats,
     U_rates: Floats,
-    decay: float,
 ) -> None:
     """Updates one strip. `by_h` is all zeros before and after."""
     short_loops()
-    pair = np.uint64(0)
+    pair = u64(0)
     for t in range(tiles):
         first, stop = plan.tiles[t, 1], plan.tiles[t + 1, 1]
         for at in range(plan.tiles[t, 0], plan.tiles[t + 1, 0]):
             grad = load(by_h, plan.ins[at])
             for out in range(first, stop):
                 grad = axpy(slopes[pair], load(U, plan.outs[out]), grad)
-                pair += np.uint64(1)
+                pair += u64(1)
             store(by_h, plan.ins[at], grad)
     for t in range(tiles):
-        first, width = plan.tiles[t, 1], np.uint64(plan.tiles[t + 1, 1] - plan.tiles[t, 1])
+        first, width = plan.tiles[t, 1], u64(plan.tiles[t + 1, 1] - plan.tiles[t, 1])
+        start, stop = plan.tiles[t, 0], plan.tiles[t + 1, 0]
+        if stop - start == 1:  # as in CBOW: the input stays in its registers
+            x, pair = load(h, plan.ins[start]), plan.tiles[t, 2]
+            for out in range(width):
+                row = plan.outs[first + out]
+                store(U, row, axpy(slopes[pair + out] * U_rates[row], x, load(U, row)))
+            continue
         for out in range(width):
-            pair, grad, row = plan.tiles[t, 2] + out, zeros(), plan.outs[first + out]
-            for at in range(plan.tiles[t, 0], plan.tiles[t + 1, 0]):
+            pair, row = plan.tiles[t, 2] + out, plan.outs[first + out]
+            grad = zeros()
+            for at in range(start, stop):
                 grad = axpy(slopes[pair], load(h, plan.ins[at]), grad)
                 pair += width
-            store(U, row, axpy(-decay * U_rates[row], grad, load(U, row)))
+            store(U, row, axpy(U_rates[row], grad, load(U, row)))
     for i in range(inputs):
-        grad, gain = load(by_h, i), -decay * plan.gains[i]
+        grad, gain = load(by_h, i), plan.gains[i]
         store(by_h, i, zeros())
         for at in range(plan.bags[i], plan.bags[i + 1]):
             row = plan.members[at]
@@ -115,21 +160,30 @@ def descend(
 # The library's exp and log are calls, which would keep the loop from being vectorised.
 
 
+def _fitted(
+    function: Callable[[np.ndarray], np.ndarray], stop: int, degree: int
+) -> tuple[float, ...]:
+    """For `_polynomial`, to be close to the function from 0, where it is 0, to `stop`."""
+    series = np.polynomial.Chebyshev.interpolate(lambda x: function(x) / x, degree - 1, [0, stop])
+    return tuple(series.convert(kind=np.polynomial.Polynomial).coef[::-1].astype(f32))
+
+
+_EXP_LESS_ONE = _fitted(lambda x: np.expm1(-x / 16), 16, 6)
+_TWICE_LOG_ONE_PLUS = _fitted(lambda x: 2 * np.log1p(x), 1, 7)
+
+
+@part
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    total = coefficients[0]
+    for n in range(1, len(coefficients)):
+        total = total * x + coefficients[n]
+    return total * x
+
+
 @part
 def _exp_of_minus(x: np.float32) -> np.float32:
-    """A series for a 32nd of x, squared five times. It is right to 2e-6."""
-    x, e = min(x, f32(20)) * f32(-1 / 32), f32(1)
-    for n in range(6, 0, -1):
-        e = f32(1) + e * x * f32(1 / n)
-    for _ in range(5):
+    """That of a 16th of x, squared four times."""
+    e = f32(1) + _polynomial(_EXP_LESS_ONE, min(x, f32(16)))
+    for _ in range(4):
         e *= e
     return e
-
-
-@part
-def _log_one_plus(x: np.float32) -> np.float32:
-    """As 2 artanh(x / (2 + x)), for x from 0 to 1."""
-    z, series = x / (f32(2) + x), f32(0)
-    for n in range(11, 0, -2):
-        series = f32(2 / n) + series * z * z
-    return z * series

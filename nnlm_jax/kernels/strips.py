@@ -11,7 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
-from numpy.typing import NDArray
+
+from nnlm_jax.kernels.base import Floats
+from nnlm_jax.kernels.compiling import part, prefetch
 
 WIDTH = 64
 _LINE = 64  # bytes, of a cache
@@ -23,7 +25,7 @@ def count(dim: int) -> int:
     return -(-dim // WIDTH)
 
 
-def blank(strips: int, rows: int) -> NDArray[np.float32]:
+def blank(strips: int, rows: int) -> Floats:
     """[strips, rows, WIDTH], with each row on whole cache lines."""
     size = strips * rows * WIDTH
     room = np.zeros(size + _LINE // 4, np.float32)
@@ -31,7 +33,7 @@ def blank(strips: int, rows: int) -> NDArray[np.float32]:
     return room[start : start + size].reshape(strips, rows, WIDTH)
 
 
-def cut(table: np.ndarray) -> NDArray[np.float32]:
+def cut(table: np.ndarray) -> Floats:
     """The last strip is filled up with zeros, whose gradients are zero too."""
     strips = blank(count(table.shape[1]), len(table))
     for n, strip in enumerate(strips):
@@ -40,7 +42,7 @@ def cut(table: np.ndarray) -> NDArray[np.float32]:
     return strips
 
 
-def joined(strips: NDArray[np.float32], dim: int) -> NDArray[np.float32]:
+def joined(strips: Floats, dim: int) -> Floats:
     return np.hstack([strip[:, : dim - n * WIDTH] for n, strip in enumerate(strips)])
 
 
@@ -102,15 +104,10 @@ def store(context: Any, builder: Any, strip: Any, row: Any, value: Any) -> None:
     builder.store(value, _address(context, builder, strip, row), align=_LINE)
 
 
-@_operation(types.void, _STRIP, types.intp)
-def prefetch(context: Any, builder: Any, strip: Any, row: Any) -> None:
-    """Starts to bring the row in, while other work goes on."""
-    byte = ir.IntType(8).as_pointer()
-    kind = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
-    fetch = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
-    first = builder.bitcast(_address(context, builder, strip, row), byte)
-    for offset in range(0, 4 * WIDTH, _LINE):
-        builder.call(fetch, [builder.gep(first, [_INT(offset)]), _INT(0), _INT(2), _INT(1)])
+@part
+def fetch(strip: Floats, row: int) -> None:
+    for column in range(0, WIDTH, _LINE // 4):
+        prefetch(strip, row * WIDTH + column)
 
 
 @_operation(_ROW, types.float32, _ROW, _ROW)
@@ -120,15 +117,35 @@ def axpy(context: Any, builder: Any, a: Any, x: Any, y: Any) -> Any:
     return builder.fadd(builder.fmul(spread, x, flags=["contract"]), y, flags=["contract"])
 
 
-@_operation(types.float32, _ROW, _ROW)
-def dot(context: Any, builder: Any, x: Any, y: Any) -> Any:
+def _products(builder: Any, x: Any, y: Any) -> Any:
+    """Eight numbers that add up to x·y."""
     quarters = (range(at, at + WIDTH // 4) for at in range(0, WIDTH, WIDTH // 4))
     pairs = ((_lanes(builder, x, places), _lanes(builder, y, places)) for places in quarters)
     total, *rest = (builder.fmul(*pair, flags=["contract"]) for pair in pairs)
     for product in rest:
         total = builder.fadd(total, product, flags=["contract"])
-    while (n := total.type.count) > 1:
-        total = builder.fadd(
-            *(_lanes(builder, total, half) for half in (range(n // 2), range(n // 2, n)))
-        )
+    return _sums(builder, total, total, range(8), 8)
+
+
+def _sums(builder: Any, x: Any, y: Any, places: Any, gap: int) -> Any:
+    """Of x and then y: each lane of `places`, plus the one `gap` further on."""
+    masks = (ir.VectorType(_INT, len(places))([p + n for p in places]) for n in (0, gap))
+    return builder.fadd(*(builder.shuffle_vector(x, y, mask) for mask in masks))
+
+
+@_operation(types.float32, _ROW, _ROW)
+def dot(context: Any, builder: Any, x: Any, y: Any) -> Any:
+    total = _products(builder, x, y)
+    for n in (4, 2, 1):
+        total = _sums(builder, total, total, range(n), n)
     return builder.extract_element(total, _INT(0))
+
+
+@_operation(types.UniTuple(types.float32, 4), *[_ROW] * 5)
+def dots(context: Any, builder: Any, x: Any, *four: Any) -> Any:
+    """`dot` of x with each of four rows. Their lanes are added up together, which is less work."""
+    a, b, c, d = (_products(builder, x, y) for y in four)
+    evens = (0, 2, 8, 10, 4, 6, 12, 14)  # in an order that keeps each lane in its half
+    total = _sums(builder, _sums(builder, a, b, evens, 1), _sums(builder, c, d, evens, 1), evens, 1)
+    total = _sums(builder, total, total, range(4), 4)
+    return cgutils.pack_array(builder, [builder.extract_element(total, _INT(n)) for n in range(4)])

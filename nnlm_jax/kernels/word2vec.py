@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.kernels import strips
 from nnlm_jax.kernels.base import Floats, Places, Tables, checked_ids
-from nnlm_jax.kernels.compiling import kernel, part, short_loops
-from nnlm_jax.kernels.logistic import Plan, descend, differentiate, score
-from nnlm_jax.kernels.strips import prefetch
+from nnlm_jax.kernels.compiling import kernel, part, prefetch, short_loops
+from nnlm_jax.kernels.logistic import Plan, descend, differentiate, fetch, score
 from nnlm_jax.kernels.threads import Arrivals, cores, meet, together
 from nnlm_jax.support.errors import Unworkable
 
@@ -144,14 +143,21 @@ def _line_around(words: Places, place: int) -> tuple[int, int]:
 
 
 @part
+def _point(n: int, shared: int, noise: np.uint32) -> int:
+    """Where in the distribution a block's nth noise word is drawn, as in `NoiseWords`."""
+    stride = u32((2**31 - 1) // shared)
+    return n * int(stride) + int(u32(_random(noise, n, _NOISE) % stride))
+
+
+@part
 def _add_noise(
     plan: Plan, i: int, t: int, outputs: Outputs, noise: np.uint32, uses: Floats
 ) -> None:
     """Tile t: a block's inputs against its noise words, as often as each predicts a centre."""
     short_loops()
-    first, outs, stride = plan.tiles[t, 0], plan.tiles[t, 1], u32((2**31 - 1) // outputs.shared)
+    first, outs = plan.tiles[t, 0], plan.tiles[t, 1]
     for n in range(outputs.shared):
-        point = n * stride + u32(_random(noise, n, _NOISE) % stride)
+        point = _point(n, outputs.shared, noise)
         word = outputs.guide[point >> outputs.shift]
         word += outputs.edges[word] <= point  # which is mostly enough, and is no branch
         while outputs.edges[word] <= point:
@@ -166,10 +172,27 @@ def _add_noise(
 
 
 @part
-def _fetch(strip: Floats, rows: Places) -> None:
+def _fetch_all(strip: Floats, rates: Floats, rows: Places) -> None:
     short_loops()
     for row in rows:
-        prefetch(strip, row)
+        fetch(strip, rates, row)
+
+
+@part
+def _foresee(words: Places, inputs: Inputs, outputs: Outputs, noise: np.uint32) -> None:
+    """Fetches what listing this block will look up, as it would wait for each in turn."""
+    short_loops()
+    if outputs.shared:
+        for n in range(outputs.shared):
+            prefetch(outputs.guide, _point(n, outputs.shared, noise) >> outputs.shift)
+    else:
+        for word in words[inputs.window : -inputs.window]:
+            prefetch(outputs.path, outputs.starts[word])
+            prefetch(outputs.path, outputs.starts[word + 1])
+    if inputs.slots:
+        for word in words:
+            prefetch(inputs.rows, inputs.starts[word])
+            prefetch(inputs.rows, inputs.starts[word + 1])
 
 
 @kernel
@@ -193,7 +216,9 @@ def _steps(
     for step in range(len(words)):
         i = t = 0
         for block in range(words.shape[1]):
-            text, bits, first, out = words[step, block], noise[step, block], i, plan.tiles[t, 1]
+            text, bits, first = words[step, block], noise[step, block], i
+            ahead = min(block + 1, words.shape[1] - 1)
+            _foresee(words[step, ahead], inputs, outputs, noise[step, ahead])
             for place in range(len(uses)):
                 uses[place] = 0
             if not inputs.averaged:
@@ -202,30 +227,16 @@ def _steps(
             if outputs.shared:
                 _add_noise(plan, first, t, outputs, bits, uses)
                 t += 1
-            _fetch(
-                E[thread], plan.members[plan.bags[first] : plan.bags[i]] if inputs.slots else text
-            )
-            _fetch(U[thread], plan.outs[out : plan.tiles[t, 1]])
+            members = plan.members[plan.bags[first] : plan.bags[i]] if inputs.slots else text
+            _fetch_all(E[thread], E_rates, members)
         # In turn, so that a thread which is ahead overwrites nothing that another still reads.
         ours = scores[step % 2]
         for strip in range(thread, len(E), threads):
-            score(plan, i, t, E[strip], U[strip], h[strip], ours[strip])
+            score(plan, i, t, E[strip], U[strip], U_rates, h[strip], ours[strip])
         meet(arrivals, (step + 1) * threads)
-        losses[step] = differentiate(plan.weights[: plan.tiles[t, 2]], ours, slopes)
+        losses[step] = differentiate(plan.weights[: plan.tiles[t, 2]], ours, slopes, decays[step])
         for strip in range(thread, len(E), threads):
-            descend(
-                plan,
-                i,
-                t,
-                E[strip],
-                U[strip],
-                h[strip],
-                by_h,
-                slopes,
-                E_rates,
-                U_rates,
-                decays[step],
-            )
+            descend(plan, i, t, E[strip], U[strip], h[strip], by_h, slopes, E_rates, U_rates)
 
 
 @dataclass
