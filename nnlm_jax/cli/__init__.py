@@ -1,6 +1,8 @@
 """The command line. Each command is a function whose signature and docstring are its --help."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -43,6 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         arguments = sys.argv[1:]
         quieten_orbax()
+        # Searching the libraries' objects for garbage would take a second, mostly at the exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does
     try:

@@ -5,9 +5,9 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
 from nnlm_jax.models import MODELS
@@ -15,6 +15,9 @@ from nnlm_jax.models.base import GivesLabels, PredictsWords
 from nnlm_jax.runs.run import Run, snapshot_of
 from nnlm_jax.support.console import inert, log
 from nnlm_jax.support.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def print_run(run: Run, model: str) -> None:
@@ -26,7 +29,7 @@ def print_run(run: Run, model: str) -> None:
     _suggest(show(run), run.path, model)
 
 
-def print_sweep(table: pd.DataFrame, path: Path, model: str) -> None:
+def print_sweep(table: "pd.DataFrame", path: Path, model: str) -> None:
     shown = table.drop(columns=["run", "note"], errors="ignore").astype(object)
     print(
         "\n" + shown.where(shown.notna(), "").to_string(index=False, float_format="{:.5g}".format)

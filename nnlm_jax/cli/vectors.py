@@ -1,5 +1,6 @@
 """`similar` and `export`: a run's word vectors, or a file's."""
 
+from pathlib import Path
 from typing import Literal
 
 from tyro.conf import Positional
@@ -38,7 +39,12 @@ def similar(
     """
     if top < 1:
         raise UserError(f"--top must be at least 1, not {top}.")
-    print_ranking(vectors_in(run, step, encoding, model).most_similar(words, minus, top), json)
+    from nnlm_jax.runs.shortcut import read_shortcut
+
+    wv = read_shortcut(Path(run).expanduser()) if step is None else None
+    if wv is None or not all(word in wv for word in (*words, *minus)):
+        wv = vectors_in(run, step, encoding, model)
+    print_ranking(wv.most_similar(words, minus, top), json)
 
 
 def export(

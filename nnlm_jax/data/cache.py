@@ -2,12 +2,12 @@
 
 import hashlib
 import json
+import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import datasets
 
 from nnlm_jax.data.sources import Source
 
@@ -15,7 +15,7 @@ _LAYOUT = 1  # raise it when the same input would be prepared differently
 
 
 def cache_root() -> Path:
-    root = Path(datasets.config.HF_DATASETS_CACHE) / "nnlm_jax"
+    root = _datasets_cache() / "nnlm_jax"
     root.mkdir(parents=True, exist_ok=True)
     return root
 
@@ -47,6 +47,14 @@ def filling(folder: Path) -> Iterator[Path]:
         except OSError:
             if not folder.exists():  # else another process has just prepared the same
                 raise
+
+
+def _datasets_cache() -> Path:
+    """Where `datasets` has it, or would have it once imported."""
+    if config := sys.modules.get("datasets.config"):
+        return Path(config.HF_DATASETS_CACHE)
+    home = os.getenv("HF_HOME", Path(os.getenv("XDG_CACHE_HOME", "~/.cache"), "huggingface"))
+    return Path(os.getenv("HF_DATASETS_CACHE", Path(home, "datasets").expanduser()))
 
 
 def _file_key(path: Path) -> tuple[list[str], str]:

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import datasets
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from nnlm_jax.config import TextConfig
-from nnlm_jax.data import cache
+from nnlm_jax.data import cache, mapped
 from nnlm_jax.data.holdout import hold_out
 from nnlm_jax.data.labels import class_numbers, classes_of, hold_out_by_class
 from nnlm_jax.data.numbering import Numbered, Numbering
@@ -25,12 +25,16 @@ from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Pair, Vocab, frequent_tokens, re
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, listed
 
+if TYPE_CHECKING:
+    import datasets
+
 _PHRASE_ROUNDS = 2  # so a phrase has up to four words
 
 
 @dataclass(frozen=True)
 class Split:
-    dataset: datasets.Dataset  # one flat column, "id": every token to predict, `</s>` included
+    file: Path  # of Arrow, with one flat column, "id"
+    ids: NDArray[np.int32]  # that column, mapped: every token to predict, `</s>` included
     starts: list[int]  # where a file or a held-out passage begins; no window reaches back past one
     lines: int
     unknown: int
@@ -38,13 +42,15 @@ class Split:
     labels: Sequence[int] = ()  # of labelled text, each line's class
 
     @cached_property
-    def ids(self) -> NDArray[np.int32]:
-        """The column itself, not a copy. Indexing it is far faster than indexing the Dataset."""
-        return self.dataset.data.column("id").chunk(0).to_numpy(zero_copy_only=True)
+    def dataset(self) -> "datasets.Dataset":
+        """The same file. Indexing `ids` is far faster."""
+        import datasets
+
+        return datasets.Dataset.from_file(str(self.file))
 
     @property
     def tokens(self) -> int:
-        return len(self.dataset) - self.lines
+        return len(self.ids) - self.lines
 
 
 @dataclass(frozen=True)
@@ -165,7 +171,8 @@ def _write(text: Numbered, ids: NDArray[np.int32], vocab: Vocab, path: Path) -> 
             digest.update(encoded.data)
             unknown += int(np.count_nonzero(encoded == UNK_ID))
         file.flush()
-        batch = pa.record_batch({"id": np.memmap(file, np.int32, "r")})
+        buffers = [None, pa.py_buffer(np.memmap(file, np.int32, "r"))]
+        batch = pa.record_batch({"id": pa.Array.from_buffers(pa.int32(), len(text), buffers)})
         options = pa.ipc.IpcWriteOptions(allow_64bit=True)
         with pa.ipc.new_stream(f"{path}.arrow", batch.schema, options=options) as writer:
             writer.write_batch(batch)
@@ -181,12 +188,12 @@ def _write(text: Numbered, ids: NDArray[np.int32], vocab: Vocab, path: Path) -> 
 def _open(folder: Path) -> Corpus:
     try:
         facts, held_out = json.loads((folder / "corpus.json").read_bytes())
+        files = {name: folder / f"{name}.arrow" for name in facts}
         splits = {
-            name: Split(datasets.Dataset.from_file(str(folder / f"{name}.arrow")), **facts[name])
-            for name in facts
+            name: Split(file, mapped.column(file), **facts[name]) for name, file in files.items()
         }
         return Corpus(read_vocab(folder / "vocab.json"), splits, held_out)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, StopIteration) as error:
         raise UserError(f"The cached corpus is damaged ({error}). Delete {folder}.") from error
 
 

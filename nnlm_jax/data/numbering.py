@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nnlm_jax.data import mapped
 from nnlm_jax.data.holdout import Span
 from nnlm_jax.data.parallel import Portion, grouped, portion_of, tokenised
 from nnlm_jax.data.sources import Part
@@ -39,8 +40,7 @@ class Numbered:
 
     def chunks(self, overlap: int = 0) -> Iterator[NDArray[np.int32]]:
         for start, stop in self.spans:
-            for at in range(start, stop, _CHUNK):
-                yield self.numbers[at : min(at + _CHUNK + overlap, stop)]
+            yield from mapped.chunks(self.numbers[start:stop], _CHUNK, overlap)
 
     def lines(self) -> int:
         return sum(int(np.count_nonzero(chunk == EOS_ID)) for chunk in self.chunks())

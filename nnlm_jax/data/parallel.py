@@ -1,7 +1,8 @@
 """Tokenises text a portion at a time, on several cores once it has proved long.
 
-The workers are plain processes on pipes. A `multiprocessing` pool would fork JAX's threads or run
-the user's script again, and would outlive a killed parent.
+Arrow cuts at white space, on threads. Other tokenizers run in plain processes on pipes, as a
+`multiprocessing` pool would fork JAX's threads or run the user's script again, and would outlive a
+killed parent.
 """
 
 import os
@@ -17,10 +18,14 @@ from subprocess import PIPE, Popen
 from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nnlm_jax.data.text import Piece
 from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.vocab import BOS, EOS
+from nnlm_jax.support.ahead import map_ahead
 from nnlm_jax.support.errors import UserError
 
 PORTION_SIZE = 1 << 22  # characters, or tokens
@@ -60,6 +65,9 @@ def grouped(parts: Iterable[Iterable[T]]) -> Iterator[tuple[int, list[T]]]:
 def tokenised(parts: Iterable[Iterable[Piece]], tokenizer: Tokenizer) -> Iterator[Portion]:
     """A portion can't see the one before, so it may begin with a `</s>` too many."""
     jobs = grouped(chain(pieces, ["\n"]) for pieces in parts)
+    if tokenizer.name == "whitespace":
+        yield from map_ahead(lambda job: _at_white_space(job, tokenizer), jobs)
+        return
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     size = 0
     for job in jobs:
@@ -71,6 +79,24 @@ def tokenised(parts: Iterable[Iterable[Piece]], tokenizer: Tokenizer) -> Iterato
 
 def _done(job: Job, tokenizer: Tokenizer) -> Portion:
     return portion_of(job[0], tokenizer.stream(job[1], close=False, last=""))
+
+
+def _at_white_space(job: Job, tokenizer: Tokenizer) -> Portion:
+    """As `_done`, with no Python object for each token."""
+    pieces = [piece for piece in job[1] if isinstance(piece, str)]
+    if len(pieces) < len(job[1]):
+        return _done(job, tokenizer)
+    lines = " ".join(f"{piece}{EOS}" if piece.endswith("\n") else piece for piece in pieces)
+    text = f"{BOS} {tokenizer.normalised(lines)} {BOS}".encode()  # so `<s>` is the first type
+    # Through buffers, as Arrow's own conversions would import pandas.
+    edges, pool = pa.py_buffer(np.array([0, len(text)], np.int32)), pa.system_memory_pool()
+    whole = pa.StringArray.from_buffers(1, edges, pa.py_buffer(text))
+    words = pc.utf8_split_whitespace(whole, memory_pool=pool).values
+    found = pc.dictionary_encode(words, memory_pool=pool)
+    places = np.frombuffer(found.indices.buffers()[1], np.int32, len(found))
+    types, tokens = found.dictionary.to_pylist()[1:], places[places > 0] - 1
+    ends = tokens == (types.index(EOS) if EOS in types else -1)
+    return Portion(job[0], types, np.delete(tokens, np.flatnonzero(ends[1:] & ends[:-1])))
 
 
 def _by_workers(jobs: Iterator[Job], tokenizer: Tokenizer, most: int) -> Iterator[Portion]:

@@ -5,10 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import datasets
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data import tables
@@ -17,6 +14,10 @@ from nnlm_jax.data.text import Labelled, Piece, read_text
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.support.files import COMPRESSIONS
+from nnlm_jax.support.libraries import is_a
+
+if TYPE_CHECKING:
+    import datasets
 
 Data = str | os.PathLike[str] | Iterable[Any] | None
 
@@ -98,6 +99,8 @@ def _path_splits(path: Path, config: TextConfig) -> dict[str, list[Part]]:
     if not path.is_dir():
         return {"all": [_file_part(path, config)]}
     if (path / "dataset_dict.json").exists() or (path / "dataset_info.json").exists():
+        import datasets
+
         try:
             # Absolute, and with its protocol, so that fsspec takes no part of it for a URL.
             stored = datasets.load_from_disk(f"file://{path.absolute()}")
@@ -128,9 +131,9 @@ def _file_part(path: Path, config: TextConfig) -> Part:
 
 
 def _rows_part(rows: Any, config: TextConfig, name: str, files: tuple[Path, ...] = ()) -> Part:
-    if isinstance(rows, datasets.Dataset):
+    if is_a(rows, "datasets", "Dataset"):
         rows = _dataset_rows(rows)
-    elif isinstance(rows, pd.DataFrame):  # iterating over one gives its columns' names
+    elif is_a(rows, "pandas", "DataFrame"):  # iterating over one gives its columns' names
         rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
     elif isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
         raise UserError(f"{name}: expected lines, token lists or a dataset, found {rows!r:.60}.")
@@ -143,19 +146,21 @@ def _content(rows: Any, config: TextConfig, name: str) -> Iterable[Piece] | Iter
     return tables.labelled_rows(rows, config.column, config.label_column, name)
 
 
-def _dataset_rows(dataset: datasets.Dataset) -> Iterator[dict[str, Any]]:
+def _dataset_rows(dataset: "datasets.Dataset") -> Iterator[dict[str, Any]]:
     """With a `ClassLabel`'s names in place of its numbers. -1, which marks no class, stays."""
     classes = {
         column: dict(enumerate(feature.names))
         for column, feature in dataset.features.items()
-        if isinstance(feature, datasets.ClassLabel)
+        if is_a(feature, "datasets", "ClassLabel")
     }
     for batch in dataset.with_format("arrow").iter(1000):
         for row in batch.to_pylist():
             yield row | {key: names.get(row[key], row[key]) for key, names in classes.items()}
 
 
-def _download(address: str) -> datasets.DatasetDict:
+def _download(address: str) -> "datasets.DatasetDict":
+    import datasets
+
     repository, _, subset = address.removeprefix("hf:").partition(":")
     try:
         return datasets.load_dataset(repository, subset or None)
@@ -166,11 +171,11 @@ def _download(address: str) -> datasets.DatasetDict:
 def _stored_splits(stored: Any, config: TextConfig, name: str) -> dict[str, list[Part]]:
     """The splits of a dataset fresh from disk, whose Arrow files are therefore all its content."""
 
-    def part(rows: datasets.Dataset) -> Part:
+    def part(rows: "datasets.Dataset") -> Part:
         files = tuple(Path(file["filename"]) for file in rows.cache_files)
         return _rows_part(rows, config, name, files)
 
-    if isinstance(stored, datasets.Dataset):
+    if is_a(stored, "datasets", "Dataset"):
         return {"all": [part(stored)]}
     return _by_split({str(split): part(rows) for split, rows in stored.items()})
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from nnlm_jax.data.text import Labelled, Piece, string_pieces
 from nnlm_jax.support.console import log
@@ -96,6 +95,8 @@ def json_rows(path: Path, encoding: str) -> Iterator[Any]:
 
 
 def parquet_rows(path: Path, encoding: str) -> Iterator[Row]:
+    import pyarrow.parquet as pq
+
     try:
         with pq.ParquetFile(path) as table:
             for batch in table.iter_batches(_ROWS_INSPECTED):

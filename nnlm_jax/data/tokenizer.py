@@ -47,8 +47,8 @@ class Tokenizer:
 
     def __call__(self, piece: Piece) -> list[str]:
         if isinstance(piece, list):
-            return [self._normalise(token) for token in piece if token]
-        text = self._normalise(piece)
+            return [self.normalised(token) for token in piece if token]
+        text = self.normalised(piece)
         if self.name == "whitespace":
             return text.split()
         tokens: list[str] = []
@@ -74,7 +74,7 @@ class Tokenizer:
                 tokens.append(last := EOS)
             yield tokens
 
-    def _normalise(self, text: str) -> str:
+    def normalised(self, text: str) -> str:
         # Files joined with `cat` keep their byte-order marks.
         text = text.replace("\ufeff", "")
         return unicodedata.normalize("NFC", text.lower() if self.lowercase else text)

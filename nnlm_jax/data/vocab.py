@@ -67,7 +67,8 @@ def frequent_tokens(
 ) -> tuple[list[str], NDArray[np.int64]]:
     """`types` starts with `<unk>` and `</s>`. Ties go by spelling, not by order of appearance."""
     words = [i for i in np.flatnonzero(counts >= min_count).tolist() if i > EOS_ID]
-    words.sort(key=lambda i: (-counts[i], types[i]))
+    words.sort(key=types.__getitem__)
+    words.sort(key=counts.tolist().__getitem__, reverse=True)
     kept = [UNK_ID, EOS_ID, *words][:max_size]
     kept_counts = counts[kept]
     kept_counts[UNK_ID] += counts.sum() - kept_counts.sum()

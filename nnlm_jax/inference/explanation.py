@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 from nnlm_jax.data.batches.windows import ListedWindows
 from nnlm_jax.data.vocab import EOS_ID, Vocab
@@ -53,5 +52,5 @@ def effects(
     contexts = np.vstack([context, varied.reshape(-1, len(context))])
     windows = ListedWindows(contexts, np.full(len(contexts), target, np.int32))
     scores = np.concatenate([*scorer.log_probs(params, windows)])
-    left_open = logsumexp(scores[1:].reshape(-1, _STAND_INS), axis=1) - math.log(_STAND_INS)
+    left_open = np.logaddexp.reduce(scores[1:].reshape(-1, _STAND_INS), 1) - math.log(_STAND_INS)
     return math.exp(scores[0]), ((scores[0] - left_open) / math.log(2)).tolist()

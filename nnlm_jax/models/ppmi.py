@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import PyTree
 from scipy import sparse
-from scipy.sparse.linalg import svds
 
 from nnlm_jax.config import setting
 from nnlm_jax.data.batches.cooccurrences import cooccurrences
@@ -45,7 +44,9 @@ class PPMI(CountedModel, GivesVectors):
         if not M.nnz:
             raise Unworkable("No two words meet often enough for a positive PMI. Lower --negative.")
         if 2 * dim < len(self.vocab):
-            U, S, _ = svds(M, dim, v0=np.random.default_rng(0).random(len(self.vocab), np.float32))
+            U, S, _ = sparse.linalg.svds(
+                M, dim, v0=np.random.default_rng(0).random(len(self.vocab), np.float32)
+            )
         else:
             U, S, _ = np.linalg.svd(M.toarray())
         kept = np.argsort(-S)[:dim]

@@ -3,16 +3,18 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
-import pandas as pd
 
 from nnlm_jax.support.console import as_cell
 from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.support.files import replacing
 from nnlm_jax.support.settings import hashable
 from nnlm_jax.training.metrics import METRICS
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT_VERSION = 1
 
@@ -70,8 +72,10 @@ class SweepFolder:
         with replacing(self.path / "results.csv") as file:
             file.write(self.table().map(as_cell).to_csv(index=False).encode())
 
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         """Best first. Trials are ranked only within a group, whose scores compare."""
+        import pandas as pd
+
         record = self.read()
         metric, search = record["plan"]["metric"], record["plan"]["search"]
         rows = [{name: hashable(cell) for name, cell in row.items()} for row in record["trials"]]

@@ -13,13 +13,15 @@ import jax.numpy as jnp
 from nnlm_jax.data.sources import Data, open_source
 from nnlm_jax.inference.abilities import Abilities
 from nnlm_jax.inference.validation import validation
+from nnlm_jax.models.base import GivesVectors
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.description import Description
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.job import Job
 from nnlm_jax.runs.own_metrics import OnEpoch, callback, measured
-from nnlm_jax.runs.request import ModelLike, Request
-from nnlm_jax.runs.run import Run, load
+from nnlm_jax.runs.request import ModelLike, Request, is_own
+from nnlm_jax.runs.run import Run, load, snapshot_of
+from nnlm_jax.runs.shortcut import write_shortcut
 from nnlm_jax.runs.snapshot import Folder, restore
 from nnlm_jax.runs.text import TrainingText
 from nnlm_jax.support.console import log
@@ -66,7 +68,11 @@ def train_as(
         hosts.join(config, os.path.abspath(out))
     with hosts.together():
         Training(request, text, RunFolder(out), on_epoch, began=began).run()
-        return load(out, model=request.kind)
+        run = load(out, model=request.kind)
+        can = snapshot_of(run).abilities
+        if hosts.leads() and can.has(GivesVectors) and not is_own(request.kind):
+            write_shortcut(run.path, can.vectors)
+        return run
 
 
 @dataclass(frozen=True)
@@ -117,9 +123,12 @@ class Training:
             facts = {"model": f"{job.run.model}, {size:,} parameters", "devices": updater}
             log.info(self.text.summary(job.corpus, facts | {"run": folder.path}))
 
-            config, examples = job.config, job.examples
-            with metrics_log(folder.metrics, int(state.step), config.tensorboard) as metrics:
-                Loop(updater, examples, watchers, saves, metrics, config, self.began).run(state)
+            config, step = job.config, int(state.step)
+            with metrics_log(folder.metrics, step, config.tensorboard) as metrics:
+                loop = Loop(updater, job.examples, watchers, saves, metrics, config, self.began)
+                if loop.begins(state):
+                    del state  # the updater has its own copy
+                    loop.run(step)
 
     def _count(self) -> None:
         """A counted model is one step of one epoch."""

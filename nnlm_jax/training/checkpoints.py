@@ -39,12 +39,18 @@ class Checkpoints:
             cleanup_tmp_directories=True,
             lightweight_initialize=True,
         )
-        step, params, optimizer = jax.device_get(state)
+        step, params, optimizer = jax.tree.map(np.asarray, state)
         # As a flat list, so that the format doesn't follow optax's class and field names.
         items = {"params": params, "optimizer": jax.tree.leaves(optimizer)}
-        args = {name: ocp.args.StandardSave(tree) for name, tree in items.items() if tree}
+        args = {name: ocp.args.PyTreeSave(tree) for name, tree in items.items() if tree}
+        # Nothing changes the arrays meanwhile, so Orbax needn't copy them.
+        as_they_are = np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+        types = ocp.type_handlers.create_type_handler_registry(as_they_are)
+        handlers = {name: ocp.PyTreeCheckpointHandler(type_handler_registry=types) for name in args}
         try:
-            with ocp.CheckpointManager(self._folder, options=options) as manager:
+            with ocp.CheckpointManager(
+                self._folder, options=options, item_handlers=handlers
+            ) as manager:
                 manager.save(int(step), args=ocp.args.Composite(**args), force=True)
         except Exception as error:  # TensorStore reports a full disk as a ValueError
             full = shutil.disk_usage(self._folder.parent).free < 1 << 20

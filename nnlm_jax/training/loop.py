@@ -62,17 +62,21 @@ class Loop:
     config: TrainConfig
     began: float  # by time.monotonic
 
-    def run(self, state: State) -> None:
-        """Trains from `state` until the last epoch, early stopping or a signal."""
+    def begins(self, state: State) -> bool:
+        """Hands the state to the updater, unless the run has ended."""
         step = int(state.step)
         if self._finish_epoch(state) and not self._goes_on(self.metrics.lines[-1]):
-            return
+            return False
         if step == self._last or self._out_of_patience():
             log.info("This run has finished already. To train on, use --init-from and a new --out.")
-            return
+            return False
         if step:
             log.info(f"resuming at step {step:,} of {self._last:,}")
         self.updater.begin(state)
+        return True
+
+    def run(self, step: int) -> None:
+        """Trains from the state's step until the last epoch, early stopping or a signal."""
         with deferred_stop() as stop, progress("training", total=self._last, initial=step) as bar:
             saved_at = time.monotonic()
             for line in self._calls(step):

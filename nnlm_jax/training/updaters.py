@@ -1,5 +1,6 @@
 """An updater holds the weights and takes the steps. The loop doesn't know how."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -154,21 +155,24 @@ class KernelUpdater:
         check_step_fits(self._kernel.size(params, self._examples.per_step), self._devices)
         self._step = int(step)
         self._kernel.load(params, moments, self._frozen, self._examples.per_step)
-        self.update(self.feed(self._step, 0))
+        with ThreadPoolExecutor(1) as thread:  # XLA compiles there, while Numba does here
+            thread.submit(self._bits, self._step)
+            self.update(self.feed(self._step, 0))
 
     def feed(self, step: int, count: int) -> Feed:
-        ours, steps = (
-            batches(self._examples, step, count),
-            step + np.arange(self._examples.steps_per_call),
-        )
-        bits = np.asarray(_random_bits(self._seed, steps))
+        ours = batches(self._examples, step, count)
+        bits = self._bits(step)[:count] if count else np.zeros(0, np.uint32)
         tokens = round(ours["weight"].sum(dtype=np.float64))
-        return Feed(count, tokens, self._kernel.prepared(ours, steps[:count], bits[:count]))
+        return Feed(count, tokens, self._kernel.prepared(ours, step + np.arange(count), bits))
 
     def update(self, feed: Feed) -> NDArray[np.float64]:
         vars(self).pop("state", None)
         self._step += feed.steps
         return self._kernel.run(feed.batches)
+
+    def _bits(self, step: int) -> NDArray[np.uint32]:
+        """For a whole call, however few steps it takes, so that one program serves."""
+        return np.asarray(_random_bits(self._seed, step + np.arange(self._examples.steps_per_call)))
 
 
 @jax.jit

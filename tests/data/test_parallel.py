@@ -31,6 +31,22 @@ def test_where_portions_are_cut_makes_no_difference(tmp_path_factory, parts, siz
         assert spans_of(parts, tmp_path_factory.getbasetemp()) == [span for span in whole if span]
 
 
+ODD = st.text("aΣé\u0301\ufeff \n\t\x1c\x85\xa0\u200b\u3000\U0001f600") | st.sampled_from(
+    ["<s>", "</s>", " </S> ", " <s> </s>\n", "<unk>"]
+)
+
+
+@given(st.lists(ODD))
+def test_arrow_cuts_at_white_space_as_the_tokenizer_does(tmp_path_factory, pieces):
+    expected = sum(Tokenizer("whitespace", True).stream(pieces), [])
+    assert sum(spans_of([pieces], tmp_path_factory.getbasetemp()), []) == expected
+
+
+def test_arrow_and_python_agree_on_every_character(tmp_path):
+    text = " ".join(f"a{chr(c)}b" for c in range(1, 0x10000) if not 0xD800 <= c < 0xE000)
+    assert spans_of([[text]], tmp_path) == [[*Tokenizer("whitespace", True)(text), "</s>"]]
+
+
 @pytest.fixture
 def workers(monkeypatch):
     monkeypatch.setattr(parallel, "PORTION_SIZE", 100)
@@ -59,7 +75,7 @@ def test_a_dead_worker_is_a_message(lines, tmp_path, workers):
         yield from lines
 
     with pytest.raises(UserError, match="has died"):
-        spans_of([fatal()], tmp_path)
+        spans_of([fatal()], tmp_path, "words")
     assert not workers()
 
 

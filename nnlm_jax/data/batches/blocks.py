@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data import cache
+from nnlm_jax.data import cache, mapped
 from nnlm_jax.data.batches.examples import Batches, Places
 from nnlm_jax.data.batches.order import shuffled
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID
@@ -48,8 +48,8 @@ class ShuffledBlocks:
 
         # Epochs keep different numbers of words. All have room for 7 deviations over the mean.
         mean = variance = 0.0
-        for start in range(0, len(ids), _CHUNK):
-            chances = keep[ids[start : start + _CHUNK]]
+        for chunk in mapped.chunks(ids, _CHUNK):
+            chances = keep.take(chunk)
             mean, variance = mean + chances.sum(), variance + (chances * (1 - chances)).sum()
         self.steps_per_epoch = math.ceil((mean + 7 * math.sqrt(variance)) / self.batch_size)
         self._thinned: tuple[int, NDArray[np.int32]] | None = None
@@ -75,9 +75,9 @@ class ShuffledBlocks:
         length = self.steps_per_epoch * self.batch_size + 2 * self._margin
         with tempfile.TemporaryFile(dir=cache.cache_root()) as file:
             file.write(np.zeros(self._margin, np.int32).data)
-            for start in range(0, len(self._ids), _CHUNK):
-                ids = self._ids[start : start + _CHUNK]
-                file.write(ids[random.random(len(ids), np.float32) < self._keep[ids]].data)
+            for ids in mapped.chunks(self._ids, _CHUNK):
+                kept = random.random(len(ids), np.float32) < self._keep.take(ids)
+                file.write(ids.compress(kept).data)
             file.truncate(4 * length)
             file.flush()
             return np.asarray(np.memmap(file, np.int32, "r"))

@@ -13,6 +13,7 @@ from nnlm_jax.data.batches.examples import Batches, Places
 from nnlm_jax.data.batches.order import shuffled
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
+from nnlm_jax.support.ahead import map_ahead
 from nnlm_jax.support.console import progress
 from nnlm_jax.support.errors import UserError
 
@@ -61,8 +62,8 @@ def cell_groups(text: Split, vocab_size: int, window: int) -> np.ndarray:
         with cache.filling(folder) as staged, (staged / "groups").open("wb") as file:
             # Scratch files go beside the entry, and vanish once it is whole.
             ids = _spaced(text.ids, window, staged.parent / "ids")
-            for words, matrix in _rows(ids, vocab_size, window, staged.parent / "positions"):
-                _grouped(words, matrix).tofile(file)
+            for groups in _rows(ids, vocab_size, window, staged.parent / "positions"):
+                groups.tofile(file)
             if not file.tell():
                 raise UserError("No line of the text has two words of the vocabulary.")
     return np.asarray(np.memmap(folder / "groups", GROUP, "r"))
@@ -118,8 +119,8 @@ def _positions_by_word(
 
 def _rows(
     ids: NDArray[np.int32], vocab_size: int, window: int, scratch: Path
-) -> Iterator[tuple[NDArray[np.int64], sparse.csr_array]]:
-    """X, some whole rows at a time, so that nothing needs merging afterwards."""
+) -> Iterator[np.ndarray]:
+    """X's groups, some whole rows at a time, so that nothing needs merging afterwards."""
     positions, starts = _positions_by_word(ids, vocab_size, scratch)
     width = 2 * window + 1
     most = max(_NEIGHBOURS_AT_ONCE // width, 1)
@@ -134,17 +135,27 @@ def _rows(
         arrays = weights[: len(columns)], columns, np.int32(edges - edges[0]) * np.int32(width)
         return sparse.csr_array(arrays, (len(edges) - 1, vocab_size)) @ words_only
 
+    def counted(words: range) -> tuple[np.ndarray, int]:
+        edges = starts[words.start : words.stop + 1]
+        # Only a word that is too frequent for one go takes more than one turn.
+        first, *rest = (edges.clip(at, at + most) for at in range(edges[0], edges[-1], most))
+        matrix = sum(map(neighbours, rest), neighbours(first))
+        return _grouped(np.array(words), matrix), int(edges[-1] - edges[0])
+
     with progress("counting", total=int(starts[-1]), unit=" tokens", unit_scale=True) as bar:
-        first = EOS_ID + 1
-        while starts[first] < starts[-1]:
-            stop = max(int(np.searchsorted(starts, starts[first] + most, "right")) - 1, first + 1)
-            edges = starts[first : stop + 1]
-            # Only a word that is too frequent for one go takes more than one turn.
-            turns = [edges.clip(at, at + most) for at in range(edges[0], edges[-1], most)]
-            if turns:
-                yield np.arange(first, stop), sum(map(neighbours, turns[1:]), neighbours(turns[0]))
-            bar.update(int(edges[-1] - edges[0]))
-            first = stop
+        for groups, tokens in map_ahead(counted, _runs(starts, most)):
+            yield groups
+            bar.update(tokens)
+
+
+def _runs(starts: NDArray[np.int64], most: int) -> Iterator[range]:
+    """Words in a row that stand in the text at most so often together, or else a single one."""
+    first = EOS_ID + 1
+    while starts[first] < starts[-1]:
+        stop = max(int(np.searchsorted(starts, starts[first] + most, "right")) - 1, first + 1)
+        if starts[first] < starts[stop]:
+            yield range(first, stop)
+        first = stop
 
 
 def _grouped(words: NDArray[np.int64], matrix: sparse.csr_array) -> np.ndarray:
