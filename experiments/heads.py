@@ -25,8 +25,7 @@ SETTINGS = {"nnlm": {}, "cbow": {"window": 2, "sample": 0}}
 def gap_perplexity(run: nnlm_jax.Run, fives: np.ndarray) -> float:
     """CBOW's perplexity for the middle word of each five. Ids 0 and 1 are no words."""
     E, U = np.asarray(run.params["E"]), np.asarray(run.params["U"])
-    # A radius of 1 or 2 is as likely, so in the mean a near word counts three times a far one.
-    h, words = np.einsum("w,nwd->nd", np.float32([1, 3, 0, 3, 1]) / 8, E[fives]), fives[:, 2]
+    h, words = E[fives[:, [0, 1, 3, 4]]].mean(1), fives[:, 2]
     if run.config.head == "hierarchical":
         nodes, signs = run.model.head.tree.nodes[words], run.model.head.tree.signs[words]
         scores = np.einsum("nd,npd->np", h, U.take(nodes, 0, mode="clip"))

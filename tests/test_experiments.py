@@ -143,6 +143,13 @@ def test_two_at_once(corpus, tmp_path):
     assert len({nnlm_jax.load(out / name).wv.vectors.tobytes() for name in "abcd"}) == 1
 
 
+def test_start_up(corpus, tmp_path):
+    out = tmp_path / "out"
+    experiment("benchmarks/start_up.py", "--data", corpus, "--out", out, "--turns=1")
+    assert pd.read_csv(out / "start_up.csv").command[0] == "train"
+    assert len({nnlm_jax.load(out / name).wv.vectors.tobytes() for name in ("run", "this-0")}) == 1
+
+
 def test_sweep_cost(data, tmp_path):
     experiment(
         "benchmarks/sweep_cost.py",

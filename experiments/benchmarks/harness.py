@@ -78,7 +78,7 @@ def _private_peak(parent: subprocess.Popen) -> int:
         with suppress(psutil.Error):
             sizes = [each.memory_info() for each in psutil.Process(parent.pid).children(True)]
             most = max(most, sum(size.rss - getattr(size, "shared", 0) for size in sizes))
-        time.sleep(0.2)
+        time.sleep(0.5)  # listing processes takes from the cores that are being timed
     return most
 
 
