@@ -16,7 +16,7 @@ class TextConfig:
     """How a source becomes ids. Every model's config starts from these."""
 
     # For a setting that earlier runs lack, and whose default is not what they did: what they did.
-    when_absent: ClassVar[Mapping[str, Any]] = {}
+    when_absent: ClassVar[Mapping[str, Any]] = {"text_rules": 1}
 
     #: whitespace: the text is tokenised already. words: split off punctuation. chars. jieba:
     #: Chinese words. hf:NAME: a Hugging Face tokenizer, from the hub or a folder.
@@ -38,6 +38,9 @@ class TextConfig:
     phrases: bool = setting(False, role="shape")
     #: Under --phrases, how many times more often than by chance two words must meet.
     phrase_threshold: float = setting(100.0, 1, 1e18, "shape")
+    #: 1 reads text as the first release did, whose runs keep it: `words` cuts at invisible marks,
+    #: İ is lower-cased to i and a dot, and "training", "testing" and "eval" mark no split.
+    text_rules: int = setting(2, 1, 2, "shape")
 
     def __post_init__(self) -> None:
         for name, spec in specs(type(self)).items():

@@ -9,9 +9,9 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from nnlm_jax.cli import evaluation, queries, training, vectors
+from nnlm_jax.cli import cache, evaluation, queries, training, vectors
 from nnlm_jax.cli.arguments import parse
-from nnlm_jax.support.console import quieten_orbax
+from nnlm_jax.support.console import inert_lines, quieten_orbax
 from nnlm_jax.support.errors import UserError
 
 _EPILOGUE = """\
@@ -38,6 +38,7 @@ _COMMANDS: dict[str, Callable[..., None]] = _TRAINERS | {
     "similar": vectors.similar,
     "export": vectors.export,
     "report": evaluation.report,
+    "cache": cache.cache,
 }
 
 
@@ -53,15 +54,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _run(arguments)
         sys.stdout.flush()
-    except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `| head`
+        _drop_output()
         return 128 + signal.SIGPIPE
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {inert_lines(str(error))}", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:  # it is on the disk that is full
+            _drop_output()
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
+
+
+def _drop_output() -> None:
+    """Else Python would fail to write it again as it exits, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _run(arguments: Sequence[str]) -> None:

@@ -1,15 +1,18 @@
 """What the commands share: arguments, opening what they name, and printing a ranking."""
 
-from collections.abc import Callable, Sequence
+import csv
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import tyro
 from tyro.conf import Positional
 
 import nnlm_jax
 from nnlm_jax.support.console import inert
+from nnlm_jax.support.errors import UserError
 
 RunPath = Annotated[Positional[str], tyro.conf.arg(metavar="RUN", help="A folder from `train`.")]
 VectorsPath = Annotated[
@@ -18,6 +21,11 @@ VectorsPath = Annotated[
 ]
 Step = Annotated[int | None, tyro.conf.arg(help="The checkpoint to use. By default, the best.")]
 Json = Annotated[tyro.conf.FlagCreatePairsOff[bool], tyro.conf.arg(help="Print JSON.")]
+Limit = Annotated[int | None, tyro.conf.arg(help="Read only this many rows of a vector file.")]
+UnicodeErrors = Annotated[
+    Literal["strict", "ignore", "replace"],
+    tyro.conf.arg(help="For a vector file's word that was cut inside a character."),
+]
 Models = Annotated[
     tyro.conf.UseAppendAction[tuple[str, ...]],
     tyro.conf.arg(
@@ -39,19 +47,31 @@ def parse(function: Callable[..., Any], name: str, arguments: Sequence[str], **o
 
 
 def opened(
-    path: str, step: int | None, encoding: str | None, model: Sequence[str]
+    path: str, step: int | None, model: Sequence[str], **reading: Any
 ) -> "nnlm_jax.Run | nnlm_jax.Vectors":
+    """`reading` is for a file of vectors."""
     if Path(path).expanduser().is_dir():
+        if reading["limit"] is not None:
+            raise UserError(f"--limit is for a file of vectors, but {path} is a folder.")
         return nnlm_jax.load(path, step, model=model)
-    return nnlm_jax.load_vectors(path, encoding or "utf-8")
+    return nnlm_jax.load_vectors(path, **reading)
 
 
 def vectors_in(
-    path: str, step: int | None, encoding: str | None, model: Sequence[str]
+    path: str, step: int | None, model: Sequence[str], **reading: Any
 ) -> "nnlm_jax.Vectors":
-    found = opened(path, step, encoding, model)
+    found = opened(path, step, model, **reading)
     return found if isinstance(found, nnlm_jax.Vectors) else found.wv
 
 
+def print_rows(rows: Iterable[Iterable[object]]) -> None:
+    """As TSV, with its cells quoted as in CSV."""
+    table = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
+    table.writerows([inert(str(cell)) for cell in row] for row in rows)
+
+
 def print_ranking(ranking: list[tuple[str, float]], json: bool) -> None:
-    print(dumps(ranking) if json else "\n".join(f"{inert(word)}\t{x:.4g}" for word, x in ranking))
+    if json:
+        print(dumps(ranking))
+    else:
+        print_rows((word, f"{x:.4g}") for word, x in ranking)

@@ -8,7 +8,8 @@ import tyro
 from tyro.conf import Positional
 
 import nnlm_jax
-from nnlm_jax.cli.arguments import Json, Models, Step, VectorsPath, vectors_in
+from nnlm_jax.cli.arguments import Json, Limit, Models, Step, UnicodeErrors, VectorsPath, vectors_in
+from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 
 _PERPLEXITY = """\
@@ -45,6 +46,8 @@ def evaluate(
     step: Step = None,
     json: Json = False,
     model: Models = (),
+    limit: Limit = None,
+    unicode_errors: UnicodeErrors = "strict",
 ) -> None:
     """A run's perplexity or accuracy, or its vectors' score on analogies and word pairs.
 
@@ -59,21 +62,26 @@ def evaluate(
         mix: Score the mixture with this run, under the weight that is best on validation text.
         split: By default, test, or valid if there is none. Data without splits is scored whole.
         encoding: The files' encoding. By default, UTF-8.
-        column: A table's text column.
+        column: A table's text column. With --pairs, the ratings', by name or by number from 1.
         label: For a classifier, the table's column of labels. By default, the run's.
         analogies: A file with four words a line, under lines such as ": capitals".
         pairs: A file with two words and a rating a line.
         restrict_vocab: Score the vectors of only this many of the most frequent words.
     """
     if analogies or pairs:
-        if data or split or column or label or mix:
+        if data or split or label or mix or (column and not pairs):
             raise UserError(
                 "Ask for a perplexity and for the vectors' scores in separate commands."
             )
         from nnlm_jax.vectors.queries import benchmarked
 
-        wv = vectors_in(run, step, encoding, model)
-        results = benchmarked(wv, analogies, pairs, restrict_vocab, encoding or "utf-8")
+        encoding = encoding or "utf-8"
+        wv = vectors_in(
+            run, step, model, encoding=encoding, limit=limit, unicode_errors=unicode_errors
+        )
+        results = benchmarked(wv, analogies, pairs, restrict_vocab, encoding, column)
+        if json and pairs:
+            log.info(f"{pairs}: ratings from column {results[-1].column}")
         scores = {name: value for result in results for name, value in result.metrics().items()}
         print(dumps(scores) if json else "\n".join(map(str, results)))
         return

@@ -1,7 +1,6 @@
 """`predict`, `score`, `sample` and `classify`: what a run makes of some text."""
 
-import csv
-import sys
+from itertools import chain
 from pathlib import Path
 
 from tyro.conf import Positional
@@ -13,8 +12,10 @@ from nnlm_jax.cli.arguments import (
     RunPath,
     Step,
     print_ranking,
+    print_rows,
 )
 from nnlm_jax.support.console import inert
+from nnlm_jax.support.files import write_table
 
 
 def predict(
@@ -42,6 +43,7 @@ def score(
     encoding: str = "utf-8",
     step: Step = None,
     model: Models = (),
+    out: str | None = None,
 ) -> None:
     """Each token's surprisal in a file.
 
@@ -50,14 +52,18 @@ def score(
     Args:
         file: Plain text, with a sequence on each line; - is standard input.
         encoding: The file's encoding.
+        out: Write the table to this .csv or .tsv file, with a header, for a spreadsheet.
     """
     from nnlm_jax.analysis.surprisal import surprisals
     from nnlm_jax.runs.run import snapshot_of
 
     language = snapshot_of(nnlm_jax.load(run, step, model=model)).abilities.language
-    table = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
-    for *token, bits in surprisals(language, Path(file), encoding):
-        table.writerow([*token, f"{bits:.5f}"])
+    rows = ((*token, f"{bits:.5f}") for *token, bits in surprisals(language, Path(file), encoding))
+    if out is None:
+        print_rows(rows)
+    else:
+        header = ("line", "position", "token", "surprisal")
+        write_table(Path(out).expanduser(), chain([header], rows))
 
 
 def sample(

@@ -38,9 +38,9 @@ nnlm-jax sweep skipgram --data corpus.txt --pairs rated.tsv --out runs/words --s
 
 
 _SOURCES = (
-    "A file (text, CSV, TSV, JSON Lines or Parquet; plain, .gz, .bz2 or .xz), a folder of them "
-    "(train, valid and test in a name mark the splits), a folder from save_to_disk, or "
-    "hf:OWNER/NAME[:CONFIG]. By default, the built-in text."
+    "A file (text, CSV, TSV, JSON or Parquet; plain, .gz, .bz2 or .xz), a folder, .zip or .tar of "
+    "them (train, valid and test in a name mark the splits), a folder from save_to_disk, or "
+    "hf:OWNER/NAME[:CONFIG]. By default, the built-in text, or that of --init-from."
 )
 
 

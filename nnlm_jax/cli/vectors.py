@@ -7,8 +7,10 @@ from tyro.conf import Positional
 
 from nnlm_jax.cli.arguments import (
     Json,
+    Limit,
     Models,
     Step,
+    UnicodeErrors,
     VectorsPath,
     opened,
     print_ranking,
@@ -26,6 +28,8 @@ def similar(
     step: Step = None,
     json: Json = False,
     model: Models = (),
+    limit: Limit = None,
+    unicode_errors: UnicodeErrors = "strict",
 ) -> None:
     """The nearest words by cosine, or the answer to an analogy.
 
@@ -41,9 +45,11 @@ def similar(
         raise UserError(f"--top must be at least 1, not {top}.")
     from nnlm_jax.runs.shortcut import read_shortcut
 
-    wv = read_shortcut(Path(run).expanduser()) if step is None else None
+    wv = read_shortcut(Path(run).expanduser()) if step is None and limit is None else None
     if wv is None or not all(word in wv for word in (*words, *minus)):
-        wv = vectors_in(run, step, encoding, model)
+        wv = vectors_in(
+            run, step, model, encoding=encoding, limit=limit, unicode_errors=unicode_errors
+        )
     print_ranking(wv.most_similar(words, minus, top), json)
 
 
@@ -54,6 +60,8 @@ def export(
     encoding: str = "utf-8",
     step: Step = None,
     model: Models = (),
+    limit: Limit = None,
+    unicode_errors: UnicodeErrors = "strict",
 ) -> None:
     """Write the word vectors, or an n-gram model as ARPA, to a file in UTF-8.
 
@@ -63,4 +71,5 @@ def export(
             TensorBoard, also writes the words to a .metadata.tsv beside it.
         encoding: The encoding of a vector file that is being converted.
     """
-    opened(run, step, encoding, model).export(file, format)
+    found = opened(run, step, model, encoding=encoding, limit=limit, unicode_errors=unicode_errors)
+    found.export(file, format)

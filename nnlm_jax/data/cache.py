@@ -3,15 +3,23 @@
 import hashlib
 import json
 import os
+import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from io import BufferedIOBase
 from pathlib import Path
+from typing import NamedTuple, cast
+
+import filelock
 
 from nnlm_jax.data.sources import Source
+from nnlm_jax.support.archives import File, reading
 
 _LAYOUT = 1  # raise it when the same input would be prepared differently
+_ABOUT, _LOCK = "about.txt", "lock"
 
 
 def cache_root() -> Path:
@@ -22,7 +30,43 @@ def cache_root() -> Path:
 
 def entry(*key: object) -> Path:
     digest = hashlib.sha256(json.dumps([_LAYOUT, *key]).encode())
-    return cache_root() / digest.hexdigest()[:32]
+    folder = cache_root() / digest.hexdigest()[:32]
+    with suppress(OSError):
+        os.utime(folder)  # when it was last used
+    return folder
+
+
+class Entry(NamedTuple):
+    folder: Path
+    size: int
+    used: float
+    about: str
+
+
+def entries() -> list[Entry]:
+    """The whole ones, the latest used first."""
+    found = []
+    for folder in cache_root().glob("[0-9a-f]" * 32):
+        size = sum(file.stat().st_size for file in folder.iterdir())
+        about = "".join(file.read_text("utf-8") for file in folder.glob(_ABOUT))
+        found.append(Entry(folder, size, folder.stat().st_mtime, about))
+    return sorted(found, key=lambda each: -each.used)
+
+
+def remove(folder: Path) -> None:
+    """It goes at once, so nobody meets half of it."""
+    with _scratch() as scratch:
+        folder.rename(scratch / "old")
+
+
+def remove_dead() -> None:
+    """The scratch folders of commands that were killed. A living one holds its folder's lock."""
+    for scratch in cache_root().glob("partial-*"):
+        with suppress(OSError):  # as is filelock's Timeout
+            # An empty one may be about to be locked.
+            if (scratch / "entry").exists() or time.time() - scratch.stat().st_mtime > 60:
+                filelock.FileLock(scratch / _LOCK).acquire(blocking=False).lock.release()
+                shutil.rmtree(scratch)
 
 
 def content_of(source: Source) -> object:
@@ -36,17 +80,30 @@ def content_of(source: Source) -> object:
 
 
 @contextmanager
-def filling(folder: Path) -> Iterator[Path]:
+def filling(folder: Path, about: str) -> Iterator[Path]:
     """A folder to fill, which becomes `folder` whole or not at all."""
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix="partial-") as scratch:
-        staged = Path(scratch) / "entry"
-        staged.mkdir()
-        yield staged
+    with _scratch() as scratch:
+        (staged := scratch / "entry").mkdir()
+        (staged / _ABOUT).write_text(about, "utf-8", "backslashreplace")
+        try:
+            yield staged
+        except OSError as error:
+            error.filename = error.filename or str(folder.parent)  # a full disk's error has none
+            raise
         try:
             staged.rename(folder)
         except OSError:
             if not folder.exists():  # else another process has just prepared the same
                 raise
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with (
+        tempfile.TemporaryDirectory(None, "partial-", cache_root(), True) as scratch,
+        filelock.FileLock(Path(scratch, _LOCK)),
+    ):
+        yield Path(scratch)
 
 
 def _datasets_cache() -> Path:
@@ -57,6 +114,7 @@ def _datasets_cache() -> Path:
     return Path(os.getenv("HF_DATASETS_CACHE", Path(home, "datasets").expanduser()))
 
 
-def _file_key(path: Path) -> tuple[list[str], str]:
-    with path.open("rb") as file:  # the suffixes choose the reader
-        return path.suffixes[-2:], hashlib.file_digest(file, "sha256").hexdigest()
+def _file_key(file: File) -> tuple[list[str], str]:
+    with reading(file), file.open("rb") as stream:  # the suffixes choose the reader
+        digest = hashlib.file_digest(cast(BufferedIOBase, stream), "sha256")
+    return Path(file.name).suffixes[-2:], digest.hexdigest()

@@ -22,7 +22,7 @@ from nnlm_jax.data.phrases import find_phrases, with_phrases
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Pair, Vocab, frequent_tokens, read_vocab, vocab_json
-from nnlm_jax.support.console import log
+from nnlm_jax.support.console import log, noting_warnings
 from nnlm_jax.support.errors import Unworkable, UserError, listed
 
 if TYPE_CHECKING:
@@ -84,15 +84,17 @@ def prepare(
     source: Source, config: TextConfig, tokenizer: Tokenizer, vocab: Vocab | None
 ) -> Corpus:
     """Reads the source, unless the cache has the same content under the same settings."""
-    settings = [*config.reading, tokenizer.saved, None if vocab is None else vocab_json(vocab)]
+    cache.remove_dead()
+    settings = [*config.reading, *tokenizer.recipe, None if vocab is None else vocab_json(vocab)]
     content = cache.content_of(source)
     folder = cache.entry(settings, content)
     if content is not None and folder.exists():
-        return _open(folder)
+        return _open(folder, warn_again=True)
 
     numbering = Numbering(tokenizer, cache.cache_root())
     labelled = config.label_column is not None
-    texts = {name: numbering.read(parts, labelled) for name, parts in source.splits.items()}
+    with noting_warnings() as warnings:
+        texts = {name: numbering.read(parts, labelled) for name, parts in source.splits.items()}
     for name, text in texts.items():
         if not len(text):
             place = source.name if len(texts) == 1 else f"The {name} split of {source.name}"
@@ -107,11 +109,11 @@ def prepare(
     if content is None:
         folder = cache.entry(settings, types, {name: _digest(text) for name, text in texts.items()})
     if not folder.exists():
-        with cache.filling(folder) as staged:
+        with cache.filling(folder, f"ids of {source.address or source.name}") as staged:
             ids = vocab.encode(types)
             splits = {name: _write(text, ids, vocab, staged / name) for name, text in texts.items()}
             (staged / "vocab.json").write_text(vocab_json(vocab))
-            (staged / "corpus.json").write_text(json.dumps([splits, held_out]))
+            (staged / "corpus.json").write_text(json.dumps([splits, held_out, warnings]))
     return _open(folder)
 
 
@@ -185,9 +187,11 @@ def _write(text: Numbered, ids: NDArray[np.int32], vocab: Vocab, path: Path) -> 
     }
 
 
-def _open(folder: Path) -> Corpus:
+def _open(folder: Path, warn_again: bool = False) -> Corpus:
     try:
-        facts, held_out = json.loads((folder / "corpus.json").read_bytes())
+        facts, held_out, warnings = json.loads((folder / "corpus.json").read_bytes())
+        for warning in warnings if warn_again else ():
+            log.warning(warning)
         files = {name: folder / f"{name}.arrow" for name in facts}
         splits = {
             name: Split(file, mapped.column(file), **facts[name]) for name, file in files.items()

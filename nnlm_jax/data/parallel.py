@@ -124,7 +124,7 @@ def _start(stack: ExitStack, tokenizer: Tokenizer) -> Any:
         start_new_session=True,  # Ctrl-C is for the parent alone
     )
     stack.enter_context(worker)
-    _send((tokenizer.name, tokenizer.lowercase, tokenizer.saved), worker.stdin)
+    _send(tokenizer.recipe, worker.stdin)
     return worker
 
 

@@ -1,10 +1,13 @@
 """Plain text, read in pieces, so that a corpus on one line needs no more memory than any other."""
 
 import io
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Set
+from numbers import Integral
 from typing import NamedTuple
 
+import numpy as np
+
+from nnlm_jax.support.archives import File
 from nnlm_jax.support.files import checked, open_text
 
 # Text, which ends its line if it ends in "\n", or a whole line that is tokenised already.
@@ -19,7 +22,7 @@ class Labelled(NamedTuple):
 PIECE_CHARS = 1 << 20
 
 
-def read_text(path: Path, encoding: str) -> Iterator[str]:
+def read_text(path: File, encoding: str) -> Iterator[str]:
     with open_text(path, encoding) as stream:
         yield from _cut_between_words(checked(stream, path, encoding, PIECE_CHARS))
 
@@ -28,6 +31,20 @@ def string_pieces(text: str) -> Iterator[str]:
     """A string as the pieces that a file holding it would give."""
     stream = io.StringIO(text, newline=None)
     return _cut_between_words(iter(lambda: stream.readline(PIECE_CHARS), ""))
+
+
+def as_tokens(items: object) -> list[str] | None:
+    """Strings or integers in a list, an array or a set, which is sorted. None for anything else."""
+    if isinstance(items, np.ndarray):
+        items = items.tolist()
+    if not isinstance(items, list | tuple | range | Set):
+        return None
+    kinds = set(map(type, items))
+    if bool in kinds or not all(issubclass(kind, str | Integral) for kind in kinds):
+        return None
+    if isinstance(items, Set):
+        items = sorted(items, key=lambda item: (isinstance(item, str), item))
+    return list(map(str, items))
 
 
 def _cut_between_words(pieces: Iterator[str]) -> Iterator[str]:

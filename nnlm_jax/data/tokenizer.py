@@ -1,53 +1,70 @@
 """Text to tokens, the same way for a corpus and for a query."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, pairwise
-from pathlib import Path
-from typing import Any
 
+from nnlm_jax.config import TextConfig
+from nnlm_jax.data.outside_tokenizers import HuggingFace, Jieba
 from nnlm_jax.data.text import Piece
-from nnlm_jax.data.vocab import BOS, EOS, UNK
-from nnlm_jax.support.errors import UserError, missing_extra
+from nnlm_jax.data.vocab import BOS, EOS, UNK, lowered
+from nnlm_jax.support.errors import UserError
 
 SPACE = "▁"  # the space between words, as a token of `chars`
 
 _MARKER = re.compile(f"({UNK}| ?{BOS} ?| ?{EOS} ?)")
 _BOUNDARIES = frozenset({BOS, EOS})
+_ZERO_WIDTH_SPACE = "\u200b"  # it parts the words of Thai and Khmer
+# The soft hyphen, marks of direction, the word joiner, and tags.
+_INVISIBLE = re.compile("[\xad\u061c\u200e\u200f\u202a-\u202e\u2060-\u206f\U000e0000-\U000e007f]")
 
 
 class Tokenizer:
     """One of `whitespace`, `words`, `chars`, `jieba` or `hf:NAME`.
 
-    `saved` is a Hugging Face tokenizer's JSON. A run keeps it, so that it opens without the hub.
+    `saved` is JSON that a run keeps: a Hugging Face tokenizer, or changes to jieba's dictionary.
+    `rules` is the setting `text_rules`.
     """
 
-    def __init__(self, name: str, lowercase: bool, saved: str | None = None) -> None:
-        self.name, self.lowercase = name, lowercase
+    def __init__(
+        self, name: str, lowercase: bool, saved: str | None = None, rules: int = 2
+    ) -> None:
+        self.name, self.lowercase, self.rules = name, lowercase, rules
         self.saved: str | None = None
         self.join: Callable[[Sequence[str]], str] = " ".join
         self._split: Callable[[str], list[str]] = str.split
         if name == "words":
-            self._split = _word_pattern().findall
+            self._split = _word_pattern(rules).findall
         elif name == "chars":
             self._split = lambda text: list(text.replace(" ", SPACE))
             self.join = lambda tokens: "".join(tokens).replace(SPACE, " ")
         elif name == "jieba":
-            self._split, self.join = _jieba(), "".join
+            jieba = Jieba(saved)
+            self.saved, self._split, self.join = jieba.saved, jieba.split, "".join
         elif name.startswith("hf:"):
-            hf = _HuggingFace(name.removeprefix("hf:"), saved)
+            hf = HuggingFace(name.removeprefix("hf:"), saved)
             self.saved, self._split, self.join = hf.saved, hf.split, hf.join
         elif name != "whitespace":
             raise UserError(
                 f"--tokenizer must be whitespace, words, chars, jieba or hf:NAME, not {name!r}."
             )
 
+    @classmethod
+    def of(cls, config: TextConfig, saved: str | None = None) -> "Tokenizer":
+        return cls(config.tokenizer, config.lowercase, saved, config.text_rules)
+
+    @property
+    def recipe(self) -> tuple[str, bool, str | None, int]:
+        """The arguments that make it again, in any process."""
+        return self.name, self.lowercase, self.saved, self.rules
+
     def __call__(self, piece: Piece) -> list[str]:
         if isinstance(piece, list):
             return [self.normalised(token) for token in piece if token]
+        if self.name in ("words", "jieba") and self.rules > 1:
+            piece = _INVISIBLE.sub("", piece).replace(_ZERO_WIDTH_SPACE, " ")
         text = self.normalised(piece)
         if self.name == "whitespace":
             return text.split()
@@ -77,52 +94,19 @@ class Tokenizer:
     def normalised(self, text: str) -> str:
         # Files joined with `cat` keep their byte-order marks.
         text = text.replace("\ufeff", "")
-        return unicodedata.normalize("NFC", text.lower() if self.lowercase else text)
+        if self.lowercase:
+            text = lowered(text) if self.rules > 1 else text.lower()
+        return unicodedata.normalize("NFC", text)
 
 
 @cache
-def _word_pattern() -> re.Pattern[str]:
+def _word_pattern(rules: int) -> re.Pattern[str]:
     """Words, with their inner apostrophes and hyphens; numbers; single marks of punctuation."""
     # `\w` lacks the combining marks, which are the vowels of Hindi, Thai and their kin.
     marks = "".join(c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] == "M")
-    letter = rf"[\w{marks}\u200c\u200d]"
-    return re.compile(rf"{letter}+(?:(?:['’-]|(?<=\d)[.,](?=\d)){letter}+)*|\S")
-
-
-def _jieba() -> Callable[[str], list[str]]:
-    try:
-        import jieba
-    except ImportError as error:
-        raise missing_extra("--tokenizer jieba", "jieba") from error
-    jieba.setLogLevel(logging.WARNING)
-    return lambda text: [word for word in jieba.cut(text) if word != " "]
-
-
-class _HuggingFace:
-    def __init__(self, name: str, saved: str | None) -> None:
-        try:
-            from tokenizers import Tokenizer
-        except ImportError as error:
-            raise missing_extra("--tokenizer hf:NAME", "tokenizers") from error
-        path = Path(name).expanduser()
-        try:
-            if saved is not None:
-                recipe = Tokenizer.from_str(saved)
-            elif path.exists():
-                recipe = Tokenizer.from_file(path / "tokenizer.json" if path.is_dir() else path)
-            else:
-                recipe = Tokenizer.from_pretrained(name)
-            # Many a tokenizer.json would cut each line at its own model's length.
-            recipe.truncation = recipe.padding = None
-            self._compiled: Any = recipe.compile()
-        except Exception as error:  # the hub's client has many kinds
-            raise UserError(f"The tokenizer hf:{name} can't be loaded: {error}") from error
-        self.saved = saved or recipe.to_str()
-
-    def split(self, text: str) -> list[str]:
-        ids = self._compiled.encode(text.rstrip(), add_special_tokens=False).ids
-        return list(map(self._compiled.id_to_token, ids))
-
-    def join(self, tokens: Sequence[str]) -> str:
-        ids = [i for i in map(self._compiled.token_to_id, tokens) if i is not None]
-        return self._compiled.decode(ids, skip_special_tokens=False)
+    letter, inner = rf"\w{marks}\u200c\u200d", r"['’-]|(?<=\d)[.,](?=\d)"
+    if rules == 1:
+        return re.compile(rf"[{letter}]+(?:(?:{inner})[{letter}]+)*|\S")
+    letter, inner = f"{letter}׳", f'{inner}|(?<=[א-ת])["״](?=[א-ת])'  # Hebrew's abbreviations
+    visible = r"(?![\u200c\u200d\ufe00-\ufe0f])"  # joiners and selectors only shape a neighbour
+    return re.compile(rf"{visible}(?:[{letter}]+(?:(?:{inner})[{letter}]+)*|\S)")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 UNK, EOS, BOS = "<unk>", "</s>", "<s>"
 UNK_ID, EOS_ID = 0, 1
 JOINER = "_"  # between the words of a phrase
+DOTTED_I = "i\u0307"
 
 Pair = tuple[str, str]
 
@@ -60,6 +61,11 @@ class Vocab:
 
     def __repr__(self) -> str:
         return f"Vocab({len(self):,} tokens: {', '.join(map(repr, self.tokens[:6]))}, ...)"
+
+
+def lowered(text: str) -> str:
+    """`str.lower` leaves the dot of Turkish İ as a character of its own."""
+    return text.lower().replace(DOTTED_I, "i")
 
 
 def frequent_tokens(

@@ -21,6 +21,11 @@ def write_arpa(path: Path, model: BacksOff, params: PyTree) -> None:
     words = np.array([*model.vocab, BOS], object)
     if broken := [word for word in words if re.search(r"[ \t\r\n\f\v]", word)]:
         raise UserError(f"ARPA can't hold the white space in {listed(broken)}.")
+    if "<UNK>" in model.vocab:
+        raise UserError(
+            "KenLM would take the word <UNK> for <unk>, and give other scores. Write it as <unk> "
+            "in the text, or train with --lowercase."
+        )
     sizes = model.sizes(params)
     if len(sizes) == 1:  # KenLM needs bigrams, if only an empty section
         sizes.append(0)

@@ -1,15 +1,17 @@
 """Reads a query as the training text was read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 from nnlm_jax.data.phrases import with_phrases
-from nnlm_jax.data.text import Piece, string_pieces
+from nnlm_jax.data.text import Piece, as_tokens, string_pieces
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import UNK, Vocab
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.libraries import is_a
 
 Text = str | Sequence[str]  # a string is tokenised as the training text was; a list is tokens
 
@@ -24,7 +26,9 @@ class Reader:
 
     def tokens(self, text: Text, close: bool) -> list[str]:
         """With `close`, the last line too ends in `</s>`."""
-        pieces: Iterable[Piece] = string_pieces(text) if isinstance(text, str) else [list(text)]
+        pieces: Iterable[Piece] = (
+            string_pieces(text) if isinstance(text, str) else [self._token_list(text)]
+        )
         tokens = list(chain.from_iterable(self.stream(pieces, close)))
         return tokens if close or isinstance(text, str) else tokens[:-1]
 
@@ -43,3 +47,26 @@ class Reader:
     def warn_of_unknown(self, tokens: Iterable[str]) -> None:
         if unknown := dict.fromkeys(token for token in tokens if token not in self.vocab):
             log.warning(f"not in the vocabulary, so read as {UNK}: {listed(unknown)}")
+
+    def _token_list(self, items: Any) -> list[str]:
+        is_table = isinstance(items, Mapping) or is_a(items, "pandas", "DataFrame")
+        if isinstance(items, Iterable) and not (is_table or isinstance(items, Set | bytes)):
+            items = list(items)
+        if (tokens := as_tokens(items)) is None:
+            raise UserError(f"Give one text, or one list of tokens, not {items!r:.60}.")
+        texts = [token for token in tokens if self._is_several_tokens(token)]
+        # After training on token lists, a token may have spaces, as "New York" does.
+        if len(texts) > len(tokens) / 2 and not any(" " in token for token in self.vocab):
+            raise UserError(
+                f"A list is read as one line's tokens, but {listed(texts, 2)} can only be whole "
+                "texts. Give them one at a time, each as a string."
+            )
+        if spaced := [text for text in texts if " " in text]:
+            log.warning(f"in a list, each of these is read as one unknown token: {listed(spaced)}")
+        return tokens
+
+    def _is_several_tokens(self, item: str) -> bool:
+        if self.tokenizer.normalised(item) in self.vocab:
+            return False
+        unspaced = self.tokenizer.name in ("chars", "jieba")
+        return len(self.tokenizer(item) if unspaced else item.split()) > 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import PyTree
@@ -10,6 +11,7 @@ from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.inference.abilities import Abilities
 from nnlm_jax.models.configs import ModelConfig, VectorTests
+from nnlm_jax.support.console import log
 from nnlm_jax.training.metrics import Line
 from nnlm_jax.vectors.queries import Vectors, benchmarked
 
@@ -23,19 +25,23 @@ def validation(
     tests = config if isinstance(config, VectorTests) else VectorTests()
     if tested := tests.analogies or tests.pairs:  # a bad file should fail now, not after an epoch
         words = untrained.reader.vocab.tokens[EOS_ID + 1 :]
-        _on_test_sets(Vectors(words, np.random.default_rng(0).normal(size=(len(words), 2))), tests)
+        untrained_wv = Vectors(words, np.random.default_rng(0).normal(size=(len(words), 2)))
+        results = _on_test_sets(untrained_wv, tests)
+        if tests.pairs:
+            log.info(f"{tests.pairs}: ratings from column {results[-1].column}")
 
     def validate(params: PyTree) -> Line:
         trained, scores = replace(untrained, params=params), {}
         if valid and config.valid_metrics:
             found = trained.task.evaluate(valid)
             scores = {name: found[name.removeprefix("valid_")] for name in config.valid_metrics}
-        return scores | (_on_test_sets(trained.vectors, tests) if tested else {})
+        for result in _on_test_sets(trained.vectors, tests) if tested else ():
+            scores |= result.metrics()
+        return scores
 
     return validate
 
 
-def _on_test_sets(wv: Vectors, tests: VectorTests) -> Line:
+def _on_test_sets(wv: Vectors, tests: VectorTests) -> list[Any]:
     results = benchmarked(wv, tests.analogies, None, _ANALOGY_WORDS)
-    results += benchmarked(wv, None, tests.pairs, None)
-    return {name: value for result in results for name, value in result.metrics().items()}
+    return results + benchmarked(wv, None, tests.pairs, None, column=tests.pairs_column)

@@ -48,6 +48,8 @@ class VectorTests:
     analogies: str | None = setting(None, role="free")
     #: Score the word vectors on this file of rated word pairs after each epoch.
     pairs: str | None = setting(None, role="free")
+    #: The ratings' column in --pairs, by name or by number from 1, where several could be it.
+    pairs_column: str | None = setting(None, role="free")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +86,7 @@ class TrainConfig(VectorTests, TextConfig):
     #: Weights and evaluation are always float32.
     precision: Literal["float32", "bfloat16"] | None = setting(None)
     #: Start from this run's weights, with its vocabulary and architecture: to train on, or to adapt
-    #: it to new text.
+    #: it to new text. Without --data, the text is that run's.
     init_from: str | None = setting(None)
     #: Start the word vectors from this file: word2vec, GloVe or fastText's .vec. It sets --dim.
     init_vectors: str | None = setting(None)

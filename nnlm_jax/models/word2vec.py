@@ -175,7 +175,7 @@ class SkipGramConfig(VectorConfig):
     sampling: ClassVar[type[NegativeSampling]] = NegativeSampling
     noise_share: ClassVar[float] = 0.5  # of a block's centres, at 5 negatives
     path_share: ClassVar[float] = 0.48  # of a block's tree steps that fit, under an expected radius
-    when_absent: ClassVar[Mapping[str, Any]] = {"radius": "expected"}
+    when_absent: ClassVar[Mapping[str, Any]] = {**VectorConfig.when_absent, "radius": "expected"}
 
     #: The farthest that a neighbour can be, on either side. Nearer ones count for more.
     window: int = setting(5, 1, 256)

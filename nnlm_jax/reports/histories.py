@@ -12,7 +12,6 @@ from nnlm_jax.runs.run import Run
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import hashable
-from nnlm_jax.training.logbook import read_metrics
 from nnlm_jax.training.metrics import Line, ranked_steps, scores_in
 
 Runs = Run | str | os.PathLike[str]  # a run, its folder, or a sweep's folder
@@ -66,5 +65,5 @@ def _history(path: Path, name: str) -> History:
     data, free = saved["data"], (folder.kind() or TrainConfig).names("free")
     settings = {key: hashable(value) for key, value in saved["settings"].items() if key not in free}
     settings = {"model": saved["model"], "data": Path(data["source"] or "").name} | settings
-    metrics = read_metrics(folder.metrics)
+    metrics = folder.lines()
     return History(name, path, settings, data["fingerprint"], len(folder.vocab()), metrics)

@@ -1,6 +1,7 @@
 """A run folder: where each thing lies, and who may write there. See docs/runs.md."""
 
 import json
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -19,10 +20,12 @@ from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.description import Description
 from nnlm_jax.runs.own_models import is_edited
 from nnlm_jax.runs.request import Kind, Request, is_own
-from nnlm_jax.support.console import inert
+from nnlm_jax.support.console import inert, log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints
+from nnlm_jax.training.logbook import read_metrics
+from nnlm_jax.training.metrics import Line
 
 FORMAT_VERSION = 1
 
@@ -61,6 +64,22 @@ class RunFolder:
         with self._reading():
             return read_vocab(self._vocab)
 
+    def lines(self, until: float = math.inf) -> list[Line]:
+        """The metrics up to a step, with any that the file has lost and a checkpoint has kept."""
+        steps, lines = self.checkpoints.steps(), read_metrics(self.metrics)
+        if lost := sorted(set(steps) - {line["step"] for line in lines}):
+            kept = [line for line in map(self.checkpoints.line, lost) if line]
+            log.warning(
+                f"{self.metrics} is cut short, and lacks step {lost[0]:,}. "
+                + (
+                    "Each checkpoint's own line is used."
+                    if kept
+                    else "The best may be passed over."
+                )
+            )
+            lines = sorted(lines + kept, key=lambda line: line["step"])
+        return [line for line in lines if line["step"] <= until]
+
     def kind(self, offered: Sequence[Kind] = ()) -> Kind | None:
         """The run's config class. One of the user's must be offered: nothing is ever imported."""
         saved = self.record()
@@ -87,8 +106,8 @@ class RunFolder:
                 raise UserError(
                     f"{self.path}'s settings don't suit {kind.__name__}: {error}"
                 ) from error
-            hf = self._tokenizer.read_text("utf-8") if config.tokenizer.startswith("hf:") else None
-            tokenizer = Tokenizer(config.tokenizer, config.lowercase, hf)
+            kept = config.tokenizer.startswith("hf:") or self._tokenizer.exists()
+            tokenizer = Tokenizer.of(config, self._tokenizer.read_text("utf-8") if kept else None)
             notes = {}
             if saved.get("notes"):
                 with np.load(self._notes, allow_pickle=False) as arrays:
@@ -183,6 +202,7 @@ class RunFolder:
         self._vocab.write_text(vocab_json(run.vocab))
         if run.notes:
             np.savez(self._notes, allow_pickle=False, **run.notes)
+        self._tokenizer.unlink(missing_ok=True)
         if run.tokenizer.saved is not None:
             self._tokenizer.write_text(run.tokenizer.saved, "utf-8")
         self._write_config(run)

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import PyTree
 
-from nnlm_jax.data.vocab import EOS_ID, Vocab
+from nnlm_jax.data.sources import BUILTIN, Data
+from nnlm_jax.data.vocab import EOS_ID, Vocab, lowered
 from nnlm_jax.models.base import TrainedModel
 from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.request import Request
-from nnlm_jax.runs.snapshot import Snapshot, restore
+from nnlm_jax.runs.snapshot import Snapshot, folder_of, restore
+from nnlm_jax.runs.splits import own_corpus
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, flag
 from nnlm_jax.support.settings import specs
@@ -45,7 +48,8 @@ class Origin:
         """The vectors from the file, by id."""
         if self.vectors is None:
             return {}
-        spell = str.lower if self.config.lowercase else str
+        lower = lowered if self.config.text_rules > 1 else str.lower
+        spell = lower if self.config.lowercase else str
         # Of several spellings, the first is the most frequent.
         rows = {spell(word): row for word, row in reversed(self.vectors.key_to_index.items())}
         ids = [i for i, word in enumerate(vocab) if i > EOS_ID and word in rows]
@@ -67,6 +71,29 @@ class Origin:
                 f"The weights of --init-from {self.parent.path} don't fit: {'; '.join(differing)}."
             )
         return self.parent.abilities.params if self.parent else None
+
+
+def with_parents_text(request: Request, data: Data, out: RunFolder | None) -> tuple[Request, Data]:
+    """Under `init_from`, text is read by that run's rules, and with no data it is that run's."""
+    config = request.config
+    if not (isinstance(config, TrainConfig) and config.init_from):
+        return request, data
+    parent = folder_of(config.init_from).read([request.kind])
+    if type(parent.config) is not request.kind:
+        return request, data  # `Origin` has the message
+    # In the first release, no data meant the built-in text here too.
+    if (
+        data is None
+        and out
+        and out.checkpoints.steps()
+        and out.record()["data"]["source"] == BUILTIN
+    ):
+        data = BUILTIN
+    was, names = parent.config.as_saved(), ["text_rules"]
+    if data is None:
+        own_corpus(parent)  # which refuses a text that has gone or changed
+        data, names = parent.source, [*names, "encoding", "column", "valid_share", "label"]
+    return request.giving({n: was[n] for n in names if n in was and n not in request.given}), data
 
 
 def _inheriting(request: Request, parent: Snapshot) -> Request:

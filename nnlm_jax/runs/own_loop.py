@@ -18,6 +18,7 @@ from nnlm_jax.models.base import Batch
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.job import Job
+from nnlm_jax.runs.origin import with_parents_text
 from nnlm_jax.runs.request import ModelLike, Request
 from nnlm_jax.runs.run import Run, load
 from nnlm_jax.runs.snapshot import Folder, restore
@@ -38,7 +39,7 @@ def prepare(model: ModelLike = "nnlm", data: Data = None, **settings: Any) -> "P
         data: As for `train`.
         **settings: As for `train`. Those of its loop, such as `epochs`, are yours to use or not.
     """
-    request = Request.of(model, settings)
+    request, data = with_parents_text(Request.of(model, settings), data, None)
     if not isinstance(config := request.config, TrainConfig):
         raise UserError(f"{request.name} is counted, so it has no gradient. Use train.")
     text = TrainingText(open_source(data, config))
@@ -117,10 +118,11 @@ class Parts:
         scores = self._validate(params)
         with folder.training(replace(self._job.run, own_loop=True)):
             step = max(folder.checkpoints.steps(), default=0) + 1
-            folder.checkpoints.save(State(jnp.int32(step), params, ()), keep=1, best=None)
-            with metrics_log(folder.metrics, 0, tensorboard=False) as metrics:
-                seconds = round(time.monotonic() - self._began, 3)
-                metrics.append({"step": step, "epoch": step, "seconds": seconds} | scores)
+            seconds = round(time.monotonic() - self._began, 3)
+            line = {"step": step, "epoch": step, "seconds": seconds} | scores
+            folder.checkpoints.save(State(jnp.int32(step), params, ()), 1, None, line)
+            with metrics_log(folder.metrics, [], tensorboard=False) as metrics:
+                metrics.append(line)
         return load(folder.path, model=type(self.config))
 
     def __repr__(self) -> str:

@@ -18,8 +18,7 @@ from nnlm_jax.runs.request import Kind, blame
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.training.logbook import read_metrics
-from nnlm_jax.training.metrics import Line, ranked_steps
+from nnlm_jax.training.metrics import Line, best_steps, growth, ranked_steps
 
 Folder = str | os.PathLike[str]
 
@@ -43,15 +42,16 @@ class Snapshot:
         return sizes | {"split": split, "step": self.step}
 
 
-def restore(path: Folder, step: int | None = None, kinds: Sequence[Kind] = ()) -> Snapshot:
-    """A sweep's folder stands for its best run. `kinds` has the class of a model of one's own."""
+def folder_of(path: Folder) -> RunFolder:
+    """A sweep's folder stands for its best run."""
     sweep = SweepFolder(path)
-    folder = RunFolder(sweep.best() if sweep.exists() else path)
-    saved, steps, metrics = (
-        folder.read(kinds),
-        folder.checkpoints.steps(),
-        read_metrics(folder.metrics),
-    )
+    return RunFolder(sweep.best() if sweep.exists() else path)
+
+
+def restore(path: Folder, step: int | None = None, kinds: Sequence[Kind] = ()) -> Snapshot:
+    """`kinds` has the class of a model of one's own."""
+    folder = folder_of(path)
+    saved, steps, metrics = folder.read(kinds), folder.checkpoints.steps(), folder.lines()
     if not steps:
         raise UserError(f"{folder.path} has no checkpoint yet.")
     if step is not None and step not in steps:
@@ -61,9 +61,9 @@ def restore(path: Folder, step: int | None = None, kinds: Sequence[Kind] = ()) -
         shapes = model.shapes()
         edited = saved.imprint and is_edited(saved.imprint, imprint_of(model))
 
-    best_first = [s for s in dict.fromkeys(ranked_steps(metrics) + steps[::-1]) if s in steps]
+    wanted = _best_first(folder, steps, metrics) if step is None else [step]
     try:
-        step, params = folder.checkpoints.params(best_first if step is None else [step], shapes)
+        step, params = folder.checkpoints.params(wanted, shapes)
     except UserError as error:
         if saved.imprint is None:
             raise
@@ -76,5 +76,19 @@ def restore(path: Folder, step: int | None = None, kinds: Sequence[Kind] = ()) -
             f"the code of {saved.model} has changed since {folder.path} was trained, so its "
             "answers are not those of the trained model"
         )
+    if grown := growth(metrics, step):
+        log.warning(f"{folder.path} diverged: {grown}")
     params = jax.device_put(params) if isinstance(model, TrainedModel) else params
     return Snapshot(folder.path, step, saved, metrics, saved.abilities(model, params, folder.path))
+
+
+def _best_first(folder: RunFolder, steps: list[int], metrics: list[Line]) -> list[int]:
+    ranked = ranked_steps(metrics)
+    left = [step for step in dict.fromkeys(ranked + steps[::-1]) if step in steps]
+    best = next(iter(best_steps(metrics)), left[0])
+    if best not in steps and (ranked or best > left[0]):
+        log.warning(
+            f"the best checkpoint of {folder.path}, at step {best:,}, is missing: deleted, or not "
+            f"yet saved. The best that is left is at step {left[0]:,}."
+        )
+    return left

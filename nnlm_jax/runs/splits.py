@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
-from nnlm_jax.data.corpus import Split, prepare, training_corpus
-from nnlm_jax.data.sources import SPLITS, Data, open_source
+from nnlm_jax.config import TextConfig
+from nnlm_jax.data.corpus import Corpus, Split, prepare, training_corpus
+from nnlm_jax.data.sources import Data, address_of, open_source
+from nnlm_jax.data.split_names import SPLITS
 from nnlm_jax.runs.description import Description
 from nnlm_jax.support.errors import UserError, listed
 
@@ -19,18 +21,19 @@ def split_to_score(
     if split is not None and split not in SPLITS:
         raise UserError(f"--split must be train, valid or test, not {split!r}.")
     if data is None:
-        return _of_own_source(run, split)
+        splits = own_corpus(run).splits
+        name = _choose(split, set(splits), "The run's text")
+        return name, splits[name]
 
-    # How the training files were saved says nothing of other files.
-    config = replace(run.config, encoding=encoding or "utf-8", column=column)
+    if run.source is not None and address_of(data) == run.source:
+        encoding, column = encoding or run.config.encoding, column or run.config.column
+        config = replace(run.config, encoding=encoding, column=column)
+    else:  # how the training files were saved and named says nothing of other files
+        rules = TextConfig.text_rules
+        config = replace(run.config, encoding=encoding or "utf-8", column=column, text_rules=rules)
     if label:
         config = config.of(config.as_saved() | {"label": label})
     source = open_source(data, config)
-    if source.address is not None and source.address == run.source:
-        config = replace(
-            config, encoding=encoding or run.config.encoding, column=column or run.config.column
-        )
-        source = open_source(data, config)
 
     names = {*source.splits} | ({"valid"} if "train" in source.splits else set())
     name = "all" if "all" in names else _choose(split, names, source.name)
@@ -41,7 +44,8 @@ def split_to_score(
     return name, splits[_choose(name, set(splits), source.name)]
 
 
-def _of_own_source(run: Description, split: str | None) -> tuple[str, Split]:
+def own_corpus(run: Description) -> Corpus:
+    """The text that trained it, if that is still as it was."""
     if run.source is None:
         raise UserError("This run was trained on data from Python. Name the text with --data.")
     try:
@@ -52,11 +56,8 @@ def _of_own_source(run: Description, split: str | None) -> tuple[str, Split]:
         ) from error
     corpus = training_corpus(source, run.config, run.tokenizer, run.vocab)
     if corpus.fingerprint != run.fingerprint:
-        raise UserError(
-            f"{source.name} has changed since training. To score it, give it as --data."
-        )
-    name = _choose(split, set(corpus.splits), source.name)
-    return name, corpus.splits[name]
+        raise UserError(f"{source.name} has changed since training. To use it, give it as --data.")
+    return corpus
 
 
 def _choose(split: str | None, names: set[str], source: str) -> str:

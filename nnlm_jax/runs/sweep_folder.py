@@ -70,7 +70,8 @@ class SweepFolder:
         """Call it under the lock."""
         self._write(self.read() | {"trials": trials})
         with replacing(self.path / "results.csv") as file:
-            file.write(self.table().map(as_cell).to_csv(index=False).encode())
+            table = self.table().map(as_cell).rename(columns=as_cell)
+            file.write(table.to_csv(index=False).encode())
 
     def table(self) -> "pd.DataFrame":
         """Best first. Trials are ranked only within a group, whose scores compare."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data.corpus import Corpus, training_corpus
-from nnlm_jax.data.sources import BUILTIN, Source
+from nnlm_jax.data.sources import BUILTIN, Data, Source, address_of
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.runs.snapshot import Snapshot
 from nnlm_jax.support.errors import UserError
@@ -22,7 +22,7 @@ class TrainingText:
     def corpus(self, config: TextConfig, parent: Snapshot | None) -> tuple[Tokenizer, Corpus]:
         """Under a parent's tokenizer and vocabulary, if there is one."""
         saved = parent.saved if parent else None
-        tokenizer = saved.tokenizer if saved else Tokenizer(config.tokenizer, config.lowercase)
+        tokenizer = saved.tokenizer if saved else Tokenizer.of(config)
         key = repr([parent and parent.path, config.reading])
         if key not in self._prepared:
             self._prepared.clear()  # the others are in the cache on disk
@@ -34,12 +34,6 @@ class TrainingText:
         address = self.source.address
         if address and out.resolve().is_relative_to(Path(address).resolve()):
             raise UserError(f"--out {out} lies inside the data. Choose a folder outside it.")
-
-    def default_out(self, model: str) -> Path:
-        if self.source.address == BUILTIN:
-            return Path("runs", model)
-        stem = Path(self.source.address or "data").name.partition(".")[0]
-        return Path("runs", re.sub(r"\W+", "-", f"{model}-{stem}"))
 
     def summary(self, corpus: Corpus, facts: dict[str, object]) -> str:
         splits = corpus.splits.values()
@@ -55,3 +49,10 @@ class TrainingText:
         rows.setdefault("  valid", "none, so the last checkpoint counts as the best")
         rows["vocabulary"] = f"{len(corpus.vocab):,}"
         return "\n".join(f"{label:<12}{text}" for label, text in (rows | facts).items())
+
+
+def default_out(model: str, data: Data) -> Path:
+    if (address := address_of(data)) == BUILTIN:
+        return Path("runs", model)
+    stem = Path(address or "data").name.partition(".")[0]
+    return Path("runs", re.sub(r"\W+", "-", f"{model}-{stem}"))

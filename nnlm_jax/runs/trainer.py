@@ -18,12 +18,13 @@ from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.description import Description
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.job import Job
+from nnlm_jax.runs.origin import with_parents_text
 from nnlm_jax.runs.own_metrics import OnEpoch, callback, measured
 from nnlm_jax.runs.request import ModelLike, Request, is_own
 from nnlm_jax.runs.run import Run, load, snapshot_of
 from nnlm_jax.runs.shortcut import write_shortcut
 from nnlm_jax.runs.snapshot import Folder, restore
-from nnlm_jax.runs.text import TrainingText
+from nnlm_jax.runs.text import TrainingText, default_out
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts, programs
@@ -47,8 +48,9 @@ def train(
 
     Args:
         model: A model's name, a config class, an instance of one, or "FILE.py:CLASS".
-        data: A file, a folder, "hf:OWNER/NAME[:CONFIG]", a `Dataset` or `DatasetDict`, or an
-            iterable of lines or of token lists. By default, the built-in text.
+        data: A file, a folder, an archive, "hf:OWNER/NAME[:CONFIG]", a `Dataset` or `DatasetDict`,
+            or an iterable of lines or of token lists. By default, the built-in text, or under
+            `init_from` that run's.
         out: The run's folder. By default, runs/MODEL-DATA.
         on_epoch: A function, or "FILE.py:FUNCTION", that is given the `Run` of each epoch's
             checkpoint. A dict of numbers that it returns is logged with the epoch.
@@ -61,13 +63,16 @@ def train_as(
     request: Request, data: Data, out: Folder | None, on_epoch: OnEpoch | None, began: float
 ) -> Run:
     """In step with any other hosts."""
+    request, data = with_parents_text(request, data, None if out is None else RunFolder(out))
+    out = default_out(request.name, data) if out is None else out
+    if (folder := RunFolder(out)).checkpoints.steps():
+        request = request.going_on(folder.record()["settings"])
     config = request.config
     text = TrainingText(open_source(data, config))
-    out = text.default_out(request.name) if out is None else out
     if isinstance(config, TrainConfig):
         hosts.join(config, os.path.abspath(out))
     with hosts.together():
-        Training(request, text, RunFolder(out), on_epoch, began=began).run()
+        Training(request, text, folder, on_epoch, began=began).run()
         run = load(out, model=request.kind)
         can = snapshot_of(run).abilities
         if hosts.leads() and can.has(GivesVectors) and not is_own(request.kind):
@@ -124,11 +129,12 @@ class Training:
             log.info(self.text.summary(job.corpus, facts | {"run": folder.path}))
 
             config, step = job.config, int(state.step)
-            with metrics_log(folder.metrics, step, config.tensorboard) as metrics:
+            with metrics_log(folder.metrics, folder.lines(step), config.tensorboard) as metrics:
                 loop = Loop(updater, job.examples, watchers, saves, metrics, config, self.began)
                 if loop.begins(state):
                     del state  # the updater has its own copy
                     loop.run(step)
+                loop.check_outcome()
 
     def _count(self) -> None:
         """A counted model is one step of one epoch."""
@@ -147,7 +153,7 @@ class Training:
         with folder.training(run):
             log.info(self.text.summary(corpus, {"model": name, "run": folder.path}))
             counted = len(folder.checkpoints.steps())
-            with metrics_log(folder.metrics, counted, tensorboard=False) as metrics:
+            with metrics_log(folder.metrics, folder.lines(counted), tensorboard=False) as metrics:
                 if counted:
                     log.info("This run has finished already.")
                 else:
@@ -155,7 +161,7 @@ class Training:
                     line = {"step": 1, "epoch": 1, "tokens": len(train.ids)} | validate(params)
                     line["seconds"] = round(time.monotonic() - self.began, 3)
                     metrics.append(line | ({PENDING: True} if self.on_epoch else {}))
-                    folder.checkpoints.save(State(jnp.int32(1), params, ()), keep=1, best=None)
+                    folder.checkpoints.save(State(jnp.int32(1), params, ()), 1, None, line)
                 if any(PENDING in line for line in metrics.lines):
                     metrics.amend(self._measure(1) if self._measure else {})
 

@@ -1,18 +1,23 @@
 """What the program tells its user. All of it goes to stderr, so stdout holds results alone."""
 
 import logging
+import re
 import sys
-import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from typing import Any
 
 import absl.logging
 from tqdm import tqdm
 
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
+
 
 class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        tqdm.write(prefix + inert_lines(record.getMessage()), file=sys.stderr)
 
 
 log = logging.getLogger("nnlm_jax")
@@ -43,11 +48,28 @@ def progress(description: str, **options: Any) -> tqdm:
     return tqdm(desc=description, disable=not shown, leave=False, delay=0.5, **options)
 
 
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """They are shown too."""
+    noted = BufferingHandler(sys.maxsize)
+    noted.setLevel(logging.WARNING)
+    log.addHandler(noted)
+    try:
+        yield (messages := [])
+        messages += [record.getMessage() for record in noted.buffer]
+    finally:
+        log.removeHandler(noted)
+
+
 def inert(text: str) -> str:
     """Without the control characters by which a corpus could command the terminal."""
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def inert_lines(text: str) -> str:
+    return "\n".join(map(inert, text.split("\n")))
 
 
 def as_cell(value: object) -> object:
-    """So that a spreadsheet takes no text for a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@\t\r",)) else value
+    """So that a spreadsheet takes no text for a formula. Dropping one leading ' undoes it."""
+    return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@\t\r'",)) else value

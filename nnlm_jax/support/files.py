@@ -1,50 +1,86 @@
 """Opens files, plain or compressed, and replaces them whole or not at all."""
 
 import codecs
+import csv
 import io
-import lzma
 import re
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, TextIO
 
 from fsspec.compression import compr
 
+from nnlm_jax.support.archives import ARCHIVE, OTHER_ARCHIVE, File, reading
+from nnlm_jax.support.console import as_cell
 from nnlm_jax.support.errors import UserError
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 
-
 # Bytes that don't decode arrive as surrogates; NUL betrays UTF-16 or a binary file.
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
+# By their first bytes, the files that would otherwise be blamed on their encoding.
+_FOREIGN = {
+    rb"\x80[\x02-\x05]": "a pickle, such as gensim's save writes, and a pickle is never opened. "
+    "In gensim, write its vectors with wv.save_word2vec_format('vectors.txt')",
+    rb"\xba\x16\x4f\x2f": "a fastText model. Use the .vec file that comes with it, or in gensim "
+    "write one with load_facebook_vectors(path).save_word2vec_format('vectors.vec')",
+    rb"\x93NUMPY": "a NumPy array, which has no words. In Python, use "
+    "nnlm_jax.Vectors(words, numpy.load(path))",
+    rb"%PDF-\d": "a PDF document. Save it as text",
+    rb"PK\x03\x04": "a zip archive. Unpack it, or end its name in .zip",
+    rb"\x1f\x8b": "compressed with gzip. Unpack it, or end its name in .gz",
+    rb"BZh\d1AY&SY": "compressed with bzip2. Unpack it, or end its name in .bz2",
+    rb"\xfd7zXZ": "compressed with xz. Unpack it, or end its name in .xz",
+    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "a zstd, 7z or RAR archive. Unpack it first",
+}
+
+
+class NotText(UserError):
+    def __init__(self, place: str, encoding: str, evidence: str = "") -> None:
+        super().__init__(
+            f"{place}: {evidence}not {encoding.upper()} text. If it is text, name its encoding, "
+            "e.g. --encoding utf-16, --encoding cp1252 or --encoding gb18030."
+        )
+
+
+def kind_of(file: File) -> str:
+    """Its suffix, under that of any compression."""
+    name = PurePath(file.name.lower())
+    return (name.with_suffix("") if name.suffix in COMPRESSIONS else name).suffix
+
+
+def foreign_kind(start: bytes) -> str | None:
+    return next((what for signature, what in _FOREIGN.items() if re.match(signature, start)), None)
+
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def open_bytes(file: File) -> Iterator[IO[bytes]]:
     """Opens a plain or compressed file, or stdin for "-"."""
-    try:
-        with (
-            open(0, "rb", closefd=False) if str(path) == "-" else open(path, "rb") as raw,
-            compr[COMPRESSIONS.get(path.suffix.lower())](raw, mode="rb") as unpacked,
-        ):
-            yield unpacked
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"{path} can't be read: {reason}.") from error
+    unpack = compr[COMPRESSIONS.get(PurePath(file.name).suffix.lower())]
+    with (
+        reading(file),
+        open(0, "rb", closefd=False) if str(file) == "-" else file.open("rb") as raw,
+        unpack(raw, mode="rb") as unpacked,
+    ):
+        if what := foreign_kind(unpacked.peek(16)):
+            raise UserError(f"{file} is {what}.")
+        yield unpacked
 
 
 @contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Read it through `checked`."""
+def open_text(file: File, encoding: str, errors: str = "strict") -> Iterator[TextIO]:
+    """Read it through `checked`, which is what makes it strict."""
     check_encoding(encoding)
     codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     try:
-        with open_bytes(path) as stream:
-            yield io.TextIOWrapper(stream, codec, errors="surrogateescape")
+        with open_bytes(file) as stream:
+            yield io.TextIOWrapper(
+                stream, codec, "surrogateescape" if errors == "strict" else errors
+            )
     except UnicodeError as error:
-        raise _wrong_encoding(str(path), encoding) from error
+        raise NotText(str(file), encoding) from error
 
 
 @contextmanager
@@ -52,6 +88,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A failed write leaves what was there, and no half of a file."""
     if not path.parent.is_dir() or path.is_dir():
         raise UserError(f"{path} can't be written: name a file in a folder that exists.")
+    if ARCHIVE.search(path.name) or OTHER_ARCHIVE.search(path.name):
+        raise UserError(f"{path} can't be written as an archive. To compress it, use .gz or .xz.")
     in_place = path.exists() and not path.is_file()  # a pipe or a device, which a rename would ruin
     partial = path if in_place else path.with_name(f".{path.name}.partial")
     pack = compr[COMPRESSIONS.get(path.suffix.lower())]
@@ -60,27 +98,33 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
         if not in_place:
             partial.replace(path)
+    except OSError as error:
+        error.filename = str(path)  # a full disk's error has none
+        raise
     finally:
         if not in_place:
             partial.unlink(missing_ok=True)
 
 
-def checked(stream: TextIO, path: Path, encoding: str, most: int = -1) -> Iterator[str]:
+def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """For people: no text is taken for a formula. It has commas if its name says CSV, else tabs."""
+    with replacing(path) as file:
+        separator = "," if kind_of(path) == ".csv" else "\t"
+        table = csv.writer(
+            codecs.getwriter("utf-8")(file), delimiter=separator, lineterminator="\n"
+        )
+        table.writerows(map(as_cell, row) for row in rows)
+
+
+def checked(stream: TextIO, path: File, encoding: str, most: int = -1) -> Iterator[str]:
     """The stream's lines, cut after `most` characters, up to the first that isn't text."""
     line = 1
     while text := stream.readline(most):
         if ("\0" in text or not text.isascii()) and (found := NOT_TEXT.search(text)):
             what = "a NUL character, so " if found[0] == "\0" else ""
-            raise _wrong_encoding(f"{path}, line {line}", encoding, what)
+            raise NotText(f"{path}, line {line}", encoding, what)
         line += text.endswith("\n")
         yield text
-
-
-def _wrong_encoding(place: str, encoding: str, evidence: str = "") -> UserError:
-    return UserError(
-        f"{place}: {evidence}not {encoding.upper()} text. If it is text, name its encoding, "
-        "e.g. --encoding utf-16, --encoding cp1252 or --encoding gb18030."
-    )
 
 
 def check_encoding(name: str) -> None:

@@ -1,6 +1,7 @@
 """Hands out a sweep's trials, to any number of workers. The only use of Optuna."""
 
 import json
+import re
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from nnlm_jax.runs.sweep_folder import SweepFolder
+from nnlm_jax.support.files import replacing
 from nnlm_jax.sweeps.goal import Goal
 from nnlm_jax.sweeps.space import Point, Range, Space
 
@@ -33,14 +35,35 @@ class Trial:
         return self._handle.should_prune()
 
 
+class _Journal(JournalFileBackend):
+    """Optuna would append to a line that a kill or a full disk has torn, and never read on."""
+
+    def __init__(self, folder: SweepFolder) -> None:
+        # Optuna's own lock is a file that a kill leaves behind.
+        lock: Any = folder.lock("journal")
+        super().__init__(str(folder.journal), lock)
+        self._path, self._held = folder.journal, lock
+        with lock:
+            # The first release did so. Each record begins alike, so the last of a line is whole.
+            log = self._path.read_bytes()
+            if (mended := re.sub(rb'(?m)^.+(?=\{"op_code":.*\n)', b"", log)) != log:
+                with replacing(self._path) as file:
+                    file.write(mended)
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        with self._held, self._path.open("r+b") as file:
+            file.seek(max(self._path.stat().st_size - 1, 0))
+            if file.read() != b"\n":
+                file.truncate(self._path.read_bytes().rfind(b"\n") + 1)
+            super().append_logs(logs)
+
+
 class Study:
     def __init__(self, folder: SweepFolder, space: Space, goal: Goal, seed: int) -> None:
         self._folder, self._space, self._metric, self._seed = folder, space, goal.name, seed
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        # Optuna's own lock is a file that a kill leaves behind.
-        lock: Any = folder.lock("journal")
         with folder.lock():
-            self._storage = JournalStorage(JournalFileBackend(str(folder.journal), lock))
+            self._storage = JournalStorage(_Journal(folder))
             self._study = optuna.create_study(
                 storage=self._storage,
                 study_name=_NAME,

@@ -13,11 +13,12 @@ from nnlm_jax.data.sources import Data, open_source
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.job import Job
+from nnlm_jax.runs.origin import with_parents_text
 from nnlm_jax.runs.own_metrics import OnEpoch, callback
 from nnlm_jax.runs.request import ModelLike, Request, is_own
 from nnlm_jax.runs.snapshot import Folder, restore
 from nnlm_jax.runs.sweep_folder import SweepFolder
-from nnlm_jax.runs.text import TrainingText
+from nnlm_jax.runs.text import TrainingText, default_out
 from nnlm_jax.runs.trainer import Training
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, flag
@@ -76,11 +77,14 @@ def sweep(
                 "search or prune. Sweep it in a grid of lists without --prune, or fix it."
             )
         data = _readable_again(data)
-    text = TrainingText(open_source(data, first))
-    folder = SweepFolder(out or text.default_out(f"sweep-{request.name}"))
-    text.check_outside(folder.path)
+    first_trial = RunFolder(SweepFolder(out).trial(0)) if out else None
+    inherited, data = with_parents_text(request.giving(space.first()), data, first_trial)
+    request = request.giving({n: v for n, v in inherited.given.items() if n not in space.axes})
+    folder = SweepFolder(out or default_out(f"sweep-{request.name}", data))
     if folder.exists():
         request = request.going_on(folder.read()["plan"]["settings"])
+    text = TrainingText(open_source(data, request.giving(space.first()).config))
+    text.check_outside(folder.path)
     worker = Worker(request, space, goal, text, folder, own_metrics, prune)
     folder.claim(worker.plan())
     worker.check_unedited()

@@ -1,7 +1,11 @@
 """Checkpoints, and the only use of Orbax. They hold NumPy arrays, so they suit any devices."""
 
+import json
+import re
 import shutil
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,9 +18,14 @@ from orbax.checkpoint import checkpoint_managers as policies
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
+from nnlm_jax.training.metrics import Line
 from nnlm_jax.training.step import State
 
 T = TypeVar("T")
+
+
+_PLAIN_PATH = re.compile(r"[\w ./:+,=@~()-]*")
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 
 
 class Checkpoints:
@@ -27,10 +36,10 @@ class Checkpoints:
         """Those that are whole: Orbax names a checkpoint for its step only once it is written."""
         return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdecimal())
 
-    def save(self, state: State, keep: int, best: int | None) -> None:
+    def save(self, state: State, keep: int, best: int | None, line: Line | None = None) -> None:
         """Saves the state, and then deletes all but the latest `keep` and the step `best`.
 
-        Every process of a run must call it.
+        It keeps a copy of `line`, its line of metrics. Every process of a run must call it.
         """
         preserved = [policies.LatestN(keep), policies.CustomSteps([] if best is None else [best])]
         options = ocp.CheckpointManagerOptions(
@@ -43,15 +52,20 @@ class Checkpoints:
         # As a flat list, so that the format doesn't follow optax's class and field names.
         items = {"params": params, "optimizer": jax.tree.leaves(optimizer)}
         args = {name: ocp.args.PyTreeSave(tree) for name, tree in items.items() if tree}
-        # Nothing changes the arrays meanwhile, so Orbax needn't copy them.
-        as_they_are = np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
-        types = ocp.type_handlers.create_type_handler_registry(as_they_are)
+        types = ocp.type_handlers.create_type_handler_registry(
+            # Nothing changes the arrays meanwhile, so Orbax needn't copy them.
+            (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
+            (jax.Array, ocp.type_handlers.ArrayHandler()),  # unused, but it warns without one
+        )
         handlers = {name: ocp.PyTreeCheckpointHandler(type_handler_registry=types) for name in args}
+        is_first = not self.steps()
         try:
-            with ocp.CheckpointManager(
-                self._folder, options=options, item_handlers=handlers
-            ) as manager:
-                manager.save(int(step), args=ocp.args.Composite(**args), force=True)
+            with (
+                self._plainly_named() as folder,
+                ocp.CheckpointManager(folder, options=options, item_handlers=handlers) as manager,
+            ):
+                composite = ocp.args.Composite(**args)
+                manager.save(int(step), args=composite, force=True, custom_metadata=line)
         except Exception as error:  # TensorStore reports a full disk as a ValueError
             full = shutil.disk_usage(self._folder.parent).free < 1 << 20
             raise UserError(
@@ -59,6 +73,15 @@ class Checkpoints:
                 f"{'the disk is full' if full else _reason(error)}. Earlier checkpoints are "
                 "intact, and the same command resumes from the last."
             ) from error
+        if is_first and hosts.leads():
+            self._read_back(int(step), params)
+
+    def line(self, step: int) -> Line | None:
+        """The one that `save` was given."""
+        with suppress(OSError, ValueError, KeyError):
+            path = self._folder / str(step) / "_CHECKPOINT_METADATA"
+            return json.loads(path.read_bytes())["custom_metadata"] or None
+        return None
 
     def params(self, steps: Sequence[int], shapes: PyTree) -> tuple[int, PyTree]:
         """The weights of the first of `steps` that can be read."""
@@ -81,6 +104,30 @@ class Checkpoints:
                 shutil.rmtree(self._folder / str(later))
         return state
 
+    @contextmanager
+    def _plainly_named(self) -> Iterator[Path]:
+        """Orbax takes `[` for a pattern and a backslash for a slash, and drops `link/..`."""
+        folder = self._folder.resolve()
+        if _PLAIN_PATH.fullmatch(folder.as_posix()):
+            yield folder
+            return
+        folder.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            (link := Path(scratch, self._folder.name)).symlink_to(folder, target_is_directory=True)
+            yield link
+
+    def _read_back(self, step: int, params: PyTree) -> None:
+        """So that a place where Orbax fails shows at once. The smallest array stands for all."""
+        smallest = min(jax.tree.leaves(params), key=np.size)
+        shapes = jax.tree.map(lambda leaf: leaf.shape if leaf is smallest else ..., params)
+        try:
+            self._read(step, "params", shapes)
+        except Exception as error:
+            raise UserError(
+                f"The first checkpoint can't be read back from {self._folder} ({_reason(error)}). "
+                "Choose another --out."
+            ) from error
+
     def _first_readable(self, steps: Sequence[int], read: Callable[[int], T]) -> tuple[int, T]:
         faults: list[str] = []
         for step in steps:
@@ -95,19 +142,22 @@ class Checkpoints:
         raise UserError("; ".join(faults) + ".")
 
     def _read(self, step: int, item: str, shapes: PyTree) -> PyTree:
-        """A shape may have None for a length that only the checkpoint knows."""
+        """A shape may have None for a length that only the checkpoint knows. `...` skips one."""
         wanted, structure = jax.tree.flatten(shapes, is_leaf=lambda node: isinstance(node, tuple))
         as_numpy = jax.tree.unflatten(structure, [ocp.RestoreArgs(np.ndarray)] * len(wanted))
+        like = jax.tree.unflatten(structure, [ocp.PLACEHOLDER if s is ... else 0 for s in wanted])
         # Else Orbax would wait for every other process to open it too.
         alone = ocp.options.MultiprocessingOptions(active_processes={jax.process_index()})
         handler = ocp.PyTreeCheckpointHandler()
-        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-            tree = checkpointer.restore(
-                self._folder / str(step) / item, item=as_numpy, restore_args=as_numpy
-            )
+        with (
+            self._plainly_named() as folder,
+            ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer,
+        ):
+            tree = checkpointer.restore(folder / str(step) / item, item=like, restore_args=as_numpy)
         # Orbax checks no shape when it restores into NumPy.
         for shape, array in zip(wanted, jax.tree.leaves(tree), strict=True):
-            if any(n not in (None, found) for n, found in zip(shape, array.shape, strict=True)):
+            lengths = () if shape is ... else zip(shape, array.shape, strict=True)
+            if any(n not in (None, found) for n, found in lengths):
                 raise ValueError("its arrays don't fit the run's settings and vocabulary")
         return tree
 
@@ -115,4 +165,6 @@ class Checkpoints:
 def _reason(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
+    if no_room := _NO_ROOM.search(str(error)):
+        return no_room[0].lower()
     return str(error).partition("\n")[0][:120] or type(error).__name__

@@ -25,11 +25,10 @@ def read_metrics(path: Path) -> list[Line]:
 
 
 class MetricsLog:
-    """Appends to the file, having dropped what was written after the checkpoint at `step`."""
+    """Begins the file again with `lines`, and appends to it."""
 
-    def __init__(self, path: Path, step: int, events: Any) -> None:
-        self._path, self._events = path, events
-        self.lines = [line for line in read_metrics(path) if line["step"] <= step]
+    def __init__(self, path: Path, lines: list[Line], events: Any) -> None:
+        self._path, self.lines, self._events = path, lines, events
         self._rewrite()
 
     def append(self, line: Line) -> None:
@@ -67,9 +66,10 @@ def tensorboard_writer() -> Any:
 
 
 @contextmanager
-def metrics_log(path: Path, step: int, tensorboard: bool) -> Iterator[MetricsLog]:
+def metrics_log(path: Path, lines: list[Line], tensorboard: bool) -> Iterator[MetricsLog]:
     if not (tensorboard and hosts.leads()):
-        yield MetricsLog(path, step, None)
+        yield MetricsLog(path, lines, None)
         return
+    step = lines[-1]["step"] if lines else 0
     with tensorboard_writer()(str(path.parent / "tensorboard"), purge_step=step + 1) as events:
-        yield MetricsLog(path, step, events)
+        yield MetricsLog(path, lines, events)

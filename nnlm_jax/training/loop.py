@@ -21,9 +21,11 @@ from nnlm_jax.training.logbook import MetricsLog
 from nnlm_jax.training.metrics import (
     PENDING,
     Line,
+    best_steps,
     described,
     epoch_summary,
     epochs_since_best,
+    growth,
     ranked_steps,
 )
 from nnlm_jax.training.signals import Stop, deferred_stop
@@ -31,16 +33,20 @@ from nnlm_jax.training.step import State
 from nnlm_jax.training.updaters import Feed, Updater
 
 _SECONDS_BETWEEN_SAVES = 600
+_TOKENS_OF_FIRST_LOSS = 32  # or a step's, if it has more
 
 T = TypeVar("T")
 
 
 class Diverged(Unworkable):
-    def __init__(self, what: str, step: int) -> None:
+    def __init__(self, what: str) -> None:
         super().__init__(
-            f"Training diverged: {what} not finite at step {step:,}. Lower --learning-rate. "
-            "Earlier checkpoints are kept."
+            f"Training diverged: {what}. Lower --learning-rate. Earlier checkpoints are kept."
         )
+
+
+def _not_finite(what: str, step: int) -> Diverged:
+    return Diverged(f"{what} not finite at step {step:,}")
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,13 @@ class Loop:
                 if epoch_ended and not self._goes_on(self.metrics.lines[-1]):
                     break
 
+    def check_outcome(self) -> None:
+        """A loss may shoot up and come down as the rate falls, so only the end can tell."""
+        lines = self.metrics.lines
+        ended = lines and (lines[-1]["step"] == self._last or self._out_of_patience())
+        if ended and (best := best_steps(lines)) and (grown := growth(lines, best[0])):
+            raise Diverged(grown)
+
     @property
     def _last(self) -> int:
         return self.config.epochs * self.examples.steps_per_epoch
@@ -111,8 +124,10 @@ class Loop:
             waited = time.monotonic() - asked
             losses = self.updater.update(feed)
             if not np.isfinite(losses).all():
-                raise Diverged("the loss is", step + 1 + int(np.isfinite(losses).argmin()))
-            step, tokens = step + feed.steps, sum(hosts.gather(feed.tokens))
+                raise _not_finite("the loss is", step + 1 + int(np.isfinite(losses).argmin()))
+            tokens = sum(hosts.gather(feed.tokens))
+            start = {} if step else {"first_loss": _first_loss(losses[: feed.steps], tokens)}
+            step += feed.steps
             yield {
                 "step": step,
                 "epoch": math.ceil(step / self.examples.steps_per_epoch),
@@ -120,7 +135,7 @@ class Loop:
                 "tokens": tokens,
                 "train_seconds": round(time.monotonic() - asked, 6),
                 "wait_seconds": round(waited, 6),
-            }
+            } | start
             asked = time.monotonic()
 
     def _feeds(self, step: int) -> Iterator[Feed]:
@@ -151,12 +166,14 @@ class Loop:
         epoch = lines[-1]["epoch"]
         summary = epoch_summary([line for line in lines if line["epoch"] == epoch])
         if not all(map(math.isfinite, scores.values())):
-            raise Diverged("the validation score is", lines[-1]["step"])
+            raise _not_finite("the validation score is", lines[-1]["step"])
         log.info(
             f"epoch {epoch}/{self.config.epochs}: loss {summary['train_loss']:.3f}, "
             + (f"{described(scores)}, " if scores else "")
             + f"{summary['tokens_per_second']:,} tokens/s, {time.monotonic() - self.began:.0f} s"
         )
+        if grown := growth([*lines[:-1], lines[-1] | summary], lines[-1]["step"]):
+            log.warning(f"{grown}; --learning-rate may be too high")
         return summary | scores | ({PENDING: True} if self.watchers.measure else {})
 
     def _measure(self, stop: Stop) -> int:
@@ -193,10 +210,16 @@ class Loop:
     def _save(self, state: State) -> None:
         state = jax.device_get(state)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
-            raise Diverged("the weights are", int(state.step))
-        self.checkpoints.save(
-            state, self.config.keep, next(iter(ranked_steps(self.metrics.lines)), None)
-        )
+            raise _not_finite("the weights are", int(state.step))
+        lines, steps = self.metrics.lines, [*self.checkpoints.steps(), int(state.step)]
+        best = next((step for step in ranked_steps(lines) if step in steps), None)
+        self.checkpoints.save(state, self.config.keep, best, lines[-1])
+
+
+def _first_loss(losses: np.ndarray, tokens: int) -> float:
+    """About that of the starting weights. A whole call's mean may have shot up already."""
+    per_step = max(tokens, 1) / len(losses)
+    return float(losses[: math.ceil(_TOKENS_OF_FIRST_LOSS / per_step)].mean() / per_step)
 
 
 def _by_leader(work: Callable[[], Line], stop: Stop) -> Line | None:

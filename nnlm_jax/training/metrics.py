@@ -31,8 +31,10 @@ PENDING = "on_epoch_pending"
 # The rest of a line says how training went, and nothing of how good the model is.
 PROGRESS = {
     *("step", "epoch", "seconds", "loss", "tokens", "train_seconds", "wait_seconds"),
-    *("train_loss", "tokens_per_second", "data_wait", PENDING),
+    *("train_loss", "tokens_per_second", "data_wait", "first_loss", PENDING),
 }
+
+_MANYFOLD = 3
 
 
 def scores_in(line: Line) -> Line:
@@ -58,6 +60,24 @@ def ranked_steps(lines: Sequence[Line]) -> list[int]:
         if metric.picks_checkpoint and name in line
     ]
     return [step for _, step in sorted(scores)]
+
+
+def best_steps(lines: Sequence[Line]) -> list[int]:
+    """The epochs' ends, best first. Without validation, the later is the better."""
+    return ranked_steps(lines) or [line["step"] for line in lines[::-1] if "train_loss" in line]
+
+
+def growth(lines: Sequence[Line], step: int) -> str | None:
+    """Says so if the loss at an epoch's end is many times that of the starting weights."""
+    line = next((line for line in lines if line["step"] == step and "train_loss" in line), None)
+    if line is None:
+        return None
+    first = lines[0]["first_loss" if "first_loss" in lines[0] else "loss"]
+    now = min(line["loss"], line["train_loss"])
+    # From trained weights the first may be near 0, where a ratio means little.
+    if first > 0 and now > max(_MANYFOLD * first, first + 1):
+        return f"the loss has grown from {first:.3g} to {now:.3g} at step {step:,}"
+    return None
 
 
 def epochs_since_best(lines: Sequence[Line]) -> int:

@@ -1,10 +1,7 @@
 """Analogies and rated word pairs. A score always comes with how much of its set it covers."""
 
-import csv
-import math
-import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nnlm_jax.data.vocab import JOINER
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import checked, open_text
+from nnlm_jax.vectors.benchmark_files import questions_in, rated_pairs
 
 _SCORES_AT_ONCE = 1 << 23
-_WORD_COLUMN = re.compile("word", re.IGNORECASE)
-_RATING_COLUMN = re.compile("sim|score|rating|human|mean", re.IGNORECASE)
 
 
 class Table:
@@ -30,7 +26,13 @@ class Table:
         self.first = np.array([self.rows.setdefault(word, i) for i, word in enumerate(spellings)])
 
     def spelling(self, word: str) -> str:
-        return unicodedata.normalize("NFC", word.upper() if self._fold_case else word)
+        word = unicodedata.normalize("NFC", word.upper() if self._fold_case else word)
+        return word.replace("İ", "I") if self._fold_case else word  # as both lower-case to i
+
+    def row(self, word: str) -> int:
+        """-1 for an unknown word. "new york" finds the phrase new_york."""
+        word = self.spelling(word)
+        return self.rows.get(word, self.rows.get(word.replace(" ", JOINER), -1))
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,13 @@ class WordPairs:
     spearman: Any
     covered: int
     total: int
+    column: str  # of the ratings
 
     def __str__(self) -> str:
         return (
             f"pairs: Spearman {self.spearman[0]:.3f}, Pearson {self.pearson[0]:.3f}; "
             f"{self.covered:,} of {self.total:,} scored, "
-            f"{self.total - self.covered:,} with an unknown word"
+            f"{self.total - self.covered:,} with an unknown word; ratings from column {self.column}"
         )
 
     def metrics(self) -> dict[str, float]:
@@ -76,8 +79,8 @@ def analogies(
     table: Table, path: Path, encoding: str = "utf-8", unknown_is_wrong: bool = False
 ) -> Analogies:
     """a is to b as c is to the word nearest b - a + c, other than those three."""
-    questions = [(name, tuple(map(table.spelling, q))) for name, q in _questions(path, encoding)]
-    rows = np.array([[table.rows.get(word, -1) for word in q] for _, q in questions]).reshape(-1, 4)
+    questions = [(name, tuple(map(table.spelling, q))) for name, q in questions_in(path, encoding)]
+    rows = np.array([[*map(table.row, q)] for _, q in questions]).reshape(-1, 4)
     covered = (rows >= 0).all(1)
     if not covered.any():
         raise UserError(f"{path}: of its {len(rows):,} analogies, none has only known words.")
@@ -103,14 +106,12 @@ def word_pairs(
     encoding: str = "utf-8",
     delimiter: str | None = None,
     unknown_is_zero: bool = False,
+    column: str | int | None = None,
 ) -> WordPairs:
     from scipy import stats  # it takes a second to import
 
-    pairs = list(_rated_pairs(path, encoding, delimiter))
-    rows = np.array(
-        [[table.rows.get(table.spelling(word), -1) for word in p[:2]] for p in pairs], int
-    )
-    rows = rows.reshape(-1, 2)
+    pairs, rated_in = rated_pairs(path, encoding, delimiter, column)
+    rows = np.array([[*map(table.row, pair[:2])] for pair in pairs], int).reshape(-1, 2)
     covered = (rows >= 0).all(1)
     counted = covered | unknown_is_zero
     cosines = (table.units[rows].prod(1).sum(1) * covered)[counted]
@@ -121,7 +122,7 @@ def word_pairs(
             "but a correlation needs two that differ in both rating and similarity."
         )
     correlations = stats.pearsonr(ratings, cosines), stats.spearmanr(ratings, cosines)
-    return WordPairs(*correlations, int(covered.sum()), len(pairs))
+    return WordPairs(*correlations, int(covered.sum()), len(pairs), rated_in)
 
 
 def _answers(table: Table, given: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -136,58 +137,3 @@ def _answers(table: Table, given: NDArray[np.int64]) -> NDArray[np.int64]:
         scores[question, variants[variant]] = -np.inf
         answers.append(table.first[scores.argmax(1)])
     return np.concatenate(answers)
-
-
-def _lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    """The numbered lines that are neither blank nor comments."""
-    with open_text(path, encoding) as stream:
-        for number, line in enumerate(checked(stream, path, encoding), 1):
-            line = line.replace("\ufeff", "").lstrip(" ").rstrip()
-            if line.strip(",;") and not line.startswith("#"):
-                yield number, line
-
-
-def _questions(path: Path, encoding: str) -> Iterator[tuple[str, list[str]]]:
-    section = ""
-    for number, line in _lines(path, encoding):
-        if line.startswith(":"):
-            section = line.lstrip(":").strip()
-        elif len(words := line.split()) == 4:
-            yield section, words
-        else:
-            raise UserError(
-                f"{path}, line {number}: expected four words or ': section', found {line!r:.60}."
-            )
-
-
-def _rated_pairs(
-    path: Path, encoding: str, delimiter: str | None
-) -> Iterator[tuple[str, str, float]]:
-    columns = [0, 1, 2]
-    for index, (number, line) in enumerate(_lines(path, encoding)):
-        delimiter = delimiter or next((mark for mark in "\t;," if line.count(mark) > 1), " ")
-        cells = line.split() if delimiter == " " else next(csv.reader([line], delimiter=delimiter))
-        cells = [cell.strip() for cell in cells]
-        numbers = [_number(cell, delimiter) for cell in cells]
-        if index == 0 and len(cells) > 2 and numbers.count(None) == len(cells):
-            # A header. Published sets have an index first, or a part of speech before the rating.
-            words = [i for i, name in enumerate(cells) if _WORD_COLUMN.match(name)]
-            words = words if len(words) == 2 else [0, 1]
-            ratings = [
-                i for i, name in enumerate(cells) if i not in words and _RATING_COLUMN.search(name)
-            ]
-            columns = [*words, ratings[0] if ratings else words[1] + 1]
-        elif len(cells) > max(columns) and (rating := numbers[columns[2]]) is not None:
-            yield cells[columns[0]], cells[columns[1]], rating
-        else:
-            raise UserError(
-                f"{path}, line {number}: expected two words and a rating, found {line!r:.60}."
-            )
-
-
-def _number(cell: str, delimiter: str) -> float | None:
-    try:
-        number = float(cell if delimiter == "," else cell.replace(",", "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None

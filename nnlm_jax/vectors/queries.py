@@ -4,17 +4,20 @@ import os
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nnlm_jax.data.vocab import JOINER
+from nnlm_jax.data.vocab import DOTTED_I, JOINER, lowered
+from nnlm_jax.support.archives import one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.vectors import benchmarks, formats
+from nnlm_jax.support.files import kind_of
+from nnlm_jax.vectors import benchmarks, writing
+from nnlm_jax.vectors.reading import VectorFile
 
 Matrix = NDArray[np.float32]
 Key = str | int | np.integer
@@ -36,14 +39,28 @@ class UnknownWord(KeyError, UserError):
         return f"{word!r} has no vector." + (f" Near spellings: {listed(near)}." if near else "")
 
 
-def load_vectors(path: File, encoding: str = "utf-8") -> "Vectors":
-    """Opens word2vec text or binary, GloVe text or fastText's .vec, plain or compressed.
+def load_vectors(
+    path: File,
+    encoding: str = "utf-8",
+    *,
+    limit: int | None = None,
+    binary: bool | None = None,
+    no_header: bool | None = None,
+    unicode_errors: str = "strict",
+) -> "Vectors":
+    """Opens word2vec text or binary, GloVe text, fastText's .vec or a table, packed or not.
 
     Args:
-        path: The file.
+        path: The file. Of an archive that has several, name one: "glove.6B.zip/glove.6B.50d.txt".
         encoding: That of its words. It is never guessed.
+        limit: Read only this many rows, whatever the header says.
+        binary: Whether the numbers are float32. By default, the first row tells.
+        no_header: Whether the first line is a word and its vector, as in GloVe's files. By default,
+            it is unless it has just two whole numbers.
+        unicode_errors: "ignore" or "replace" reads a word that was cut inside a character.
     """
-    return Vectors(*formats.read_vectors(Path(path).expanduser(), encoding))
+    file = one_file(Path(path).expanduser())
+    return Vectors(*VectorFile(file, encoding, limit, binary, no_header, unicode_errors).read())
 
 
 class Vectors:
@@ -191,19 +208,24 @@ class Vectors:
         restrict_vocab: int | None = 300_000,
         case_insensitive: bool = True,
         dummy4unknown: bool = False,
+        *,
+        column: str | int | None = None,
     ) -> tuple[Any, Any, float]:
         """Pearson's and Spearman's (correlation, p-value), and the percentage of unknown pairs.
 
         Args:
             pairs: A file with two words and a rating a line.
-            delimiter: By default, a tab, comma, semicolon or space, whichever the file has.
+            delimiter: By default, the file's own: a tab, comma, semicolon, |, colon or space.
             encoding: The file's.
             restrict_vocab: Skip a pair with a word beyond this many of the most frequent.
             case_insensitive: Of words that differ only in case, the most frequent stands for all.
             dummy4unknown: Give such a pair the similarity 0, and don't skip it.
+            column: That of the ratings, by name or by number from 1, where several could be it.
         """
         table = self._table(restrict_vocab, case_insensitive)
-        result = benchmarks.word_pairs(table, Path(pairs), encoding, delimiter, dummy4unknown)
+        result = benchmarks.word_pairs(
+            table, Path(pairs), encoding, delimiter, dummy4unknown, column
+        )
         log.info(result)
         return result.pearson, result.spearman, 100 * (1 - result.covered / result.total)
 
@@ -217,8 +239,8 @@ class Vectors:
             binary: Numbers as float32, and not as text.
             write_header: Without it, the text form is GloVe's.
         """
-        path = Path(fname).expanduser()
-        formats.write_word2vec(path, self.index_to_key, self.vectors, binary, write_header)
+        write = writing.write_binary if binary else writing.write_text
+        write(Path(fname).expanduser(), self.index_to_key, self.vectors, write_header)
 
     def export(self, file: File, format: str | None = None) -> None:
         """Writes the vectors for another program.
@@ -229,11 +251,12 @@ class Vectors:
                 name with .bin, and else the first.
         """
         path = Path(file).expanduser()
-        format = format or ("word2vec-bin" if ".bin" in path.suffixes else "word2vec")
+        is_bin = ".bin" in map(str.lower, path.suffixes) and kind_of(path) not in (".txt", ".vec")
+        format = format or ("word2vec-bin" if is_bin else "word2vec")
         if format == "arpa" or ".arpa" in path.suffixes:
             raise UserError("Only a run of the model ngram can be written as ARPA.")
         if format == "projector":
-            metadata = formats.write_projector(path, self.index_to_key, self.vectors)
+            metadata = writing.write_projector(path, self.index_to_key, self.vectors)
             log.info(f"wrote the words to {metadata}")
         elif format in ("word2vec", "word2vec-bin", "glove"):
             binary, header = format == "word2vec-bin", format != "glove"
@@ -248,6 +271,15 @@ class Vectors:
     def _units(self) -> Matrix:
         return unit(self.vectors)
 
+    @cached_property
+    def _lower(self) -> Callable[[str], str]:
+        """As the training text was lower-cased."""
+        return str.lower if any(DOTTED_I in word for word in self.index_to_key) else lowered
+
+    @cached_property
+    def _words_are_numbers(self) -> bool:
+        return all(word.isdecimal() for word in self.index_to_key)
+
     def _table(self, most: int | None, case_insensitive: bool = True) -> benchmarks.Table:
         if most is not None and most < 1:
             raise UserError(f"--restrict-vocab must be at least 1, not {most}.")
@@ -255,7 +287,7 @@ class Vectors:
 
     def _found(self, word: str) -> tuple[int | None, Matrix | None]:
         """Its row and its vector. A composed word has no row."""
-        word = unicodedata.normalize("NFC", word.lower() if self._lowercase else word)
+        word = unicodedata.normalize("NFC", self._lower(word) if self._lowercase else word)
         row = self.key_to_index.get(word, self.key_to_index.get(word.replace(" ", JOINER)))
         if row is not None:
             return row, self.vectors[row]
@@ -263,6 +295,9 @@ class Vectors:
 
     def _known(self, key: Key) -> tuple[int | None, Matrix]:
         if not isinstance(key, str):
+            if self._words_are_numbers:
+                log.warning(f"{key} is taken for a row. For the word, write '{key}'.")
+                self._words_are_numbers = False  # once is enough
             return range(len(self))[key], self.vectors[key]
         row, vector = self._found(key)
         if vector is None:
@@ -294,11 +329,17 @@ class Vectors:
 
 
 def benchmarked(
-    wv: Vectors, analogies: str | None, pairs: str | None, most: int | None, encoding: str = "utf-8"
+    wv: Vectors,
+    analogies: str | None,
+    pairs: str | None,
+    most: int | None,
+    encoding: str = "utf-8",
+    column: str | None = None,
 ) -> list[Any]:
     """The result for each of the files that is given, over the `most` frequent words."""
-    tests = ((benchmarks.analogies, analogies), (benchmarks.word_pairs, pairs))
-    return [test(wv._table(most), Path(file), encoding) for test, file in tests if file]
+    tests: Any = (benchmarks.analogies, partial(benchmarks.word_pairs, column=column))
+    asked = zip(tests, (analogies, pairs), strict=True)
+    return [test(wv._table(most), Path(file), encoding) for test, file in asked if file]
 
 
 def _as_list(terms: Any) -> list[Any]:

@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 
+import pandas as pd
 import pytest
 
 import nnlm_jax
@@ -95,3 +96,16 @@ def test_help_teaches(command, capsys, name, taught):
     with pytest.raises(SystemExit, match="0"):
         main([name, "--help"])
     assert taught in capsys.readouterr().out
+
+
+def test_tokens_stay_text_in_a_terminal_and_in_a_spreadsheet(tmp_path, command):
+    tokens = ['"', "=1+1", "'s", "\x1b[2J"]
+    (text := tmp_path / "a.txt").write_text(" ".join(tokens) + "\n")
+    run = nnlm_jax.train("ngram", text, tmp_path / "run", min_count=1).path
+    for arguments, column in [(["predict", run], 0), (["score", run, text], 2)]:
+        rows = csv.reader(io.StringIO(command(*arguments)), "excel-tab")
+        assert {row[column] for row in rows} >= {*tokens[:3], r"\x1b[2J"}
+
+    command("score", run, text, "--out", tmp_path / "a.csv")
+    written = pd.read_csv(tmp_path / "a.csv", keep_default_na=False).token
+    assert written[1] == "'=1+1" and written.str.removeprefix("'").tolist() == [*tokens, "</s>"]

@@ -59,7 +59,7 @@ def test_a_failed_write_is_a_message_and_loses_nothing(run, corpus, small, tmp_p
     uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}  # it would cut the programs short
     failed = subprocess.run(command, capture_output=True, text=True, env=uncached)
     assert failed.returncode == 1 and "Traceback" not in failed.stderr
-    assert f"step {run.step} can't be written" in failed.stderr
+    assert f"step {run.step} can't be written" in failed.stderr and "too large" in failed.stderr
     assert nnlm_jax.load(out).step < run.step
     assert same_bits(nnlm_jax.train(data=corpus, out=out, **small), run)
 
@@ -106,3 +106,11 @@ def test_an_install_outside_the_checkout_runs_the_main_job(
         [site / "bin/nnlm-jax", "train"], text=True
     )
     assert nnlm_jax.load("runs/nnlm").evaluate()["perplexity"] < 100
+
+
+def test_output_to_a_full_disk_is_one_message(run):
+    with open("/dev/full", "w") as full:
+        failed = subprocess.run(
+            [*PROGRAM, "predict", run.path], stdout=full, stderr=subprocess.PIPE
+        )
+    assert (failed.returncode, failed.stderr) == (1, b"error: [Errno 28] No space left on device\n")

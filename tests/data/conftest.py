@@ -10,7 +10,7 @@ from nnlm_jax.data.tokenizer import Tokenizer
 def prepare():
     def prepared(data, **settings):
         config = TextConfig(**{"min_count": 1, "valid_share": 0} | settings)
-        tokenizer = Tokenizer(config.tokenizer, config.lowercase)
+        tokenizer = Tokenizer.of(config)
         return training_corpus(open_source(data, config), config, tokenizer)
 
     return prepared

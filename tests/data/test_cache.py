@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from nnlm_jax.cli import main
+from nnlm_jax.data import cache
+
 BEFORE_AND_AFTER = """
 from nnlm_jax.data.cache import cache_root
 guess = cache_root()
@@ -18,3 +21,29 @@ def test_the_cache_lies_where_datasets_has_its_own(tmp_path, name):
     environment = {"PATH": os.defpath, "HOME": str(tmp_path), name: str(tmp_path / "here")}
     subprocess.run([sys.executable, "-c", BEFORE_AND_AFTER], env=environment, check=True)
     assert list((tmp_path / "here").rglob("nnlm_jax"))
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    (tmp_path / "cache").mkdir()
+    monkeypatch.setattr(cache, "cache_root", lambda: tmp_path / "cache")
+    return tmp_path / "cache"
+
+
+def test_a_killed_commands_folder_goes_and_a_living_ones_stays(prepare, root):
+    (root / "partial-killed" / "entry").mkdir(parents=True)
+    with cache.filling(cache.entry("in the making"), "") as staged:
+        prepare(["a b"])
+        assert list(root.glob("partial-*")) == [staged.parent]
+    assert not list(root.glob("partial-*"))
+
+
+def test_the_command_lists_and_clears(read, root, corpus, capsys):
+    text = read(corpus)
+    (root / "someone else's").mkdir()
+    assert main(["cache"]) == 0
+    (row,) = capsys.readouterr().out.splitlines()
+    assert row.endswith(f"ids of {corpus}")
+    assert main(["cache", "--clear"]) == 0
+    assert [path.name for path in root.iterdir()] == ["someone else's"]
+    assert read(corpus) == text

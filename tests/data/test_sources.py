@@ -1,10 +1,16 @@
+import shutil
 import socket
+from pathlib import Path
 
 import datasets
+import numpy as np
+import pandas as pd
 import pytest
 
 from nnlm_jax import UserError
+from nnlm_jax.data import cache
 from nnlm_jax.data.builtin import builtin_lines
+from nnlm_jax.data.hugging_face import rows_of
 
 
 def write(folder, files):
@@ -34,6 +40,7 @@ def no_network(monkeypatch):
         ("Train_01.txt", "dev.txt", "my test.txt"),
         ("train/a.txt", "validation/a.txt", "test/a.txt"),
         ("latest.txt", "val.txt", "test.txt"),
+        ("training.txt", "evaluation/dev.txt", "Testing-1.txt"),
     ],
 )
 def test_whole_parts_of_a_name_mark_the_splits(read, tmp_path, names):
@@ -77,13 +84,24 @@ def test_an_unusable_folder_gets_its_cause(read, tmp_path, files, cause):
         lambda: datasets.Dataset.from_dict({"text": ["c", "x", "a b"]}).select([2, 0]),
         lambda: datasets.Dataset.from_dict({"text": ["a b", "c"]}).to_iterable_dataset(),
         lambda: {"train": ["a b", "c"]},
+        lambda: [np.array(["a", "b"]), np.array(["c"], object)],
+        lambda: [{"b", "a"}, frozenset("c")],
+        lambda: {"c", "a b"},
+        lambda: pd.Series(["a b", np.nan, None, "c"]),
+        lambda: pd.Series(["a b", pd.NA, "c"], dtype="string"),
+        lambda: pd.DataFrame({"tags": [[1, 2], [3]], "w": [np.array(["a", "b"]), np.array(["c"])]}),
+        lambda: datasets.Dataset.from_dict({"text": ["A B", "C"]}).with_transform(
+            lambda batch: {"text": [text.lower() for text in batch["text"]]}
+        ),
     ],
 )
 def test_data_from_python(read, make):
     assert read(make()) == "a b </s> c </s>"
 
 
-@pytest.mark.parametrize("data", [7, b"a b", [1, 2], [[1, 2]], {"train": "a.txt"}, "missing.txt"])
+@pytest.mark.parametrize(
+    "data", [7, b"a b", [1, 2], [[1.5]], [[True]], {"train": "a.txt"}, "missing.txt"]
+)
 def test_other_objects_are_refused(read, data):
     with pytest.raises(UserError):
         read(data)
@@ -123,3 +141,61 @@ def test_the_built_in_text_has_no_repeats():
     lines = list(builtin_lines())
     assert len(set(lines)) == len(lines)
     assert sum(len(line.split()) for line in lines) > 40_000
+
+
+@pytest.mark.parametrize("data", [[[2, 10]], np.array([[2, 10]]), [{10, 2}], [[np.int8(2), "10"]]])
+def test_integers_are_tokens(read, data):
+    assert read(data) == "2 10 </s>"
+
+
+def test_the_splits_are_those_that_datasets_finds(read, tmp_path):
+    write(tmp_path, {"training.txt": "a b", "testing.txt": "a", "eval.txt": "b"})
+    for split, rows in datasets.load_dataset(str(tmp_path)).items():
+        assert read(tmp_path, split) == " ".join(
+            f"{text} </s>" for text in sorted(rows["text"])[::-1]
+        )
+
+
+def test_a_hub_csv_keeps_its_words(read, tmp_path, monkeypatch):
+    write(tmp_path / "owner" / "words", {"train.csv": "id,text\n1,null\n2,\n3,NA\n4,007\n"})
+    monkeypatch.chdir(tmp_path)
+    assert read("hf:owner/words") == "null </s> NA </s> 007 </s>"
+
+
+def test_a_streamed_label_has_its_name():
+    table = datasets.Dataset.from_dict({"text": ["a", "b"], "label": ["pos", "neg"]})
+    streamed = table.class_encode_column("label").to_iterable_dataset()
+    assert [row["label"] for row in rows_of(streamed)] == ["pos", "neg"]
+
+
+@pytest.mark.parametrize("form", ["zip", "tar", "gztar", "xztar"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"test-set": "a b"},
+        {"train.txt": "a b", "test/a.csv": "text\nb", "README": "c", "__MACOSX/._train.txt": "\0"},
+        {f"{i}.txt": f"w{i}" for i in range(30)},
+    ],
+    ids=["one", "splits", "many"],
+)
+def test_an_archive_reads_as_what_it_unpacks_to(prepare, tmp_path, monkeypatch, form, files):
+    folder = write(tmp_path / "dev-data", files)
+    archive = shutil.make_archive(tmp_path / "a", form, tmp_path, "dev-data")
+    monkeypatch.setattr(cache, "content_of", lambda source: None)  # so that both are read
+    packed, plain = prepare(archive), prepare(folder if len(files) > 1 else folder / "test-set")
+    assert packed.vocab.tokens == plain.vocab.tokens
+    assert {name: split.digest for name, split in packed.splits.items()} == {
+        name: split.digest for name, split in plain.splits.items()
+    }
+
+
+def test_a_path_goes_on_inside_an_archive(read, tmp_path):
+    write(tmp_path / "all", {"en/a.txt": "a", "fr/a.txt": "un", "fr/b.txt": "deux"})
+    pd.DataFrame({"text": ["eins"]}).to_parquet(tmp_path / "all" / "de.parquet")
+    archive = Path(shutil.make_archive(tmp_path / "a", "zip", tmp_path / "all"))
+    assert read(archive / "fr") == "un </s> deux </s>"
+    assert read(archive / "de.parquet") == "eins </s>"
+    with pytest.raises(UserError, match="no such file. The archive holds .*'en/a.txt'"):
+        read(archive / "es")
+    with pytest.raises(UserError, match="a.zip is an archive among other files"):
+        read(tmp_path)

@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import pytest
 
@@ -22,6 +24,22 @@ from nnlm_jax import UserError
         ("a.jsonl", '{"text": "2020-01-02"}\n\n{"text": null}\n', "2020-01-02 </s>"),
         ("a.jsonl", '{"text": 1.50}\n{"text": "a\\nb"}\n', "1.50 </s> a </s> b </s>"),
         ("a.jsonl", '{"id": 1, "tokens": ["a", "b"]}\n', "a b </s>"),
+        ("a.jsonl", '["a", "b"]\n[7]\n', "a b </s> 7 </s>"),
+        ("a.jsonl", '["a", "b"]\n', "a b </s>"),
+        ("a.jsonl", '{"text": NaN}\n{"text": "a"}\n', "a </s>"),
+        ("a.json", '["a b", "c"]', "a b </s> c </s>"),
+        ("a.json", '\n[\n {"id": 1,\n  "text": "a b"},\n\n {"text": null}\n]\n', "a b </s>"),
+        ("a.jsonl", '[{"text": "a"}, {"text": "b"}]', "a </s> b </s>"),
+        ("a.csv", "My study,\n,\nid,text\n1,a b\n", "a b </s>"),
+        ("a.csv", '"Sentences; final"\nMay\nid;text\n1;a, b\n', "a, b </s>"),
+        ("a.tsv", "My study\t\nid\ttext\n1\ta b\n", "a b </s>"),
+        ("a.csv", "sep=;\nid;a,b,c\n1;a b\n", "a b </s>"),
+        ("a.csv", "id|text\n1|a, b\n", "a, b </s>"),
+        ("a.csv", "id,review\n1,good\n2,text\n", "good </s> text </s>"),
+        ("a.csv", "review\ngood\ntext\n", "good </s> text </s>"),
+        ("a.csv", ",review\nr1,good\n", "good </s>"),
+        ("a.tsv", 'text\tlabel\n" a\tx\nb\ty\nc "\tx\n', '" a </s> b </s> c " </s>'),
+        ("a.tsv", 'text\tlabel\n"a\nb"\tx\n', "a </s> b </s>"),
     ],
     ids=lambda value: value[:24],
 )
@@ -36,11 +54,12 @@ def test_cells_are_words_as_typed(read, tmp_path, name, content, expected):
         ("a.csv", "title,body\nan a,a b\n", "'title', 'body' with --column"),
         ("a.csv", "id,text\n1,a\n2,a, b\n", "line 3: 3 cells"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quotation mark"),
-        ("a.csv", "Title,\n1,text\n2,a\n", "header the first row"),
+        ("a.csv", "My study,\nid,sentence\n1,a\n", "line 2: .*no title above it"),
+        ("a.csv", "My study,2020\nid,text\n1,a\n", "header the first row"),
         ("a.csv", "text,text\na,b\n", "twice"),
         ("a.csv", "id,text\n", "no text"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2: not JSON Lines"),
-        ("a.json", '["a b", "c d"]', "not JSON Lines"),
+        ("a.json", '[\n"a b",\n"c d"\n"e"]', "line 4: not JSON Lines, nor one JSON array"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', "row 2: no 'text'"),
         ("a.jsonl", '{"text": {"en": "a"}}\n', "row 1: expected text"),
         ("a.jsonl", '{"text": "a \\ud83d"}\n', "row 1: .*not text"),
@@ -62,3 +81,26 @@ def test_a_named_column_is_read(read, tmp_path):
         assert read(data) == "x </s> y </s>"
         with pytest.raises(UserError, match="no column 'boddy'"):
             read(data, column="boddy")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "warning"),
+    [
+        ("a.csv", "she saw it\nhe left\n", "line 1 is taken for the header.*'she saw it'"),
+        ("a.csv", "0,yes\n1,no\n", "taken for the header"),
+        ("a.txt", "id|text\n1|yes\n", "begins as a table does"),
+    ],
+)
+def test_a_doubtful_first_line_is_named_from_the_cache_too(
+    read, tmp_path, capsys, name, content, warning
+):
+    (tmp_path / name).write_text(content)
+    for _ in range(2):
+        read(tmp_path / name)
+        assert re.search(warning, capsys.readouterr().err)
+
+
+def test_the_shared_tables_read_as_the_clean_text(read, shared):
+    clean = read(shared / "inputs/same/clean.txt")
+    for name in ("title-above.csv", "sep-line.csv"):
+        assert read(shared / "inputs/tables" / name) == clean

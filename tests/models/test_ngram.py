@@ -112,3 +112,9 @@ def test_kenlms_figures(shared, tmp_path, name, min_count, order, valid, test):
     )
     found = [run.evaluate(split=split)["perplexity"] for split in ("valid", "test")]
     assert found == pytest.approx([valid, test], rel=2e-3)
+
+
+def test_a_word_that_kenlm_takes_for_the_unknown_one_is_not_exported(tmp_path):
+    run = nnlm_jax.train("ngram", ["a <UNK> b"] * 9, tmp_path / "run")
+    with pytest.raises(nnlm_jax.UserError, match="<UNK> for <unk>"):
+        run.export(tmp_path / "a.arpa")

@@ -156,3 +156,17 @@ def test_a_model_still_finds_its_notes_on_the_vocabulary_and_may_extend_the_opti
     with patch.dict(MODELS, noted=Noted):
         run = nnlm_jax.train("noted", LINES, tmp_path, dim=4, context=3, epochs=1)
     assert set(found) == {run.metrics[-1]["tokens"]}
+
+
+def test_a_run_of_the_first_rules_reads_text_as_it_did(tmp_path, monkeypatch):
+    """It was stopped after one of two epochs, on a folder whose names marked no split then."""
+    with tarfile.open(FIRST / "text-rules.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    was = json.loads(Path("expected.json").read_text())
+    run = nnlm_jax.load("run")
+    assert run.score(was["line"]) == pytest.approx(was["score"], 1e-4)
+    assert (run.wv["İzmir"] == run.wv["i\u0307zmir"]).all()
+    assert run.evaluate("texts")["split"] == "test"
+    run = nnlm_jax.train(data="texts", out="run", **was["settings"])
+    assert run.evaluate()["perplexity"] == pytest.approx(was["finished"], 1e-4)

@@ -2,6 +2,7 @@ import math
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import nnlm_jax
@@ -111,3 +112,28 @@ def test_it_answers_with_the_weights_that_it_is_given(run):
     other.params = other.params | {"E": 0 * other.params["E"]}
     biases = np.exp(run.params["head"]["b2"])
     assert other.predict("the girl", 1)[0][1] == pytest.approx(biases.max() / biases.sum())
+
+
+@pytest.mark.parametrize("make", [list, pd.Series, np.array, iter])
+def test_a_list_is_tokens_and_sentences_in_one_are_refused(run, make):
+    assert run.score(make(["the", "girl", "sang"])) == run.score("the girl sang")
+    for ask in (run.score, run.perplexity, run.predict):
+        with pytest.raises(UserError, match="can only be whole texts"):
+            ask(make(["the girl sang", "the boy rode", "hello"]))
+
+
+def test_a_token_may_have_a_space(run, capsys):
+    assert run.score(["the", "girl", "New York"]) == run.score("the girl <unk>")
+    assert "one unknown token: 'New York'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("text", [[["the", "girl"]], pd.DataFrame({"the": ["girl"]}), None, b"a"])
+def test_what_is_neither_text_nor_tokens_is_refused(run, text):
+    with pytest.raises(UserError, match="one text, or one list of tokens"):
+        run.score(text)
+
+
+def test_chinese_sentences_in_a_list_are_refused_too(tmp_path):
+    run = nnlm_jax.train("ngram", ["女孩打开电脑"] * 9, tmp_path, tokenizer="chars")
+    with pytest.raises(UserError, match="can only be whole texts"):
+        run.score(["女孩打开", "打开电脑"])

@@ -72,3 +72,21 @@ def test_a_setting_that_init_from_fixes_is_refused_even_at_its_default(run, tmp_
 def test_a_runs_config_trains_that_run_again(run, corpus, tmp_path, same_bits):
     again = nnlm_jax.train(run.config, corpus, tmp_path)
     assert same_bits(again, run) and nnlm_jax.load(tmp_path).config == run.config
+
+
+def test_init_from_without_data_reads_the_runs_own_text_as_it_did(lines, tmp_path):
+    table = tmp_path / "a.csv"
+    table.write_text("text,body\n" + "".join(f"x,{line}\n" for line in lines), "utf-16")
+    quick = {"dim": 4, "hidden": 4, "epochs": 1}
+    reading = {"encoding": "utf-16", "column": "body", "valid_share": 0.2}
+    first = nnlm_jax.train(data=table, out=tmp_path / "first", **quick | reading)
+    second = nnlm_jax.train(out=tmp_path / "second", init_from=first.path, epochs=1)
+    assert second.evaluate()["predictions"] == first.evaluate()["predictions"]
+    assert second.metrics[-1]["tokens"] == first.metrics[-1]["tokens"]
+    assert nnlm_jax.prepare(init_from=first.path).config.column == "body"
+    trials = nnlm_jax.sweep("nnlm", {"seed": [0]}, tmp_path / "s", init_from=first.path, epochs=1)
+    assert trials.valid_perplexity[0] == second.metrics[-1]["valid_perplexity"]
+
+    table.write_text("text,body\nx,y\n", "utf-16")
+    with pytest.raises(UserError, match="has changed since training"):
+        nnlm_jax.train(out=tmp_path / "third", init_from=first.path)

@@ -150,3 +150,15 @@ def test_workers_share_a_folder_and_take_over_from_a_killed_one(corpus, tmp_path
     assert sum(taken) == 4 and all(taken) and not any(each.returncode for each in workers)
     table = pd.read_csv(tmp_path / "results.csv")
     assert sorted(table.seed) == [0, 1, 2, 3] and set(table.status) == {"complete"}
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_a_torn_journal_line_is_dropped(corpus, tmp_path, after):
+    """The first release went on to append a record to it."""
+    nnlm_jax.sweep("ngram", {"order": [1, 2]}, tmp_path, corpus, trials=1)
+    first = (tmp_path / "journal.log").read_bytes().partition(b"\n")[0] + b"\n"
+    with (tmp_path / "journal.log").open("ab") as journal:
+        journal.write(b'{"op_code":4,"wor' + (first if after else b""))
+    for _ in range(2):
+        table = nnlm_jax.sweep("ngram", {"order": [1, 2]}, tmp_path, corpus)
+        assert table.status.tolist() == ["complete"] * 2

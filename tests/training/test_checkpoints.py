@@ -1,10 +1,13 @@
 import json
+import re
 import shutil
 
 import pytest
 
 import nnlm_jax
 from nnlm_jax import UserError
+from nnlm_jax.inference.language import Language
+from nnlm_jax.training import checkpoints
 
 
 @pytest.fixture
@@ -42,3 +45,46 @@ def test_weights_of_another_shape_are_refused(copy):
 def test_a_missing_step_lists_those_there_are(run):
     with pytest.raises(UserError, match=f"only at .*{run.step}"):
         nnlm_jax.load(run.path, step=1)
+
+
+@pytest.mark.parametrize("name", ["C[old]/a", "a\\b/*?", "link/../a", "50% ${x} \udce9#1/a"])
+def test_any_path_trains_resumes_and_opens(run, corpus, small, tmp_path, same_bits, caplog, name):
+    caplog.set_level("WARNING", "nnlm_jax")  # xdist can't send a log that names the last
+    (tmp_path / "far" / "away").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "far" / "away")
+    out = tmp_path / name
+    nnlm_jax.train(data=corpus, out=out, **small)
+    shutil.rmtree(out / "checkpoints" / str(run.step))
+    assert same_bits(nnlm_jax.train(data=corpus, out=out, **small), run)
+    assert same_bits(nnlm_jax.load(out.rename(tmp_path / "moved")), run)
+
+
+def test_an_unreadable_first_checkpoint_stops_the_run(corpus, small, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_PLAIN_PATH", re.compile(".*"))
+    with pytest.raises(UserError, match="first checkpoint can't be"):
+        nnlm_jax.train(data=corpus, out=tmp_path / "[old]", **small)
+    assert len(saved_steps(tmp_path / "[old]")) == 1
+
+
+def test_a_deleted_best_checkpoint_is_named(run, copy, capsys):
+    nnlm_jax.load(copy)
+    assert not capsys.readouterr().err
+    shutil.rmtree(copy / "checkpoints" / str(run.step))
+    assert nnlm_jax.load(copy).step < run.step
+    assert f"at step {run.step}, is missing" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.9])
+def test_the_best_is_found_though_the_metrics_are_cut(corpus, tmp_path, monkeypatch, capsys, share):
+    scores = iter([9.0, 8.0, 5.0, 7.0])
+    monkeypatch.setattr(Language, "evaluate", lambda *_: {"perplexity": next(scores)})
+    run = nnlm_jax.train(data=corpus, out=tmp_path, dim=4, hidden=4, epochs=4, keep=3)
+    whole = (tmp_path / "metrics.jsonl").read_bytes()
+    (tmp_path / "metrics.jsonl").write_bytes(whole[: int(share * len(whole))])
+    assert nnlm_jax.load(tmp_path).step == run.step == saved_steps(tmp_path)[1]
+    assert "metrics.jsonl is cut short" in capsys.readouterr().err
+
+
+def test_saving_from_python_logs_nothing_of_orbaxs(corpus, tmp_path, caplog):
+    nnlm_jax.train("ngram", corpus, tmp_path)
+    assert not [record for record in caplog.records if record.name == "absl"]

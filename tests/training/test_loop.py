@@ -151,3 +151,28 @@ def test_another_updater_can_take_pmaps_place(corpus, tmp_path, monkeypatch):
     start = run.model.initial_params(0)["E"]
     np.testing.assert_allclose(run.params["E"] * 2.0**run.step, start, 1e-5)
     assert [line["train_loss"] for line in epochs(run)] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("model", "own"),
+    [("nnlm", {"learning_rate": 20, "weight_decay": 0}), ("glove", {"learning_rate": 300})],
+)
+def test_a_loss_that_grows_manyfold_is_a_failure(corpus, tmp_path, capsys, model, own):
+    for _ in range(2):  # the same command again is no success either
+        with pytest.raises(UserError, match="diverged: the loss has grown from"):
+            nnlm_jax.train(model, corpus, tmp_path, dim=8, epochs=1, **own)
+    capsys.readouterr()
+    nnlm_jax.load(tmp_path)
+    assert "diverged" in capsys.readouterr().err
+
+
+def test_a_loss_that_comes_down_again_is_none(corpus, tmp_path, monkeypatch, capsys):
+    class Spiking(Halving):
+        def update(self, feed):
+            return super().update(feed) * next(losses)
+
+    losses = iter([1, 50, 1])
+    monkeypatch.setattr("nnlm_jax.runs.job.Job.updater", lambda job: Spiking())
+    run = nnlm_jax.train("skipgram", corpus, tmp_path, dim=4, epochs=3)
+    assert [line["train_loss"] for line in epochs(run)] == [1, 50, 1]
+    assert capsys.readouterr().err.count("the loss has grown from 1 to 50") == 1

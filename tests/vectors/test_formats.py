@@ -1,9 +1,12 @@
 import gzip
+import io
+import pickle
+import zipfile
 
 import numpy as np
 import pytest
 from gensim.models import KeyedVectors
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nnlm_jax import UserError, Vectors, load_vectors
@@ -17,9 +20,16 @@ def binary(end=b"\n", header=b"2 3\n"):
     return header + b"".join(word + row.tobytes() + end for word, row in rows)
 
 
-def loaded(tmp_path, content, name="a.txt"):
+def zipped(files):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return packed.getvalue()
+
+
+def loaded(tmp_path, content, name="a.txt", **options):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return load_vectors(tmp_path / name)
+    return load_vectors(tmp_path / name, **options)
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.txt.gz", "a.bin", "a.bin.gz"])
@@ -52,6 +62,19 @@ def test_glove_and_projector_files(ours, tmp_path):
         ("a.bin", binary()),
         ("a.bin", binary(end=b"")),
         ("no-suffix", binary()),
+        ("text.bin", "2 3\n" + TEXT),
+        ("a.bin.txt", "2 3\n" + TEXT),
+        ("a.tsv", "word\t0\t1\t2\n" + TEXT.replace(" ", "\t")),
+        ("a.txt", "V1 V2 V3\n" + TEXT),
+        ("a.csv", ",0,1,2\n" + TEXT.replace(" ", ",")),
+        ("a.csv", '"token","d0","d1","d2"\n' + TEXT.replace(" ", ", ").replace("cat", '"cat"')),
+        ("a.csv", TEXT.replace(" ", ";").replace(".", ",")),
+        ("a.tsv", TEXT.replace(" ", "\t").replace(".", ",")),
+        ("a.txt", TEXT.replace(".", ",")),
+        ("a.tsv", '"cat"\t"1"\t"0"\t"0.5"\n"café"\t"-0.25"\t"8"\t"0"\n'),
+        ("a.csv", TEXT.replace(" ", ",").replace("\n", "\n,,,\n")),
+        ("a.txt", "cat 1.0,0,0.5\ncafé\t-0.25, 8, 0\n"),
+        ("a.zip", zipped({"README.md": "Hello", "data/a.bin": binary()})),
     ],
     ids=lambda value: str(value)[:12],
 )
@@ -74,7 +97,7 @@ def test_of_a_word_twice_the_first_is_kept(tmp_path, capsys):
     ("content", "cause"),
     [
         (TEXT + "dog 0.6 0.8\n", "line 3: expected a word and 3 numbers"),
-        ("dog 0.6 0.8\n" + TEXT, "line 2|line 3"),
+        ("dog 0.6 0.8\n" + TEXT, "line 1"),
         (TEXT + "dog 1 x 2\n", "line 3"),
         (TEXT + "dog 1 nan 2\n", "line 3: .* not finite"),
         (TEXT + "dog 1 1e99 2\n", "line 3: .* not finite"),
@@ -85,7 +108,12 @@ def test_of_a_word_twice_the_first_is_kept(tmp_path, capsys):
         ("", "no vectors"),
         (binary()[:-3], "row 2: cut off"),
         (binary(header=b"1000000000 3\n"), "1,000,000,000 rows"),
-        (binary().replace("é".encode(), b"\xe9"), "row 2: .*--encoding"),
+        (binary().replace("é".encode(), b"\xe9"), "row 2: .*--encoding.*unicode_errors"),
+        (TEXT.encode("cp1252"), "line 2: .*--encoding.*unicode_errors"),
+        ("0.1\t0.2\n-0.3\t0.4\n", "no words. .*a.metadata.tsv"),
+        ("0,1\n0.1,0.2\n-0.3,0.4\n", "no words"),
+        (pickle.dumps({}), "a pickle"),
+        ((793712314).to_bytes(4, "little") + bytes(40), "a fastText model"),
     ],
     ids=lambda value: str(value)[-20:],
 )
@@ -101,18 +129,76 @@ def test_a_refused_export_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-a_row = st.lists(st.floats(allow_nan=False, allow_infinity=False, width=32), min_size=2, max_size=2)
+def test_an_export_that_promises_an_archive_is_refused(ours, tmp_path):
+    for name in ("a.zip", "a.tar.gz", "a.TGZ", "a.zst"):
+        with pytest.raises(UserError, match="as an archive"):
+            ours.export(tmp_path / name)
+    assert not any(tmp_path.iterdir())
 
 
-@given(
-    st.dictionaries(st.text('a1."é女\xa0#-', min_size=1), a_row, min_size=1),
-    st.sampled_from(["a.txt", "a.bin"]),
+def test_of_several_files_in_an_archive_one_is_chosen(tmp_path):
+    with pytest.raises(UserError, match=r"'3d.txt', '1d.txt'|'1d.txt', '3d.txt'.*a.zip.1d.txt"):
+        loaded(tmp_path, zipped({"3d.txt": TEXT, "1d.txt": "cat 0.5"}), "a.zip")
+    assert load_vectors(tmp_path / "a.zip" / "3d.txt").vectors.tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (binary().replace(b"\xc3\xa9", b"\xc3"), {"binary": True, "unicode_errors": "ignore"}),
+        (b"1 2\ncaf\xc3 0.5 1\n", {"unicode_errors": "replace"}),
+        (binary(header=b"9 3\n"), {"binary": True, "limit": 2}),
+        ("9 3\n" + TEXT + "dog 1", {"limit": 1}),
+        ("2 3\n4 0.5\n", {"no_header": True}),
+        ("2 2\n 0.5 1\n\x10 2 3\n", {"binary": False}),
+    ],
+    ids=lambda value: str(value)[-20:],
 )
-def test_any_vectors_come_back_exactly(tmp_path_factory, rows, name):
-    path = tmp_path_factory.getbasetemp() / name
-    Vectors(list(rows), list(rows.values())).export(path)
-    wv = load_vectors(path)
+def test_the_options_are_gensims(tmp_path, content, options):
+    wv = loaded(tmp_path, content, **options)
+    theirs = KeyedVectors.load_word2vec_format(str(tmp_path / "a.txt"), **options)
+    assert wv.index_to_key == theirs.index_to_key and np.array_equal(wv.vectors, theirs.vectors)
+
+
+@pytest.mark.parametrize("format", ["word2vec", "glove", "projector"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        {"route 66": [1, 2], "version 2.0": [0.5, 2]},
+        {"word": [0, 1], "": [3, 4], "a,b": [5, 6]},
+        {"5": [3], "7": [1]},
+    ],
+    ids=str,
+)
+def test_words_that_look_like_the_formats_own_parts_come_back(tmp_path, rows, format):
+    Vectors(list(rows), list(rows.values())).export(tmp_path / "a.tsv", format)
+    wv = load_vectors(tmp_path / "a.tsv")
     assert dict(zip(wv.index_to_key, wv.vectors.tolist(), strict=True)) == rows
+
+
+odd_words = st.text('a1."é女\xa0#-,; \t\0\x1b\x85\ufeff', max_size=4) | st.sampled_from(
+    ["word", "nan", "1.5", "2", "a 1.5", "a 2", "1 2", "%PDF-1"]
+)
+numbers = st.floats(allow_nan=False, allow_infinity=False, width=32) | st.integers(0, 3)
+
+
+@settings(max_examples=600)
+@given(
+    st.integers(1, 3).flatmap(
+        lambda n: st.dictionaries(odd_words, st.lists(numbers, min_size=n, max_size=n), min_size=1)
+    ),
+    st.sampled_from(["a", "a.txt", "a.bin", "a.bin.txt", "a.tsv", "A.BIN.GZ", "[a].csv.bz2"]),
+    st.sampled_from([None, "word2vec", "word2vec-bin", "glove", "projector"]),
+)
+def test_an_export_comes_back_exactly_or_is_refused(tmp_path_factory, rows, name, format):
+    path = tmp_path_factory.mktemp("export") / name
+    try:
+        Vectors(list(rows), list(rows.values())).export(path, format)
+    except UserError:
+        assert not any(path.parent.iterdir()) and not all(map(str.isalpha, rows))
+    else:
+        wv = load_vectors(path)
+        assert dict(zip(wv.index_to_key, wv.vectors.tolist(), strict=True)) == rows
 
 
 @given(st.sampled_from([b"", b"2 3\n", binary()[:12], TEXT.encode()]), st.binary(max_size=40))

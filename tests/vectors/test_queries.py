@@ -60,3 +60,8 @@ def test_a_vector_of_zeros_is_like_nothing():
         ("a", 0),
         ("b", 0),
     ]
+
+
+def test_an_integer_is_a_row_and_says_so_where_the_words_are_numbers(capsys):
+    wv = Vectors(["1", "0"], [[5.0], [6.0]])
+    assert (wv[1], wv["1"]) == ([6], [5]) and "For the word, write '1'" in capsys.readouterr().err

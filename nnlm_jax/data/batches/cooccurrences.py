@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -59,11 +60,12 @@ def cell_groups(text: Split, vocab_size: int, window: int) -> np.ndarray:
     """
     folder = cache.entry("cooccurrences", text.digest, window)
     if not folder.exists():
-        with cache.filling(folder) as staged, (staged / "groups").open("wb") as file:
+        about = f"co-occurrences of {vocab_size:,} words, within {window}"
+        with cache.filling(folder, about) as staged, (staged / "groups").open("wb") as file:
             # Scratch files go beside the entry, and vanish once it is whole.
             ids = _spaced(text.ids, window, staged.parent / "ids")
             for groups in _rows(ids, vocab_size, window, staged.parent / "positions"):
-                groups.tofile(file)
+                file.write(groups.tobytes())
             if not file.tell():
                 raise UserError("No line of the text has two words of the vocabulary.")
     return np.asarray(np.memmap(folder / "groups", GROUP, "r"))
@@ -90,10 +92,10 @@ def cooccurrences(text: Split, vocab: Vocab, window: int) -> sparse.csr_array:
 def _spaced(ids: NDArray[np.int32], window: int, path: Path) -> NDArray[np.int32]:
     """The known words, with a window's width of `</s>` around each line, so none sees another."""
     with path.open("wb") as file:
-        np.full(window, EOS_ID, np.int32).tofile(file)
+        file.write(np.full(window, EOS_ID, np.int32).data)
         for _, chunk in _chunks(ids, _NEIGHBOURS_AT_ONCE // window):
-            chunk.repeat(np.where(chunk == EOS_ID, window, chunk != UNK_ID)).tofile(file)
-        np.full(window, EOS_ID, np.int32).tofile(file)
+            file.write(chunk.repeat(np.where(chunk == EOS_ID, window, chunk != UNK_ID)).data)
+        file.write(np.full(window, EOS_ID, np.int32).data)
     return np.asarray(np.memmap(path, np.int32, "r"))
 
 
@@ -105,7 +107,9 @@ def _positions_by_word(
     for _, chunk in _chunks(ids, _NEIGHBOURS_AT_ONCE):
         counts += np.bincount(chunk[chunk > EOS_ID], minlength=vocab_size)
     starts = np.append(0, counts.cumsum())
-    positions = np.asarray(np.memmap(path, np.int64, "w+", shape=max(int(starts[-1]), 1)))
+    with path.open("wb") as file:  # a full disk would kill the process at a write through the map
+        file.writelines(repeat(bytes(1 << 16), 8 * int(starts[-1]) // (1 << 16) + 1))
+    positions = np.asarray(np.memmap(path, np.int64, "r+"))
     filled = starts[:-1].copy()
     for start, chunk in _chunks(ids, _NEIGHBOURS_AT_ONCE):
         at = np.flatnonzero(chunk > EOS_ID)

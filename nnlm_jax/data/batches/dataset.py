@@ -32,7 +32,7 @@ def windows(
     if context < 1:
         raise UserError(f"context must be at least 1, not {context}.")
     config = TextConfig.of(settings)
-    tokenizer = Tokenizer(config.tokenizer, config.lowercase)
+    tokenizer = Tokenizer.of(config)
     corpus = training_corpus(open_source(data, config), config, tokenizer)
     names = [*corpus.vocab, BOS]
     return datasets.DatasetDict(
@@ -55,7 +55,7 @@ def window_dataset(windows: Windows, digest: str, names: list[str]) -> datasets.
         features = {"context": context_type, "target": datasets.ClassLabel(names=names)}
         schema = datasets.Features(features).arrow_schema
         with (
-            cache.filling(folder) as staged,
+            cache.filling(folder, f"windows of {windows.width} words") as staged,
             pa.ipc.new_stream(str(staged / "windows.arrow"), schema) as writer,
         ):
             for context, target in windows.in_order(1 << 16):

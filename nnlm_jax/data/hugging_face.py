@@ -1,0 +1,64 @@
+"""Datasets from the hub, from a folder or from Python, with their cells as the user sees them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.libraries import is_a
+
+_ROWS_AT_ONCE = 1000
+
+
+def download(address: str, rules: int) -> Any:
+    """`rules` is the setting `text_rules`."""
+    import datasets
+
+    repository, _, subset = address.removeprefix("hf:").partition(":")
+    try:
+        if rules > 1:
+            # pandas would empty the cells `null` and `NA`. Any format but CSV refuses the options.
+            with suppress(ValueError, TypeError):
+                return datasets.load_dataset(
+                    repository, subset or None, keep_default_na=False, na_values=[""]
+                )
+        return datasets.load_dataset(repository, subset or None)
+    except Exception as error:  # datasets lets the errors of all its backends through
+        raise UserError(f"{address} can't be loaded: {error}") from error
+
+
+def is_saved(folder: Path) -> bool:
+    return (folder / "dataset_dict.json").exists() or (folder / "dataset_info.json").exists()
+
+
+def load_saved(folder: Path) -> Any:
+    import datasets
+
+    try:
+        # Absolute, and with its protocol, so that fsspec takes no part of it for a URL.
+        return datasets.load_from_disk(f"file://{folder.resolve()}")
+    except (OSError, ValueError) as error:
+        raise UserError(f"{folder} can't be read as a saved dataset: {error}") from error
+
+
+def rows_of(dataset: Any) -> Iterator[dict[str, Any]]:
+    """With a `ClassLabel`'s names in place of its numbers. -1, which marks no class, stays."""
+    classes = {
+        column: dict(enumerate(feature.names))
+        for column, feature in (dataset.features or {}).items()
+        if is_a(feature, "datasets", "ClassLabel")
+    }
+    for row in _plain_rows(dataset):
+        named = (key for key in classes if isinstance(row.get(key), int))
+        yield row | {key: classes[key].get(row[key], row[key]) for key in named}
+
+
+def _plain_rows(dataset: Any) -> Iterator[dict[str, Any]]:
+    if is_a(dataset, "datasets", "IterableDataset"):
+        yield from dataset.with_format(None)
+    elif dataset.format["type"] == "custom":  # another format would replace the user's transform
+        yield from dataset
+    else:
+        for batch in dataset.with_format("arrow").iter(_ROWS_AT_ONCE):
+            yield from batch.to_pylist()

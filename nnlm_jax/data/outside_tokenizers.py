@@ -1,0 +1,85 @@
+"""The tokenizers of other libraries, each with the JSON that makes it again."""
+
+import json
+import logging
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nnlm_jax.support.errors import UserError, missing_extra
+
+
+class Jieba:
+    """A copy of jieba's global dictionary as it stands, with any words that the user has added."""
+
+    def __init__(self, saved: str | None) -> None:
+        try:
+            import jieba
+        except ImportError as error:
+            raise missing_extra("--tokenizer jieba", "jieba") from error
+        jieba.setLogLevel(logging.WARNING)
+        standard = _standard_jieba()
+        self.saved = saved or json.dumps(_changes(jieba, standard))
+        changes, self._cutter = json.loads(self.saved), standard
+        if changes:
+            counts = standard.FREQ | changes["counts"]
+            self._cutter = jieba.Tokenizer()
+            self._cutter.FREQ = {word: n for word, n in counts.items() if n is not None}
+            self._cutter.total, self._cutter.initialized = changes["total"], True
+            jieba.finalseg.Force_Split_Words.update(changes["deleted"])  # it has only a global
+
+    def split(self, text: str) -> list[str]:
+        return [word for word in self._cutter.cut(text) if word != " "]
+
+
+@cache
+def _standard_jieba() -> Any:
+    import jieba
+
+    standard = jieba.Tokenizer()
+    standard.initialize()
+    return standard
+
+
+def _changes(jieba: Any, standard: Any) -> dict[str, Any]:
+    if not jieba.dt.initialized and jieba.dt.dictionary == standard.dictionary:
+        return {}
+    jieba.dt.check_initialized()
+    now, was = jieba.dt.FREQ, standard.FREQ
+    counts = {word: n for word, n in now.items() if was.get(word) != n}
+    counts |= {word: None for word in was if word not in now}
+    if not counts and jieba.dt.total == standard.total:
+        return {}
+    deleted = sorted(jieba.finalseg.Force_Split_Words)
+    return {"counts": counts, "total": jieba.dt.total, "deleted": deleted}
+
+
+class HuggingFace:
+    def __init__(self, name: str, saved: str | None) -> None:
+        try:
+            from tokenizers import Tokenizer
+        except ImportError as error:
+            raise missing_extra("--tokenizer hf:NAME", "tokenizers") from error
+        path = Path(name).expanduser()
+        try:
+            if saved is not None:
+                recipe = Tokenizer.from_str(saved)
+            elif path.exists():
+                recipe = Tokenizer.from_file(path / "tokenizer.json" if path.is_dir() else path)
+            else:
+                recipe = Tokenizer.from_pretrained(name)
+            # Many a tokenizer.json would cut each line at its own model's length.
+            recipe.truncation = recipe.padding = None
+            self._compiled: Any = recipe.compile()
+        except Exception as error:  # the hub's client has many kinds
+            raise UserError(f"The tokenizer hf:{name} can't be loaded: {error}") from error
+        self.saved = saved or recipe.to_str()
+
+    def split(self, text: str) -> list[str]:
+        ids = self._compiled.encode(text.rstrip(), add_special_tokens=False).ids
+        return list(map(self._compiled.id_to_token, ids))
+
+    def join(self, tokens: Sequence[str]) -> str:
+        ids = [i for i in map(self._compiled.token_to_id, tokens) if i is not None]
+        return self._compiled.decode(ids, skip_special_tokens=False)

@@ -1,0 +1,161 @@
+"""Reads word2vec text and binary, GloVe text, fastText's .vec, and tables of vectors."""
+
+import codecs
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnlm_jax.support.archives import File
+from nnlm_jax.support.console import log, progress
+from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.files import NotText, check_encoding, checked, kind_of, open_bytes, open_text
+from nnlm_jax.vectors.text_rows import HEADER, NUMBER, NoWords, Row, checked_size, text_rows
+
+_MAX_LINE = 1 << 22
+
+
+def metadata_of(path: Path) -> Path:
+    """Where the projector's format has its words."""
+    return path.with_name(f"{path.stem}.metadata.tsv")
+
+
+@dataclass(frozen=True)
+class VectorFile:
+    """`load_vectors` has the meanings."""
+
+    file: File
+    encoding: str
+    limit: int | None
+    binary: bool | None
+    no_header: bool | None
+    unicode_errors: str
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding)
+        if self.limit is not None and self.limit < 1:
+            raise UserError(f"limit must be at least 1, not {self.limit}.")
+        if self.binary and self.no_header:
+            raise UserError("A binary file can't be read without its header.")
+        try:
+            codecs.lookup_error(self.unicode_errors)
+        except LookupError as error:
+            raise UserError("unicode_errors must be strict, ignore or replace.") from error
+
+    def read(self) -> tuple[list[str], NDArray[np.float32]]:
+        """Memory grows with the rows that are read, never with what a header claims."""
+        try:
+            with ExitStack() as stack:
+                return self._table(*(self._binary if self._is_binary() else self._text)(stack))
+        except NotText as error:
+            raise UserError(
+                f"{error} If a word was cut inside a character, pass unicode_errors='replace' "
+                "(--unicode-errors replace)."
+            ) from error
+        except NoWords as error:
+            raise UserError(
+                f"{error} Put them, one a line, in {metadata_of(Path(str(self.file)))}. If the "
+                "first number of each row is its word, pass no_header=True."
+            ) from error
+
+    def _table(
+        self, count: int | None, rows: Iterator[Row]
+    ) -> tuple[list[str], NDArray[np.float32]]:
+        words: dict[str, None] = {}
+        numbers, twice, place = bytearray(), [], "line 1"
+        with progress("reading vectors", unit=" words", unit_scale=True) as bar:
+            for place, word, vector in islice(rows, self.limit):
+                if not np.isfinite(vector).all():
+                    raise UserError(
+                        f"{self.file}, {place}: a number of {word!r:.60} is not finite."
+                    )
+                if (word := unicodedata.normalize("NFC", word)) in words:
+                    twice.append(word)
+                else:
+                    words[word] = None
+                    numbers += vector.tobytes()
+                bar.update()
+        found = len(words) + len(twice)
+        if not found:
+            raise UserError(f"{self.file} has no vectors.")
+        if count is not None and found not in (count, self.limit):
+            raise UserError(
+                f"{self.file}: its header says {count:,} rows, but it ends at {place}, after "
+                f"{found:,}. If that is all of it, pass limit={found} (--limit {found})."
+            )
+        if twice:
+            log.warning(f"{self.file} has words twice, of which the first is kept: {listed(twice)}")
+        return list(words), np.frombuffer(numbers, np.float32).reshape(len(words), -1)
+
+    def _is_binary(self) -> bool:
+        """By its first row. The name counts only where that isn't a row of text."""
+        if self.binary is not None or self.no_header:
+            return bool(self.binary)
+        with open_bytes(self.file) as stream:
+            if not (header := HEADER.fullmatch(stream.readline(64).decode("latin-1"))):
+                return False
+            size, start = checked_size(int(header[2]), self.file), stream.read(_MAX_LINE)
+        line = start.lstrip(b"\r\n").partition(b"\n")[0].decode("latin-1")
+        fields = re.split("[ \t,;]+", line.rstrip(" \r"))
+        if len(fields) > size and all(map(NUMBER.fullmatch, fields[-size:])):
+            return False
+        numbers = start.partition(b" ")[2][: 4 * size + 1]
+        return (
+            kind_of(self.file) == ".bin"
+            or numbers.find(b"\n") == 4 * size
+            or bool(re.search(rb"[\0-\x08\x0e-\x1f]|^[^\n]*[\x7f-\xff]", numbers))
+        )
+
+    def _text(self, stack: ExitStack) -> tuple[int | None, Iterator[Row]]:
+        def lines(file: File) -> Iterator[str]:
+            stream = stack.enter_context(open_text(file, self.encoding, self.unicode_errors))
+            return checked(stream, file, self.encoding, _MAX_LINE)
+
+        if isinstance(self.file, Path) and metadata_of(self.file).is_file():
+            rows = [*islice(lines(self.file), 1)]
+            if rows and all(map(NUMBER.fullmatch, rows[0].strip().split("\t"))):
+                words = self._metadata(list(lines(metadata_of(self.file))), lines(self.file))
+                return text_rows(lines(self.file), self.file, True, iter(words))
+        return text_rows(lines(self.file), self.file, self.no_header)
+
+    def _metadata(self, labels: list[str], rows: Iterator[str]) -> list[str]:
+        has_header = bool(labels) and "\t" in labels[0]  # the projector's rule
+        words = [label.rstrip("\n").partition("\t")[0] for label in labels[has_header:]]
+        if len(words) != (count := sum(1 for row in rows if row.strip())):
+            raise UserError(
+                f"{self.file} has {count:,} rows, but the .metadata.tsv beside it has "
+                f"{len(words):,} words."
+            )
+        return words
+
+    def _binary(self, stack: ExitStack) -> tuple[int, Iterator[Row]]:
+        stream = stack.enter_context(open_bytes(self.file))
+        if not (header := HEADER.fullmatch(stream.readline(64).decode("latin-1"))):
+            raise UserError(f"{self.file} doesn't begin with a header, such as '400000 100'.")
+        return int(header[1]), self._binary_rows(stream, checked_size(int(header[2]), self.file))
+
+    def _binary_rows(self, stream: IO[bytes], size: int) -> Iterator[Row]:
+        row = re.compile(rb"\n?([^ ]{0,%d}) (.{%d})" % (_MAX_LINE, 4 * size), re.DOTALL)
+        unread, number = b"", 0
+        while len(unread) < 2 * _MAX_LINE and (more := stream.read(1 << 20)):
+            unread, at = unread + more, 0
+            while match := row.match(unread, at):
+                at, number = match.end(), number + 1
+                try:
+                    word = match[1].decode(self.encoding, self.unicode_errors)
+                except UnicodeError as error:
+                    raise NotText(f"{self.file}, row {number}", self.encoding) from error
+                yield Row(f"row {number}", word, np.frombuffer(match[2], "<f4"))
+            unread = unread[at:]
+        if unread.strip():
+            rest = f" limit={number} (--limit {number}) reads the rows before." if number else ""
+            raise UserError(
+                f"{self.file}, row {number + 1}: cut off, or not word2vec's binary format.{rest}"
+            )
