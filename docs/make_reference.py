@@ -19,7 +19,8 @@ from nnlm_jax.support.settings import specs
 
 TOPICS = {
     "Training": ["train", "sweep", "windows"],
-    "Trained models": ["load", "Run", "mix", "UserError"],
+    "Trained models": ["load", "Run", "Mixture", "mix", "UserError"],
+    "Comparing": ["compare", "gains"],
     "Word vectors": ["load_vectors", "Vectors"],
     "Figures": ["report", *(f"plots.{name}" for name in nnlm_jax.plots.__all__)],
     "A model of your own": [

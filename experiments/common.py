@@ -7,19 +7,14 @@ import pandas as pd
 from matplotlib.ticker import LogLocator
 
 import nnlm_jax
+from nnlm_jax.runs.run import snapshot_of
 from nnlm_jax.support.console import as_cell
 
 plt.rcParams["text.parse_math"] = False  # a label may hold a dollar sign
 
 
 def training_seconds(run: nnlm_jax.Run) -> float:
-    """Up to the run's checkpoint, without start-up and validation, however often it resumed.
-
-    It includes a first stage. A counted model has no steps, and so is timed whole.
-    """
-    first = run.path / "first-stage"
-    own = sum(m.get("train_seconds", m["seconds"]) for m in run.metrics if m["step"] <= run.step)
-    return own + (training_seconds(nnlm_jax.load(first)) if first.exists() else 0)
+    return snapshot_of(run).seconds
 
 
 def vector_scores(wv: nnlm_jax.Vectors, tests: Path) -> dict[str, float]:

@@ -11,32 +11,21 @@ Brown's validation split asks for less training and more restraint:
 from pathlib import Path
 
 import tyro
+import yaml
 from common import save_curves, save_table, training_seconds
 
 import nnlm_jax
 
-RECIPE = {
-    "context": 64,
-    "across_lines": True,
-    "near": 4,
-    "pools": 3,
-    "dim": 256,
-    "hidden": 256,
-    "blocks": 1,
-    "highway": True,
-    "input_dropout": 0.3,
-    "dropout": 0.15,
-    "patience": 0,  # most of the gain comes late, as the learning rate falls
-}
+RECIPE = yaml.safe_load((Path(__file__).parent / "recipes" / "ptb_best.yaml").read_bytes())
 
 
 def main(
     data: Path,
     out: Path,
-    min_count: int = 1,
-    epochs: int = 12,
-    weight_decay: float = 0.25,
-    output_dropout: float = 0.1,
+    min_count: int = RECIPE["min_count"],
+    epochs: int = RECIPE["epochs"],
+    weight_decay: float = RECIPE["weight_decay"],
+    output_dropout: float = RECIPE["output_dropout"],
 ) -> None:
     """
     Args:
@@ -49,7 +38,7 @@ def main(
     """
     tuned = {"epochs": epochs, "weight_decay": weight_decay, "output_dropout": output_dropout}
     ngram = nnlm_jax.train("ngram", data, out / "ngram", min_count=min_count, order=5)
-    nnlm = nnlm_jax.train("nnlm", data, out / "nnlm", min_count=min_count, **RECIPE | tuned)
+    nnlm = nnlm_jax.train(data=data, out=out / "nnlm", **RECIPE | tuned | {"min_count": min_count})
 
     rows = [{"model": name} for name in ("NNLM", "Kneser-Ney 5-gram", "mixed")]
     for split in ("valid", None):  # None: the test split, where there is one

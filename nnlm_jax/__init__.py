@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nnlm_jax import plots
-    from nnlm_jax.analysis.mixtures import mix
+    from nnlm_jax.analysis.comparison import compare, gains
+    from nnlm_jax.analysis.mixtures import Mixture, mix
     from nnlm_jax.data.batches.cooccurrences import cooccurrences
     from nnlm_jax.data.batches.dataset import windows
     from nnlm_jax.models.base import RowModel
@@ -22,13 +23,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LanguageConfig",
+    "Mixture",
     "Parts",
     "RowModel",
     "Run",
     "UserError",
     "VectorConfig",
     "Vectors",
+    "compare",
     "cooccurrences",
+    "gains",
     "load",
     "load_vectors",
     "mix",
@@ -44,13 +48,16 @@ __all__ = [
 # Imported at first use, so that `nnlm-jax --help` needn't wait seconds for JAX.
 _HOMES = {
     "LanguageConfig": "models.language",
+    "Mixture": "analysis.mixtures",
     "Parts": "runs.own_loop",
     "RowModel": "models.base",
     "Run": "runs.run",
     "UserError": "support.errors",
     "VectorConfig": "models.configs",
     "Vectors": "vectors.queries",
+    "compare": "analysis.comparison",
     "cooccurrences": "data.batches.cooccurrences",
+    "gains": "analysis.comparison",
     "load": "runs.run",
     "load_vectors": "vectors.queries",
     "mix": "analysis.mixtures",

@@ -5,6 +5,7 @@ Wherever a run is asked for, its folder will do.
 
 from nnlm_jax.reports.figures import (
     analogy,
+    gains,
     learning_curves,
     next_words,
     settings_table,
@@ -15,6 +16,7 @@ from nnlm_jax.reports.figures import (
 
 __all__ = [
     "analogy",
+    "gains",
     "learning_curves",
     "next_words",
     "settings_table",

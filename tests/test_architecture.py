@@ -70,7 +70,11 @@ def test_a_private_member_is_used_only_in_its_own_file():
     for file, node in nodes(ast.Attribute):
         if re.match("_[a-z]", node.attr):
             defined = rf"self\.{node.attr}\b|def {node.attr}\b|{node.attr}:"
-            assert re.search(defined, SOURCES[file]) or node.attr in ("_exit", "_replace"), (
+            assert re.search(defined, SOURCES[file]) or node.attr in (
+                "_exit",
+                "_replace",
+                "_asdict",
+            ), (
                 file,
                 node.attr,
             )

@@ -312,3 +312,42 @@ def test_the_notebook(run, tmp_path, monkeypatch, own_run):
     assert not any("not in the vocabulary" in out.get("text", "") for out in outputs)
     guess, _, _, before, _, after = outputs[-1].text.split()
     assert float(before) < float(after) and (guess == "p(books)" or not own_run)
+
+
+def test_the_ablation_notebook(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("NNLM_DATA", str(corpus))
+    notebook = nbformat.read(EXPERIMENTS / "ablation.ipynb", 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("print(*table.model, *table.seeds)"))
+    nbclient.execute(notebook, cwd=tmp_path)
+    assert notebook.cells[-1].outputs[0].text == "nnlm Conv Conv 3 3 3\n"
+
+
+def test_longer(data, tmp_path):
+    experiment("longer.py", "--data", data, "--out", tmp_path, "--epochs", "1")
+    valid = pd.read_csv(tmp_path / "longer.csv", index_col="run").valid
+    assert valid["extended"] < valid["first"] >= valid["init-from"]
+
+
+def test_intervals(tmp_path):
+    experiment("intervals.py", "--out", tmp_path, "--repeats", "500", "--seeds", "1", "3")
+    table = pd.read_csv(tmp_path / "intervals.csv", index_col="case")
+    assert table["3 seeds"].between(0.92, 0.995).all()
+    assert table["1 seeds"]["seeds matter most"] < 0.5
+
+
+def test_bulk_scoring(corpus, tmp_path):
+    flags = ["--sentences", "20", "--turns", "1"]
+    experiment("benchmarks/bulk_scoring.py", "--data", corpus, "--out", tmp_path, *flags)
+    table = pd.read_csv(tmp_path / "bulk_scoring.csv")
+    assert table.ratio.tolist() == pytest.approx((table.scores / table.evaluate).tolist())
+
+
+def test_reading_times_that_follow_surprisal_are_found_to(data, lines, tmp_path):
+    text = [f"{line} ." for line in lines[:60]]
+    words = nnlm_jax.train("ngram", data, tmp_path / "truth").surprisal(text)
+    words["meanItemRT"] = 300 + 5 * words.surprisal + words.index % 7
+    words = words.assign(item=words.line % 3, zone=words.index)[::-1]
+    words.to_csv(stories := tmp_path / "stories.tsv", sep="\t")
+    experiment("reading_times.py", "--data", data, "--stories", stories, "--out", tmp_path / "out")
+    r2 = pd.read_csv(tmp_path / "out" / "reading_times.csv", index_col="surprisal").r2
+    assert r2["5-gram"] > r2["none"] + 0.05

@@ -1,22 +1,60 @@
-"""The mixture of two language models: weight × p + (1 - weight) × q."""
+"""`Mixture` and `mix`: language models that answer together."""
 
 import math
 import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
+from numpy.typing import ArrayLike, NDArray
 
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.sources import Data
+from nnlm_jax.inference.abilities import Abilities
+from nnlm_jax.inference.mixing import LogProbs, Mixed, best_weights, mixed
 from nnlm_jax.inference.scoring import perplexity
 from nnlm_jax.runs.run import Run, snapshot_of
+from nnlm_jax.runs.snapshot import Folder, Snapshot, check_same_words
 from nnlm_jax.runs.splits import split_to_score
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 
-LogProbs = NDArray[np.float64]  # [2, predictions]
+
+class Mixture(Run):
+    """Σ weight × p, over language models with the same words. It answers as a `Run` does.
+
+    Text is read as the first run among them reads it, and `evaluate` has that run's text.
+
+    Args:
+        models: Runs, their folders, ARPA files or other mixtures.
+        weights: One for each; they are scaled to sum to 1. By default, the best on validation text.
+        data: Text to fit them on: its validation split, or all of it if it has no splits. By
+            default, the first run's.
+
+    Attributes:
+        weights: each model's share.
+    """
+
+    def __init__(
+        self, models: Iterable[Run | Folder], weights: ArrayLike | None = None, *, data: Data = None
+    ) -> None:
+        if isinstance(models, str | os.PathLike | Run) or not (
+            parts := [*map(snapshot_of, models)]
+        ):
+            raise UserError("A mixture needs a list of models.")
+        together = _together(parts)
+        if weights is None:
+            weights = _fitted(together, data, None, None)
+        shares = np.array(weights, float)
+        if shares.shape != (len(parts),) or not (shares.min() >= 0 and 0 < shares.sum() < math.inf):
+            raise UserError(f"Give {len(parts)} weights of 0 or more, not {weights!r:.60}.")
+        self.weights = together.abilities.params["weights"] = shares / shares.sum()
+        self._names = [str(part.path) for part in parts]
+        super().__init__(together)
+
+    def __repr__(self) -> str:
+        return f"Mixture({self._names}, weights={self.weights.round(3).tolist()})"
 
 
 def mix(
@@ -41,43 +79,54 @@ def mix(
         encoding: As for `evaluate`.
         column: As for `evaluate`.
     """
-    first, second = snapshot_of(run), snapshot_of(other)
-    languages = first.abilities.language, second.abilities.language
-    ours, theirs = first.saved.vocab, second.saved.vocab
-    if ours.tokens != theirs.tokens:
-        raise UserError(
-            f"{first.path} and {second.path} have different vocabularies, of {len(ours):,} "
-            f"and {len(theirs):,} tokens, so they can't be mixed. Train both on one text, "
-            "with the same --tokenizer, --lowercase, --min-count, --max-vocab and --valid-share."
-        )
-
-    def log_probs(text: Split) -> LogProbs:
-        return np.stack([language.log_probs(text.ids, text.starts) for language in languages])
-
-    name, text = split_to_score(first.saved, data, split, encoding, column)
-    scored = fitted = log_probs(text)
-    if name != "valid":
-        try:
-            source = None if name == "all" else data
-            fitted = log_probs(split_to_score(first.saved, source, "valid", encoding, column)[1])
-        except UserError as error:
-            raise UserError(
-                "The mixture's weight is fitted on validation text, and there is none to be had: "
-                f"give data with a valid and a test split. ({error})"
-            ) from error
-    weight = _best_weight(fitted)
-    log.info(f"fitted the weight of {first.path} on {fitted.shape[1]:,} validation predictions")
-    mixed, *alone = (
-        perplexity(math.fsum(row), len(row)) for row in (_mixed(scored, weight), *scored)
+    together = _together([snapshot_of(run), snapshot_of(other)])
+    name, text = split_to_score(together.saved, data, split, encoding, column)
+    scored = _each(together, text)
+    if name == "valid":
+        weights = _fitted_on(scored)
+    else:
+        weights = _fitted(together, None if name == "all" else data, encoding, column)
+    both, *alone = (
+        perplexity(math.fsum(row), len(row)) for row in (mixed(scored, weights), *scored)
     )
-    scores = {"perplexity": mixed, "predictions": len(text.ids)} | first.circumstances(name, text)
-    return scores | {"weight": weight, "perplexities": alone}
+    scores = {"perplexity": both, "predictions": len(text.ids)} | together.circumstances(name, text)
+    return scores | {"weight": float(weights[0]), "perplexities": alone}
 
 
-def _mixed(log_probs: LogProbs, weight: float) -> NDArray[np.float64]:
-    return np.logaddexp(log_probs[0] + math.log(weight), log_probs[1] + math.log1p(-weight))
+def _together(parts: Sequence[Snapshot]) -> Snapshot:
+    """Without its weights."""
+    languages = [part.abilities.language for part in parts]
+    check_same_words(parts, "mixed")
+    # An ARPA file has no fingerprint, and says nothing of how its text was read.
+    lead = next((part for part in parts if part.saved.fingerprint), parts[0])
+    model, params = (
+        Mixed(languages, lead.saved.vocab),
+        {"parts": [each.params for each in languages]},
+    )
+    abilities = Abilities(model, params, lead.abilities.reader, "This is a mixture, which")
+    return replace(
+        lead, saved=replace(lead.saved, model="mixture"), metrics=[], abilities=abilities
+    )
 
 
-def _best_weight(log_probs: LogProbs) -> float:
-    # The loss is convex in the weight, so its one minimum is found.
-    return float(minimize_scalar(lambda w: -_mixed(log_probs, w).mean(), bounds=(0, 1)).x)
+def _each(together: Snapshot, text: Split) -> LogProbs:
+    model = together.abilities.model
+    return np.hstack([*model.each(together.abilities.params, model.windows(text.ids, text.starts))])
+
+
+def _fitted(
+    together: Snapshot, data: Data, encoding: str | None, column: str | None
+) -> NDArray[np.float64]:
+    try:
+        _, text = split_to_score(together.saved, data, "valid", encoding, column)
+    except UserError as error:
+        raise UserError(
+            "A mixture's weights are fitted on validation text, and there is none to be had: "
+            f"give data with a valid and a test split. ({error})"
+        ) from error
+    return _fitted_on(_each(together, text))
+
+
+def _fitted_on(log_probs: LogProbs) -> NDArray[np.float64]:
+    log.info(f"fitted the mixture's weights on {log_probs.shape[1]:,} validation predictions")
+    return best_weights(log_probs)

@@ -1,14 +1,16 @@
-"""Each token's surprisal in a file of any length, for `nnlm-jax score`."""
+"""The files of `nnlm-jax score`: a text of any length, token by token, or a table of stimuli."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from nnlm_jax.data.sources import read_lines
+from nnlm_jax.data.sources import read_lines, read_table
 from nnlm_jax.inference.language import Language
 from nnlm_jax.inference.reader import Reader
+from nnlm_jax.support.errors import UserError
 
 _TOKENS_AT_ONCE = 1 << 14
 
@@ -27,6 +29,18 @@ def surprisals(
         yield from ((*row, surprisal) for row, surprisal in zip(rows, bits.tolist(), strict=True))
         earlier = ids[-language.model.window :]
     reader.warn_of_unknown(unknown)
+
+
+def stimuli_in(path: Path, encoding: str, column: str | None) -> Any:
+    """A DataFrame of cells as typed, or a list of lines."""
+    import pandas as pd
+
+    rows = read_table(path, encoding, column)
+    if rows and all(isinstance(row, Mapping) for row in rows):
+        return pd.DataFrame(rows, dtype=object)
+    if column is not None:
+        raise UserError(f"--column is for tables, but {path} has only lines of text.")
+    return rows
 
 
 def _placed_tokens(reader: Reader, pieces: Iterable[str]) -> Iterator[list[tuple[int, int, str]]]:

@@ -31,6 +31,7 @@ start with:
 _TRAINERS: dict[str, Callable[..., None]] = {"train": training.train, "sweep": training.sweep}
 _COMMANDS: dict[str, Callable[..., None]] = _TRAINERS | {
     "eval": evaluation.evaluate,
+    "compare": evaluation.compare,
     "predict": queries.predict,
     "score": queries.score,
     "sample": queries.sample,

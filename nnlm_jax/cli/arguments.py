@@ -14,7 +14,9 @@ import nnlm_jax
 from nnlm_jax.support.console import inert
 from nnlm_jax.support.errors import UserError
 
-RunPath = Annotated[Positional[str], tyro.conf.arg(metavar="RUN", help="A folder from `train`.")]
+RunPath = Annotated[
+    Positional[str], tyro.conf.arg(metavar="RUN", help="A folder from `train`, or an ARPA file.")
+]
 VectorsPath = Annotated[
     Positional[str],
     tyro.conf.arg(metavar="RUN_OR_VECTORS", help="A folder from `train`, or a file of vectors."),

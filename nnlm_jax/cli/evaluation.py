@@ -1,4 +1,4 @@
-"""`eval` and `report`: how good a run is."""
+"""`eval`, `compare` and `report`: how good a run is."""
 
 from json import dumps
 from pathlib import Path
@@ -85,8 +85,10 @@ def evaluate(
         scores = {name: value for result in results for name, value in result.metrics().items()}
         print(dumps(scores) if json else "\n".join(map(str, results)))
         return
-    if Path(run).is_file():
-        raise UserError(f"{run} is a file. To score its vectors, give --analogies or --pairs.")
+    if Path(run).is_file() and not data:
+        raise UserError(
+            f"{run} is a file. For vectors, give --analogies or --pairs; for ARPA, --data."
+        )
     loaded = nnlm_jax.load(run, step, model=model)
     if mix:
         other = nnlm_jax.load(mix, model=model)
@@ -95,6 +97,48 @@ def evaluate(
         result = loaded.evaluate(data, split, encoding=encoding, column=column, label=label)
     table = _ACCURACY if "accuracy" in result else _PERPLEXITY + (_MIXTURE if mix else "")
     print(dumps(result) if json else table.format(**result))
+
+
+def compare(
+    runs: Annotated[Positional[list[str]], tyro.conf.arg(metavar="RUN_OR_SWEEP...")],
+    data: str | None = None,
+    split: Literal["train", "valid", "validation", "dev", "test"] | None = None,
+    pairs: str | None = None,
+    analogies: str | None = None,
+    format: Literal["markdown", "latex", "csv"] = "markdown",
+    where: tyro.conf.FlagCreatePairsOff[bool] = False,
+    encoding: str | None = None,
+    column: str | None = None,
+    model: Models = (),
+) -> None:
+    """One table of runs and sweeps, with whether each differs from the first.
+
+    Runs that differ only in seed are one row. The 95% interval, from low to high, and p cover both
+    the seeds and the sample of text.
+
+    Args:
+        runs: Folders from `train` or `sweep`. The first setting is the baseline.
+        data: The text to score. By default, the first run's.
+        split: By default, test, or valid if there is none. While you are still choosing, use valid.
+        pairs: Compare word vectors on this file of rated pairs.
+        analogies: Compare word vectors on this file of analogies.
+        format: LaTeX needs the package booktabs.
+        where: Also show where the best other language model beats the first: by the words'
+            frequency, and the words that gain and lose most, in bits.
+        encoding: The files' encoding. By default, UTF-8.
+        column: A table's text column, or that of the pairs' ratings.
+    """
+    from nnlm_jax.analysis.comparison import Comparison, extremes
+    from nnlm_jax.reports.tables import formatted
+
+    comparison = Comparison(runs, data, split, pairs, analogies, encoding, column, model)
+    tables = [comparison.table()]
+    if where:
+        tables += [comparison.gains("frequency"), extremes(comparison.gains("word"))]
+        log.info(f"the gains are of {comparison.rivals}")
+    elif comparison.has_gains:
+        log.info("--where shows which words the difference comes from")
+    print("\n\n".join(formatted(table, format) for table in tables))
 
 
 def report(

@@ -38,7 +38,9 @@ def print_sweep(table: "pd.DataFrame", path: Path, model: str) -> None:
         raise UserError(f"Every trial failed. The first: {table['note'][0]}")
     if "group" in table:
         log.info("\nThe groups differ in vocabulary or validation text, so they don't compare.")
-    _suggest([["report", "--out", "report.html"]], path, model, loads="group" not in table)
+    comparable = "group" not in table
+    commands = [["compare"]] * comparable + [["report", "--out", "report.html"]]
+    _suggest(commands, path, model, loads=comparable)
 
 
 def _suggest(commands: list[list[str]], path: Path, model: str, loads: bool = True) -> None:

@@ -2,7 +2,9 @@
 
 from itertools import chain
 from pathlib import Path
+from typing import Annotated, Literal
 
+import tyro
 from tyro.conf import Positional
 
 import nnlm_jax
@@ -43,27 +45,45 @@ def score(
     encoding: str = "utf-8",
     step: Step = None,
     model: Models = (),
-    out: str | None = None,
+    by: Literal["token", "word", "line"] | None = None,
+    column: str | None = None,
+    group: tuple[str, ...] = (),
+    order: str | None = None,
+    out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None,
 ) -> None:
-    """Each token's surprisal in a file.
+    """The surprisal of each token, word or line in a file.
 
     It prints a TSV with a row for each token and </s>: line, position, token, surprisal in bits.
 
+    With --by, --column, --group, --order or --out, the table has a header, keeps the file's other
+    columns, and flags unknown words.
+
     Args:
-        file: Plain text, with a sequence on each line; - is standard input.
+        file: Plain text, with a sequence on each line, or a table; - is standard input.
         encoding: The file's encoding.
-        out: Write the table to this .csv or .tsv file, with a header, for a spreadsheet.
+        by: A word is what white space separates, and has the sum of its tokens. By default, word
+            if a column is named, and else token.
+        column: A table's text column.
+        group: For a table with a word a row: the columns that tell texts apart.
+        order: The column of numbers that orders such a text's words.
+        out: Write the table to this .csv or .tsv file, for a spreadsheet.
     """
-    from nnlm_jax.analysis.surprisal import surprisals
+    from nnlm_jax.analysis.surprisal import stimuli_in, surprisals
     from nnlm_jax.runs.run import snapshot_of
 
-    language = snapshot_of(nnlm_jax.load(run, step, model=model)).abilities.language
-    rows = ((*token, f"{bits:.5f}") for *token, bits in surprisals(language, Path(file), encoding))
+    loaded, path = nnlm_jax.load(run, step, model=model), Path(file).expanduser()
+    if not (by or column or group or order or out):
+        scored = surprisals(snapshot_of(loaded).abilities.language, path, encoding)
+        print_rows((*token, f"{bits:.5f}") for *token, bits in scored)
+        return
+    by = by or ("word" if column or group or order else "token")
+    table = loaded.surprisal(stimuli_in(path, encoding, column), column, by, group or None, order)
+    table = table.round({"surprisal": 5}).astype(object)
+    rows = chain([table.columns], table.where(table.notna(), "").itertuples(index=False))
     if out is None:
         print_rows(rows)
     else:
-        header = ("line", "position", "token", "surprisal")
-        write_table(Path(out).expanduser(), chain([header], rows))
+        write_table(Path(out).expanduser(), rows)
 
 
 def sample(

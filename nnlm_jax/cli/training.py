@@ -1,15 +1,17 @@
 """`train` and `sweep`, whose flags are the fields of the model that they are given."""
 
+import argparse
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
-import nnlm_jax
 from nnlm_jax.cli.arguments import parse
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.settings import check_names, specs
 
 _TRAINING = """\
 Train a model. The same command again resumes it.
@@ -30,6 +32,8 @@ _SWEEPING = """\
 Search settings. Each trial is a run in DIR. The same command again goes on, or adds a worker.
 
 nnlm-jax sweep --out runs/grid --search dim=32,64 dropout=0.1,0.3
+
+nnlm-jax sweep --out runs/baseline --seeds 3
 
 nnlm-jax sweep --data ptb/ --out runs/rate --search learning-rate=log:1e-3..3e-2 --trials 12 --prune
 
@@ -57,82 +61,135 @@ OnEpoch = Annotated[
 ]
 
 
+ConfigFile = Annotated[
+    str | None,
+    tyro.conf.arg(
+        metavar="FILE",
+        help="YAML or JSON with any of these flags, and model; or a run's config.json. Flags win.",
+    ),
+]
+Switch = tyro.conf.FlagCreatePairsOff[bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Shared:
+    data: Source = None
+    on_epoch: OnEpoch = None
+    config: ConfigFile = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Training(_Shared):
+    out: Out = None
+    #: Train the run in --out on to more --epochs. Its other flags needn't be given again.
+    extend: Switch = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sweeping(_Shared):
+    #: Lists (a,b,c) make a grid, to which a later command may add values. Ranges (low..high,
+    #: log:low..high) need --trials.
+    search: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUES...")] = ()
+    #: The sweep's folder. By default, runs/sweep-MODEL-DATA.
+    out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
+    #: Train each setting with this many seeds, and rank by their mean. It can be raised later.
+    seeds: int | None = None
+    #: How many settings the folder is to have tried in the end, over all workers.
+    trials: int | None = None
+    #: valid_perplexity; a classifier's valid_accuracy or valid_loss; analogy_accuracy (with
+    #: --analogies); pairs_spearman or pairs_pearson (with --pairs). By default, the first of these
+    #: that there is. Or one that --on-epoch gives, lowest first, or as max:NAME highest first.
+    metric: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    #: Stop a trial that is behind the median of the finished ones at the same epoch.
+    prune: Switch = False
+
+
 def train(arguments: Sequence[str]) -> None:
     """Train a model, or resume a run."""
     began = time.monotonic()
-
-    def options(
-        data: Source = None, out: Out = None, on_epoch: OnEpoch = None, *, settings: Any
-    ) -> Any:
-        return settings, data, out, on_epoch
-
-    model, request, (data, out, on_epoch) = _parse(options, "train", arguments, _TRAINING)
+    model, request, own = _parse(_Training, "train", arguments, _TRAINING)
 
     from nnlm_jax.cli.printing import print_run
+    from nnlm_jax.runs.config_files import read_config, warn_of_other_text
     from nnlm_jax.runs.own_metrics import callback
+    from nnlm_jax.runs.run import snapshot_of
     from nnlm_jax.runs.trainer import train_as
     from nnlm_jax.training import hosts
 
-    run = train_as(request, data, out, callback(on_epoch), began)
+    run = train_as(request, own.data, own.out, callback(own.on_epoch), own.extend, began)
+    if own.config:
+        warn_of_other_text(read_config(Path(own.config).expanduser()), snapshot_of(run).saved)
     if hosts.leads():
         print_run(run, model)
 
 
 def sweep(arguments: Sequence[str]) -> None:
     """Search settings, with a run for each trial."""
-
-    def options(
-        search: Annotated[list[str], tyro.conf.arg(metavar="NAME=VALUES...")],
-        out: Annotated[str, tyro.conf.arg(metavar="DIR")],
-        data: Source = None,
-        trials: int | None = None,
-        metric: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None,
-        prune: tyro.conf.FlagCreatePairsOff[bool] = False,
-        on_epoch: OnEpoch = None,
-        *,
-        settings: Any,
-    ) -> Any:
-        """
-        Args:
-            search: Lists (a,b,c) make a grid. Ranges (low..high, log:low..high) need --trials.
-            out: The sweep's folder.
-            trials: How many trials the folder is to have in the end, over all workers.
-            metric: valid_perplexity; a classifier's valid_accuracy or valid_loss; analogy_accuracy
-                (with --analogies); pairs_spearman or pairs_pearson (with --pairs). By default, the
-                first of these that there is. Or one that --on-epoch gives, which ranks lowest
-                first, or as max:NAME highest first.
-            prune: Stop a trial that is behind the median of the finished ones at the same epoch.
-        """
-        if any("=" not in item for item in search):
-            raise UserError("--search takes NAME=VALUES without spaces, as in dim=64,128.")
-        axes = dict(item.split("=", 1) for item in search)
-        if len(axes) < len(search):
-            raise UserError(
-                "--search names a setting twice. List its values once, as in dim=64,128."
-            )
-        rest = {"trials": trials, "metric": metric, "prune": prune, "on_epoch": on_epoch}
-        return settings, axes, out, data, rest
-
-    model, request, (axes, out, data, rest) = _parse(options, "sweep", arguments, _SWEEPING)
+    model, request, own = _parse(_Sweeping, "sweep", arguments, _SWEEPING)
 
     from nnlm_jax.cli.printing import print_sweep
+    from nnlm_jax.sweeps.worker import sweep_as
 
     named = model if model == request.name else request.kind
-    print_sweep(nnlm_jax.sweep(named, axes, out, data, **rest | request.given), Path(out), model)
+    options = {name: value for name, value in vars(own).items() if name != "config"}
+    options["search"] = _axes(own.search)
+    folder = sweep_as(named, request.given, **options)
+    print_sweep(folder.table(), folder.path, model)
+
+
+def _axes(search: Sequence[str]) -> dict[str, str]:
+    if any("=" not in item for item in search):
+        raise UserError("--search takes NAME=VALUES without spaces, as in dim=64,128.")
+    axes = dict(item.split("=", 1) for item in search)
+    if len(axes) < len(search):
+        raise UserError("--search names a setting twice. List its values once, as in dim=64,128.")
+    return {_keyword(name): values for name, values in axes.items()}
 
 
 def _parse(
-    options: Callable[..., Any], command: str, arguments: Sequence[str], description: str
-) -> tuple[str, Any, list[Any]]:
-    """The model as the first argument may name it, the request, and the rest of `options`."""
+    options: type, command: str, arguments: Sequence[str], description: str
+) -> tuple[str, Any, Any]:
+    """The model as the first argument may name it, the request, and the command's own `options`."""
+    from nnlm_jax.runs.config_files import arguments_in, model_in, read_config
     from nnlm_jax.runs.request import Request
 
     named = bool(arguments) and not arguments[0].startswith("-")
-    model, flags = (arguments[0], arguments[1:]) if named else ("nnlm", arguments)
-    request = Request.of(model, {})
-    options.__annotations__["settings"] = Annotated[request.kind, tyro.conf.arg(name="")]
-    config, *rest = parse(options, f"{command} [MODEL]", flags, description=description)
-    # The config can't tell a flag that gave the default from no flag.
-    typed = {each[2:].partition("=")[0].replace("-", "_") for each in flags if each[:2] == "--"}
-    given = {name: value for name, value in vars(config).items() if {name, f"no_{name}"} & typed}
-    return model, request.giving(given), rest
+    flags = arguments[named:]
+    # A config can't tell a flag that gave the default from no flag.
+    typed = {_keyword(each.partition("=")[0]) for each in flags if each[:2] == "--"}
+    typed |= {name.removeprefix("no_") for name in typed}
+    early = argparse.ArgumentParser(f"nnlm-jax {command}", add_help=False, allow_abbrev=False)
+    early.add_argument("--config", type=Path)
+    file = early.parse_known_args(flags)[0].config
+    written = read_config(file.expanduser()) if file else {}
+    request = Request.of(model := arguments[0] if named else model_in(written), {})
+
+    written = arguments_in(written, request.kind, "data" in typed)
+    check_names(request.kind, written, [*specs(options), "model"])
+    if isinstance(search := written.get("search"), dict):
+        axes = {_keyword(str(name)): values for name, values in search.items()}
+        written["search"] = [f"{n}={_as_typed(v)}" for n, v in axes.items() if n not in typed]
+    own = {n: spec.checked(written.pop(n)) for n, spec in specs(options).items() if n in written}
+
+    def parsed(own: Any, settings: Any) -> Any:
+        return own, settings
+
+    for name, kind in {"own": options, "settings": request.kind}.items():
+        parsed.__annotations__[name] = Annotated[kind, tyro.conf.arg(name="")]
+    parsed.__defaults__ = (
+        options(**own),
+        request.kind.of(written) if written else tyro.MISSING_NONPROP,
+    )
+    chosen, config = parse(parsed, f"{command} [MODEL]", flags, description=description)
+    searched = _axes(vars(chosen).get("search", ()))
+    given = {name: value for name, value in written.items() if name not in searched}
+    given |= {name: value for name, value in vars(config).items() if name in typed}
+    return model, request.giving(given), chosen
+
+
+def _keyword(flag: str) -> str:
+    return flag.lstrip("-").replace("-", "_")
+
+
+def _as_typed(values: Any) -> str:
+    return ",".join(map(str, values)) if isinstance(values, list) else str(values)

@@ -18,7 +18,7 @@ import filelock
 from nnlm_jax.data.sources import Source
 from nnlm_jax.support.archives import File, reading
 
-_LAYOUT = 1  # raise it when the same input would be prepared differently
+_LAYOUT = 2  # raise it when the same input would be prepared differently
 _ABOUT, _LOCK = "about.txt", "lock"
 
 

@@ -104,7 +104,10 @@ def prepare(
     types = numbering.types
     if vocab is None:
         classes = classes_of(texts["train"].labels, source.name) if labelled else []
-        vocab = Vocab(*_tokens_of(texts["train"], types, config, source.name), phrases, classes)
+        counts = texts["train"].counts(len(types))
+        tokens, kept = _tokens_of(counts, types, config, source.name)
+        rare = int(np.count_nonzero(counts[EOS_ID + 1 :])) - len(tokens[EOS_ID + 1 :])
+        vocab = Vocab(tokens, kept, phrases, classes, rare)
 
     if content is None:
         folder = cache.entry(settings, types, {name: _digest(text) for name, text in texts.items()})
@@ -142,9 +145,8 @@ def _join_phrases(
 
 
 def _tokens_of(
-    text: Numbered, types: list[str], config: TextConfig, name: str
+    counts: NDArray[np.int64], types: list[str], config: TextConfig, name: str
 ) -> tuple[list[str], NDArray[np.int64]]:
-    counts = text.counts(len(types))
     most = int(counts[EOS_ID + 1 :].max(initial=1))
     min_count = config.min_count or min(2, most)
     if min_count > most:

@@ -69,10 +69,23 @@ def open_source(data: Data, config: TextConfig) -> Source:
     return Source("the data", {"all": [_rows_part(data, config, "the data")]})
 
 
+def readable_again(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {split: readable_again(rows) for split, rows in data.items()}
+    return list(data) if isinstance(data, Iterator) else data
+
+
+def read_table(path: Path, encoding: str, column: str | None) -> list[Any]:
+    """A table's rows, or a plain file's lines."""
+    if (kind := _kind(file := one_file(path))) in READERS:
+        return list(READERS[kind](file, TextConfig(encoding=encoding, column=column)))
+    return "".join(read_text(file, encoding)).removesuffix("\n").split("\n")
+
+
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
     """The pieces of a file that must be plain text, since its line numbers matter."""
     if _kind(file := one_file(path)) in READERS:
-        raise UserError(f"{file} is a table. Save its text column as plain text, a row a line.")
+        raise UserError(f"{file} is a table. Say how to score it, as in --by word.")
     return read_text(file, encoding)
 
 

@@ -23,7 +23,7 @@ def row_pieces(rows: Iterable[Any], column: str | None, name: str) -> Iterator[P
     rows = iter(rows)
     first = list(islice(rows, _ROWS_INSPECTED))
     records = [row for row in first if isinstance(row, Mapping)]
-    key = _text_column(records, column, name) if records else None
+    key = text_column(records, column, name) if records else None
     for number, row in enumerate(chain(first, rows), 1):
         yield from _pieces(row, key, f"{name}, row {number}")
 
@@ -39,7 +39,7 @@ def labelled_rows(
         raise no_labels(name)
     label_key = _column(first, label, name, "--label")
     others = [{key: row[key] for key in row if key != label_key} for row in first]
-    key = _text_column(others, column, name)
+    key = text_column(others, column, name)
     for number, row in enumerate(chain(first, rows), 1):
         place = f"{name}, row {number}"
         pieces = list(_pieces(row, key, place))
@@ -65,20 +65,20 @@ def _pieces(cell: Any, key: str | None, place: str) -> Iterator[Piece]:
         yield from string_pieces(cell + "\n")
     elif (tokens := as_tokens(cell)) is not None:
         yield tokens
-    elif not _is_missing(cell):
+    elif not is_missing(cell):
         raise UserError(f"{place}: expected text or a list of tokens, found {cell!r:.60}.")
 
 
 def _label(row: Any, key: str, place: str) -> str:
     cell = row.get(key) if isinstance(row, Mapping) else None
-    if not (isinstance(cell, str | Real) or _is_missing(cell)):
+    if not (isinstance(cell, str | Real) or is_missing(cell)):
         raise UserError(f"{place}: a text needs one label, but has {cell!r:.60}.")
-    if _is_missing(cell) or not (label := " ".join(str(cell).split())):
+    if is_missing(cell) or not (label := " ".join(str(cell).split())):
         raise UserError(f"{place}: the text has no {key!r}. Label the row, or remove it.")
     return unicodedata.normalize("NFC", label)
 
 
-def _text_column(rows: Sequence[Row], column: str | None, name: str) -> str:
+def text_column(rows: Sequence[Row], column: str | None, name: str) -> str:
     keys = dict.fromkeys(key for row in rows for key in row)
     if column is None and not any(str(key).strip().lower() == "text" for key in keys):
         named = [key for key in keys if key != ""]
@@ -107,7 +107,7 @@ def _column(rows: Sequence[Row], wanted: str, name: str, flag: str) -> str:
     return found[0]
 
 
-def _is_missing(cell: Any) -> bool:
+def is_missing(cell: Any) -> bool:
     """None, or one of pandas' marks for an empty cell."""
     return cell is None or (not isinstance(cell, Iterable) and str(cell) in ("nan", "<NA>", "NaT"))
 

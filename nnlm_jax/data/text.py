@@ -29,6 +29,8 @@ def read_text(path: File, encoding: str) -> Iterator[str]:
 
 def string_pieces(text: str) -> Iterator[str]:
     """A string as the pieces that a file holding it would give."""
+    if 0 < len(text) < PIECE_CHARS and "\n" not in text and "\r" not in text:
+        return iter([text])
     stream = io.StringIO(text, newline=None)
     return _cut_between_words(iter(lambda: stream.readline(PIECE_CHARS), ""))
 

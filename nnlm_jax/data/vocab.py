@@ -25,6 +25,7 @@ class Vocab:
         counts: how often the training text has each.
         phrases: the pairs that each round of joining makes one token of.
         classes: the labels of labelled text.
+        rare: how many different words of the training text became `<unk>`, if that is known.
     """
 
     def __init__(
@@ -33,12 +34,14 @@ class Vocab:
         counts: ArrayLike,
         phrases: Iterable[Iterable[Sequence[str]]] = (),
         classes: Sequence[str] = (),
+        rare: int | None = None,
     ) -> None:
         self.tokens = list(tokens)
         self.counts = np.asarray(counts, np.int64)
         self._ids = {token: i for i, token in enumerate(self.tokens)}
         self.phrases = [frozenset((a, b) for a, b in pairs) for pairs in phrases]
         self.classes = list(classes)
+        self.rare = rare
 
     @property
     def bos_id(self) -> int:
@@ -82,9 +85,9 @@ def frequent_tokens(
 
 
 def vocab_json(vocab: Vocab) -> str:
-    rare = {"phrases": [sorted(pairs) for pairs in vocab.phrases], "classes": vocab.classes}
-    saved = {"tokens": vocab.tokens, "counts": vocab.counts.tolist()}
-    return json.dumps(saved | {name: value for name, value in rare.items() if value})
+    some = {"phrases": [sorted(pairs) for pairs in vocab.phrases], "classes": vocab.classes}
+    saved = {"tokens": vocab.tokens, "counts": vocab.counts.tolist(), "rare": vocab.rare}
+    return json.dumps(saved | {name: value for name, value in some.items() if value})
 
 
 def read_vocab(path: Path) -> Vocab:

@@ -25,7 +25,7 @@ _LACKING: dict[type, str] = {
     "export, or eval with --analogies or --pairs",
     GivesLabels: "knows no classes. Train a classifier",
     GivesSenses: "has one vector a word. Train huang, with --senses",
-    GivesVectors: "holds counts of n-grams, and no word vectors",
+    GivesVectors: "has no word vectors",
 }
 
 

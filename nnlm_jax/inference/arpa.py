@@ -1,20 +1,48 @@
-"""Writes an n-gram model as an ARPA file, which KenLM, SRILM and speech decoders read."""
+"""ARPA files, the form in which KenLM, SRILM and speech decoders exchange n-gram models."""
 
 import math
 import re
+import unicodedata
+from array import array
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import PyTree
 
-from nnlm_jax.data.vocab import BOS
+from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, UNK, UNK_ID, Vocab
 from nnlm_jax.models.base import BacksOff
+from nnlm_jax.support.archives import File, one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import replacing
+from nnlm_jax.support.files import checked, open_text, replacing
 
 _NEVER = -99.0  # the format's log10 of 0
+_NO_UNKNOWN = -100.0  # what KenLM gives an unknown word where the file has no <unk>
+_MAX_LINE = 1 << 20
+_MAX_ORDER = 256
+
+Lines = Iterator[tuple[int, str]]
+
+
+@dataclass(frozen=True)
+class Arpa(BacksOff):
+    vocab: Vocab
+    order: int
+    across_lines: bool = False
+
+
+class Section(NamedTuple):
+    grams: np.ndarray  # [n-grams, n]
+    log10s: np.ndarray  # NaN for an n-gram that is only the ending of others
+    backoffs: np.ndarray
+
+    def with_more(self, grams: np.ndarray, log10: float) -> "Section":
+        more = grams, np.full(len(grams), log10), np.zeros(len(grams))
+        return Section(*map(np.concatenate, zip(self, more, strict=True)))
 
 
 def write_arpa(path: Path, model: BacksOff, params: PyTree) -> None:
@@ -45,3 +73,102 @@ def write_arpa(path: Path, model: BacksOff, params: PyTree) -> None:
                 file.write("".join(lines(*some)).encode())
         file.write(b"\n\\end\\\n")
     log.info(f"wrote {sum(sizes):,} n-grams to {path}")
+
+
+def read_arpa(path: Path, encoding: str = "utf-8") -> tuple[Arpa, PyTree]:
+    with open_text(file := one_file(path), encoding) as stream:
+        numbered = enumerate(checked(stream, file, encoding, _MAX_LINE), 1)
+        lines = ((number, line.strip(" \t\n")) for number, line in numbered if line.strip())
+        ids = {UNK: UNK_ID, "<UNK>": UNK_ID, EOS: EOS_ID, BOS: -1}
+        counts = enumerate(_counts(lines, file), 1)
+        sections = [_section(lines, n, count, ids, file) for n, count in counts]
+    vocab = _vocab(ids, file)
+    for section in sections:
+        section.grams[section.grams < 0] = vocab.bos_id
+    if not np.isin([EOS_ID, vocab.bos_id], sections[0].grams).all():
+        raise UserError(f"{file} lacks {BOS} or {EOS}, so it can't score a line.")
+    model = Arpa(vocab, len(sections))
+    return model, _params(model, sections, file)
+
+
+def _counts(lines: Lines, file: File) -> list[int]:
+    """Reads up to the first section."""
+    if not any(line == "\\data\\" for _, line in islice(lines, 100)):
+        raise UserError(f"{file} is neither a run's folder nor an ARPA file: it has no \\data\\.")
+    counts: list[int] = []
+    for number, line in islice(lines, _MAX_ORDER + 1):
+        if line == "\\1-grams:" and counts:
+            return counts
+        if not (found := re.fullmatch(rf"ngram\s+{len(counts) + 1}\s*=\s*(\d{{1,18}})", line)):
+            raise UserError(f"{file}, line {number}: expected 'ngram {len(counts) + 1}=...'.")
+        counts.append(int(found[1]))
+    raise UserError(f"{file} has no 1-grams.")
+
+
+def _section(lines: Lines, n: int, count: int, ids: dict[str, int], file: File) -> Section:
+    """Reads up to the next heading. Unigrams add their words to `ids`."""
+    grams, numbers, ended = array("i"), array("f"), False
+    for number, line in lines:
+        if ended := line.startswith("\\"):
+            break
+        log10, *fields = filter(None, line.replace("\t", " ").split(" "))
+        try:
+            (backoff,) = fields[n:] or ["0"]
+            if n == 1:
+                ids.setdefault(fields[0], len(ids) - 2)
+            grams.extend([ids[fields[i]] for i in range(n)])
+            numbers.extend((float(log10), float(backoff)))
+            if not (numbers[-2] <= 0 and numbers[-1] < math.inf):
+                raise ValueError
+        except (ValueError, LookupError):
+            raise UserError(
+                f"{file}, line {number}: expected a log10 probability, {n} of the 1-grams' words "
+                f"and perhaps a back-off weight, found {line!r:.60}."
+            ) from None
+    if not ended or len(numbers) != 2 * count:
+        raise UserError(
+            f"{file} is cut off or damaged: it should have {count:,} {n}-grams and then a "
+            f"heading, and has {len(numbers) // 2:,}."
+        )
+    return Section(np.array(grams).reshape(-1, n), *np.array(numbers).reshape(-1, 2).T)
+
+
+def _vocab(ids: dict[str, int], file: File) -> Vocab:
+    """Text is read as NFC, so the words are spelt that way where they can be."""
+    words = [word for word, i in ids.items() if i > EOS_ID]
+    for i, word in enumerate(words):
+        if (composed := unicodedata.normalize("NFC", word)) not in ids:
+            words[i], ids[composed] = composed, ids[word]
+    if lost := [word for word in words if unicodedata.normalize("NFC", word).split() != [word]]:
+        log.warning(f"{file} has words that no text is read as, unlike in KenLM: {listed(lost)}")
+    return Vocab([UNK, EOS, *words], np.zeros(len(words) + 2))
+
+
+def _params(model: Arpa, sections: list[Section], file: File) -> PyTree:
+    for n in range(len(sections) - 1, 1, -1):
+        sections[n - 1] = _with_endings(sections[n - 1], sections[n].grams[:, 1:])
+    if UNK_ID not in sections[0].grams:
+        log.warning(f"{file} has no {UNK}, so an unknown word scores {_NO_UNKNOWN:g}, as in KenLM")
+        sections[0] = sections[0].with_more(np.array([[UNK_ID]]), _NO_UNKNOWN)
+
+    params = {"keys": np.zeros(0, np.int64), "log_probs": np.zeros(0), "backoffs": np.zeros(0)}
+    for n, (grams, log10s, backoffs) in enumerate(sections, 1):
+        log_probs = log10s.astype(float) * math.log(10)
+        if len(blank := grams[np.isnan(log10s)]):
+            log_probs[np.isnan(log10s)] = model.score(params, blank[:, :-1], blank[:, -1])[0]
+        keys, order = np.unique(model.keys_of(params, grams), return_index=True)
+        if len(keys) < len(grams):
+            raise UserError(f"{file} has one of its {n}-grams twice.")
+        more = keys, log_probs[order], backoffs[order] * math.log(10)
+        params = {name: np.append(params[name], x) for name, x in zip(params, more, strict=True)}
+    return params
+
+
+def _with_endings(section: Section, endings: np.ndarray) -> Section:
+    """A lookup goes from the last word backwards, and SRILM's pruning leaves gaps on that way."""
+
+    def whole(grams: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(grams).view(f"V{grams.itemsize * grams.shape[1]}").ravel()
+
+    gaps = np.setdiff1d(whole(endings), whole(section.grams))
+    return section.with_more(gaps.view(endings.dtype).reshape(-1, endings.shape[1]), np.nan)

@@ -1,7 +1,7 @@
 """What a model that predicts words can be asked. `Run` has the arguments."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -34,6 +34,20 @@ class Language:
     def log_probs(self, ids: Ids, starts: Sequence[int] = (0,)) -> NDArray[np.float64]:
         """`stream`, as one array."""
         return np.concatenate([[], *self.stream(ids, starts)])
+
+    def apart(self, texts: Sequence[list[str]]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """Each token's log-probability, and whether it is unknown. No text sees another."""
+        ids = self.model.vocab.encode(chain.from_iterable(texts))
+        starts = np.cumsum([0, *map(len, texts[:-1])]).tolist()
+        return self.log_probs(ids, starts), ids == UNK_ID
+
+    def scores(self, lines: Iterable[Text], penalty: float) -> NDArray[np.float64]:
+        """Each line's log10 probability, with `penalty` added for each unknown token."""
+        texts = [self.reader.tokens(line, close=True) or [EOS] for line in lines]
+        log_probs, unknown = self.apart(texts)
+        log10s = log_probs / math.log(10) + np.where(unknown, penalty, 0)
+        lengths = np.fromiter(map(len, texts), int, len(texts))
+        return np.bincount(np.arange(len(texts)).repeat(lengths), log10s, len(texts)).astype(float)
 
     def evaluate(self, text: Split) -> dict[str, float]:
         total = math.fsum(map(np.sum, self.stream(text.ids, text.starts)))

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from nnlm_jax.data.phrases import with_phrases
+from nnlm_jax.data.tables import is_missing
 from nnlm_jax.data.text import Piece, as_tokens, string_pieces
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import UNK, Vocab
@@ -70,3 +71,11 @@ class Reader:
             return False
         unspaced = self.tokenizer.name in ("chars", "jieba")
         return len(self.tokenizer(item) if unspaced else item.split()) > 1
+
+
+def several(texts: Any) -> list[Any]:
+    """Texts for a function that takes many. An empty cell is an empty text."""
+    is_table = isinstance(texts, Mapping) or is_a(texts, "pandas", "DataFrame")
+    if is_table or isinstance(texts, str | bytes | Set) or not isinstance(texts, Iterable):
+        raise UserError(f"Give a list of texts, or one column of them, not {texts!r:.60}.")
+    return ["" if is_missing(text) else text for text in texts]

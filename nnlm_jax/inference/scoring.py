@@ -43,7 +43,7 @@ class Scorer(ABC):
         """The natural log-probability of every word after one context."""
 
     @abstractmethod
-    def lengths(self, params: PyTree, windows: Windows) -> Iterator[NDArray[np.integer]]:
+    def lengths(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.integer]]:
         """How many tokens each prediction rests on, with its target and at most one `<s>`."""
 
 
@@ -57,6 +57,7 @@ class DeviceScorer(Scorer):
             return jax.lax.map(lambda batch: apply(params, *batch, method="log_prob"), batches)
 
         self._score, self._apply, self._devices = devices.mapping(score), Shared(apply), devices
+        self._bos_id = model.vocab.bos_id
         logits = _CPU_LOGITS if devices.are_cpus else _ACCELERATOR_LOGITS
         self._most_rows = _power_of_two(min(logits / 2 / len(model.vocab), 4096))
 
@@ -75,9 +76,9 @@ class DeviceScorer(Scorer):
     def distribution(self, params: PyTree, context: NDArray[np.int32]) -> NDArray[np.float64]:
         return np.array(self._apply(params, context[None])[0], np.float64)
 
-    def lengths(self, params: PyTree, windows: Windows) -> Iterator[NDArray[np.integer]]:
+    def lengths(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.integer]]:
         for context, _ in windows.in_order(_HOST_ROWS):
-            yield np.minimum((context != windows.bos_id).sum(1) + 1, windows.width) + 1
+            yield np.minimum((context != self._bos_id).sum(1) + 1, context.shape[1]) + 1
 
 
 class CountScorer(Scorer):
@@ -91,11 +92,13 @@ class CountScorer(Scorer):
         words = np.arange(len(self._model.vocab))
         return self._model.score(params, np.tile(context, (len(words), 1)), words)[0]
 
-    def lengths(self, params: PyTree, windows: Windows) -> Iterator[NDArray[np.integer]]:
+    def lengths(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.integer]]:
         return (self._model.score(params, *batch)[1] for batch in windows.in_order(_HOST_ROWS))
 
 
 def scorer_of(model: PredictsWords, devices: Devices) -> Scorer:
+    if isinstance(model, Scorer):
+        return model
     return CountScorer(model) if isinstance(model, BacksOff) else DeviceScorer(model, devices)
 
 

@@ -15,7 +15,7 @@ from nnlm_jax.support.console import log
 from nnlm_jax.training.metrics import Line
 from nnlm_jax.vectors.queries import Vectors, benchmarked
 
-_ANALOGY_WORDS = 30_000  # as word2vec's own scoring program
+ANALOGY_WORDS = 30_000  # as word2vec's own scoring program
 
 
 def validation(
@@ -43,5 +43,5 @@ def validation(
 
 
 def _on_test_sets(wv: Vectors, tests: VectorTests) -> list[Any]:
-    results = benchmarked(wv, tests.analogies, None, _ANALOGY_WORDS)
+    results = benchmarked(wv, tests.analogies, None, ANALOGY_WORDS)
     return results + benchmarked(wv, None, tests.pairs, None, column=tests.pairs_column)

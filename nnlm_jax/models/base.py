@@ -6,7 +6,7 @@ any of the abilities at the end of this file, which say what it can be asked.
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -20,6 +20,7 @@ from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.kernels.base import Kernel
+from nnlm_jax.layers.backoff import ListedNGrams
 from nnlm_jax.layers.rows import NETWORK
 from nnlm_jax.layers.senses import Senses
 
@@ -171,20 +172,12 @@ class PredictsWords:
         return Windows(ids, np.array(starts), self.window, self.across_lines, self.vocab.bos_id)
 
 
-class BacksOff(PredictsWords, ABC):
+class BacksOff(ListedNGrams, PredictsWords):
     """Its probabilities are those of listed n-grams, as in an ARPA file."""
 
-    @abstractmethod
-    def score(self, params: PyTree, context: Ids, target: Ids) -> tuple[NDArray[np.float64], Ids]:
-        """Each target's log-probability, and the length of the longest n-gram that ends in it."""
-
-    @abstractmethod
-    def sizes(self, params: PyTree) -> list[int]:
-        """How many n-grams there are of each length, from 1."""
-
-    @abstractmethod
-    def ngrams(self, params: PyTree, n: int) -> Iterator[tuple[Ids, NDArray, NDArray]]:
-        """Those of length n, some at a time: their ids, ln p, and ln of their back-off weights."""
+    @property
+    def window(self) -> int:  # type: ignore[override]
+        return max(self.order - 1, 1)
 
 
 class GivesLabels(ABC):

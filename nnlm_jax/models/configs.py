@@ -30,6 +30,8 @@ Notes = Mapping[str, np.ndarray]
 NO_NOTES: Notes = MappingProxyType({})
 # The note that marks the words of --freeze-vectors. Each one's vector must be its row of E.
 FROZEN = "frozen"
+# The settings that say where a command runs, which another command doesn't take over.
+PLACE = ("devices", "updater", "coordinator", "processes", "process_id")
 
 
 class FirstStage(Protocol):
@@ -86,7 +88,8 @@ class TrainConfig(VectorTests, TextConfig):
     #: Weights and evaluation are always float32.
     precision: Literal["float32", "bfloat16"] | None = setting(None)
     #: Start from this run's weights, with its vocabulary and architecture: to train on, or to adapt
-    #: it to new text. Without --data, the text is that run's.
+    #: it to new text. Without --data, the text is that run's. On that text, the rate is by
+    #: default a quarter of the usual one.
     init_from: str | None = setting(None)
     #: Start the word vectors from this file: word2vec, GloVe or fastText's .vec. It sets --dim.
     init_vectors: str | None = setting(None)

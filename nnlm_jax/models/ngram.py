@@ -16,14 +16,12 @@ from numpy.typing import NDArray
 from nnlm_jax.config import setting
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
+from nnlm_jax.layers.backoff import Params
 from nnlm_jax.models.base import BacksOff, CountedModel, Ids
 from nnlm_jax.models.configs import CountedConfig
 from nnlm_jax.support.console import log
 
-Params = dict[str, np.ndarray]
-
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
-_LISTED_AT_ONCE = 1 << 16
 
 
 class Order(NamedTuple):
@@ -37,21 +35,9 @@ class Order(NamedTuple):
 
 @dataclass(frozen=True)
 class NGram(CountedModel, BacksOff):
-    """Its params are three arrays with an entry for each n-gram, shortest first.
-
-    "keys" is sorted: (1 + the entry of the n-gram without its first word) × (V + 1) + that word. So
-    a word's entry is its id. "log_probs" is ln p; "backoffs" is ln γ of the n-gram as a context.
-    """
-
     vocab: Vocab
     order: int
     across_lines: bool
-
-    blank_id: ClassVar[int] = -1  # no n-gram has it
-
-    @property
-    def window(self) -> int:  # type: ignore[override]
-        return max(self.order - 1, 1)
 
     def shapes(self) -> dict[str, tuple[None]]:
         return dict.fromkeys(("keys", "log_probs", "backoffs"), (None,))
@@ -85,37 +71,6 @@ class NGram(CountedModel, BacksOff):
             "log_probs": np.log(np.concatenate(probs[1:], dtype=np.float32)),
             "backoffs": np.log(np.concatenate([*backoffs[1:], np.ones(len(keys[-1]))], dtype="f")),
         }
-
-    def score(self, params: Params, context: Ids, target: Ids) -> tuple[NDArray[np.float64], Ids]:
-        log_probs, lengths = params["log_probs"][target].astype(np.float64), np.ones_like(target)
-        gram, history = target, np.full(len(target), -1)  # as entries; -1 is the empty n-gram
-        for words in context.T[::-1][: self.order - 1]:
-            gram, history = (self._extended(params["keys"], at, words) for at in (gram, history))
-            backed_off = log_probs + np.where(history >= 0, params["backoffs"][history], 0)
-            log_probs = np.where(gram >= 0, params["log_probs"][gram], backed_off)
-            lengths += gram >= 0
-        return log_probs, lengths
-
-    def sizes(self, params: Params) -> list[int]:
-        keys, edges = params["keys"], [0, len(self.vocab) + 1]
-        while edges[-1] < len(keys):
-            edges.append(int(np.searchsorted(keys, (edges[-1] + 1) * edges[1])))
-        return np.diff(edges).tolist()
-
-    def ngrams(self, params: Params, n: int) -> Iterator[tuple[Ids, NDArray, NDArray]]:
-        sizes, ids = self.sizes(params), len(self.vocab) + 1
-        for at in range(sum(sizes[: n - 1]), stop := sum(sizes[:n]), _LISTED_AT_ONCE):
-            entries = rest = np.arange(at, min(at + _LISTED_AT_ONCE, stop))
-            grams = np.empty((len(entries), n), int)
-            for place in range(n):
-                rest, grams[:, place] = np.divmod(params["keys"][rest] - ids, ids)
-            yield grams, params["log_probs"][entries], params["backoffs"][entries]
-
-    def _extended(self, keys: Ids, entries: Ids, words: Ids) -> Ids:
-        """The entry of each word followed by each entry's n-gram, or -2 if it was never seen."""
-        wanted = (entries.astype(np.int64) + 1) * (len(self.vocab) + 1) + words
-        found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        return np.where((keys[found] == wanted) & (words != self.blank_id), found, -2)
 
     def _with_starts(self, text: Split) -> NDArray[np.int32]:
         lines = text.starts if self.across_lines else np.flatnonzero(text.ids[:-1] == EOS_ID) + 1

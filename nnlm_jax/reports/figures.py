@@ -4,10 +4,12 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nnlm_jax.analysis.comparison import Comparison, extremes
 from nnlm_jax.data.vocab import EOS
 from nnlm_jax.reports.histories import Runs, histories
 from nnlm_jax.runs.run import Run, load, snapshot_of
@@ -87,6 +89,8 @@ def sweep_scores(sweep: Folder) -> go.Figure:
     """
     folder = SweepFolder(sweep)
     plan, table = folder.read()["plan"], folder.table()
+    if not plan["search"]:
+        raise UserError(f"{folder.path} varies only the seed, so there is no setting to draw.")
     metric, table = plan["metric"], table.dropna(subset=plan["metric"])
     groups = list(table.groupby("group")) if "group" in table else [(None, table)]
     drawn = [(group, trials, name) for group, trials in groups for name in plan["search"]]
@@ -98,6 +102,7 @@ def sweep_scores(sweep: Folder) -> go.Figure:
             y=list(trials[metric]),
             text=[f"trial {number}" for number in trials["trial"]],
             mode="markers",
+            error_y={"array": list(trials["sd"].fillna(0))} if "sd" in trials else None,
             marker_symbol=[
                 "circle" if s == "complete" else "circle-open" for s in trials["status"]
             ],
@@ -110,6 +115,33 @@ def sweep_scores(sweep: Folder) -> go.Figure:
     return figure.update_yaxes(title_text=as_text(metric.replace("_", " "))).update_layout(
         showlegend=False
     )
+
+
+def gains(*runs: Runs, words: int = 10, **options: Any) -> go.Figure:
+    """Where the best of `compare`'s later rows beats its first: by frequency, and by word.
+
+    Args:
+        *runs: As for `compare`.
+        words: How many to show of those that gain most, and of those that lose most.
+        **options: As for `compare`.
+    """
+    return gains_figure(Comparison(runs, **options), words)
+
+
+def gains_figure(comparison: Comparison, words: int = 10) -> go.Figure:
+    bands, each = comparison.gains("frequency"), extremes(comparison.gains("word"), words)
+    figure = panels(["bits a token, by the word's count in training", "bits in all, by word"])
+    for place, (labels, bits) in enumerate(
+        [(bands["count"], bands["gain"]), (each["word"], each["total"])]
+    ):
+        places, colours = list(range(len(bits))), [COLOURS[0 if x > 0 else 3] for x in bits]
+        figure.add_trace(
+            go.Bar(x=places, y=list(bits), marker_color=colours, name=""), *cell(place)
+        )
+        axis = next(figure.select_xaxes(None, *cell(place)))
+        axis.update(tickvals=places, ticktext=[as_text(label) for label in labels])
+    title = as_text(f"gain of {comparison.rivals}")
+    return figure.update_layout(showlegend=False, title=title, margin_t=80)
 
 
 def word_map(run: Run | Vectors | Folder, words: int = 1500) -> go.Figure:

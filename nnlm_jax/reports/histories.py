@@ -48,7 +48,8 @@ def histories(*runs: Runs) -> list[History]:
     paths: list[Path] = []
     for path in map(folder_of, runs):
         if (sweep := SweepFolder(path)).exists():
-            trials = map(sweep.trial, sweep.table()["trial"])
+            settings = sweep.settings()
+            trials = (trial for first in sweep.table()["trial"] for trial in settings[first])
             paths += [trial for trial in trials if (trial / "config.json").exists()]
         else:
             paths.append(path)

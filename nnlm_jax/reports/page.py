@@ -3,6 +3,7 @@
 import html
 import json
 import os
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -11,19 +12,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nnlm_jax.analysis.comparison import Comparison, extremes
 from nnlm_jax.models.configs import VectorTests
 from nnlm_jax.reports import figures
 from nnlm_jax.reports.histories import History, Runs, folder_of, histories
+from nnlm_jax.reports.tables import shown
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.request import config_classes
 from nnlm_jax.runs.run import Models, Run, load
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.files import replacing
 from nnlm_jax.vectors.queries import Vectors, unit
 
 _SEARCHED_WORDS = 20_000
 _NEIGHBOURS = 10
+_MOST_COMPARED = 60  # runs, each of which must score the text
 _WORDS_AT_ONCE = 512
 
 
@@ -34,7 +39,7 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Mode
         *runs: Runs, their folders, or sweeps' folders. The map of words is of the first that has
             vectors and can be opened.
         out: The file to write.
-        model: As for `load`. Only the map needs it.
+        model: As for `load`. The comparison and the map need it.
     """
     from plotly.offline import get_plotlyjs
 
@@ -42,7 +47,10 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Mode
     for sweep in (s for s in map(SweepFolder, map(folder_of, runs)) if s.exists()):
         table = _table(sweep.table().drop(columns="run", errors="ignore"))
         title = f"Sweep {sweep.path.resolve().name}"
-        sections.append(_section(title, table, _figure(figures.sweep_scores(sweep.path))))
+        drawn = _figure(figures.sweep_scores(sweep.path)) if sweep.read()["plan"]["search"] else ""
+        sections.append(_section(title, table, drawn))
+    if 1 < len(found) <= _MOST_COMPARED:
+        sections += _compared(runs, model)
     if any(history.scores or len(history.metrics) > 1 for history in found):
         sections.append(_section("Learning curves", _figure(figures.learning_curves(*runs))))
     settings = figures.settings_table(*runs)
@@ -64,6 +72,25 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Mode
     return path
 
 
+def _compared(runs: Sequence[Runs], model: Models) -> list[str]:
+    """On validation text, as a report is for choosing."""
+    try:
+        comparison = Comparison(runs, split="valid", model=model)
+    except UserError as error:
+        log.info(f"the report has no comparison: {error}")
+        return []
+    if len(comparison) < 2:
+        return []
+    note = "Each row's difference from the first, with its 95% interval. No test split is scored."
+    table = _table(shown(comparison.table()))
+    sections = [_section("Comparison", f"<p>{note} {html.escape(comparison.caveat)}</p>", table)]
+    if comparison.has_gains:
+        tables = comparison.gains("frequency"), extremes(comparison.gains("word"))
+        drawn = _figure(figures.gains_figure(comparison))
+        sections.append(_section("Where it gains", drawn, *map(_table, tables)))
+    return sections
+
+
 def _has_vectors(history: History, kinds: list[Any]) -> bool:
     folder = RunFolder(history.path)
     if (kind := folder.kind(kinds)) is None:
@@ -82,10 +109,10 @@ def _section(title: str, *parts: str) -> str:
 
 
 def _table(table: pd.DataFrame) -> str:
-    def shown(cell: Any) -> str:
+    def text(cell: Any) -> str:
         return "" if pd.isna(cell) else f"{cell:.5g}" if isinstance(cell, float) else str(cell)
 
-    cells = table.astype(object).map(shown)
+    cells = table.astype(object).map(text)
     return f'<div class="wide">{cells.to_html(index=False, border=0)}</div>'
 
 

@@ -1,6 +1,6 @@
 """All that defines a run, but for its weights."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nnlm_jax.data.tokenizer import Tokenizer
@@ -8,7 +8,7 @@ from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.inference.abilities import Abilities
 from nnlm_jax.inference.reader import Reader
 from nnlm_jax.models.configs import Blueprint, ModelConfig, Notes
-from nnlm_jax.support.errors import flag
+from nnlm_jax.support.errors import UserError, flag
 from nnlm_jax.training.devices import Devices
 
 
@@ -24,6 +24,7 @@ class Description:
     imprint: dict[str, list[float]] | None = None  # of a model of one's own: see `own_models`
     own_loop: bool = False  # whether `prepare`'s `save` wrote it
     updater: str | None = None  # that the latest command trained with
+    extended: tuple[tuple[int, int], ...] = ()  # for each --extend: the step, and the epochs before
 
     @property
     def blueprint(self) -> Blueprint:
@@ -35,6 +36,15 @@ class Description:
         free, settings = self.config.names("free"), self.config.as_saved()
         fixed = {flag(name): value for name, value in settings.items() if name not in free}
         return {"the model": self.model} | fixed
+
+    def extended_to(self, epochs: int, step: int) -> "Description":
+        config: Any = self.config
+        if epochs < config.epochs:
+            raise UserError(f"--extend needs more --epochs than the run's {config.epochs}.")
+        if epochs == config.epochs:
+            return self
+        extended = (*self.extended, (step, config.epochs))
+        return replace(self, config=replace(config, epochs=epochs), extended=extended)
 
     def abilities(
         self, model: Any, params: Any, place: object, devices: Devices | None = None

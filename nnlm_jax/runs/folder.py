@@ -118,6 +118,7 @@ class RunFolder:
                 notes=notes,
                 imprint=saved.get("own_model"),
                 own_loop=saved.get("own_loop", False),
+                extended=tuple((step, epochs) for step, epochs in saved.get("extended", ())),
             )
 
     def begun(self, name: str, kind: Kind) -> Description | None:
@@ -165,11 +166,11 @@ class RunFolder:
             yield
 
     def check_same(self, saved: Description, run: Description) -> None:
-        now = run.identity
+        now, lengthened = run.identity, len(run.extended) > len(saved.extended)
         differences = [
             f"{name} is {now.get(name)}, was {value}"
             for name, value in saved.identity.items()
-            if now.get(name) != value
+            if now.get(name) != value and not (name == "--epochs" and lengthened)
         ]
         if saved.fingerprint != run.fingerprint:
             differences.append(f"the data differs from that of {saved.source or 'the first run'}")
@@ -180,6 +181,8 @@ class RunFolder:
         if differences:
             can_start = isinstance(run.config, TrainConfig)
             advice = " To start from its weights, add --init-from." if can_start else ""
+            if [each.split()[0] for each in differences] == ["--epochs"]:
+                advice = " To train it for longer, add --extend."
             raise self._another(differences, advice)
 
     def _another(self, differences: list[str], advice: str) -> UserError:
@@ -222,5 +225,7 @@ class RunFolder:
             saved["updater"] = run.updater
         if run.own_loop:
             saved["own_loop"] = True
+        if run.extended:
+            saved["extended"] = run.extended
         (self.path / _PARTIAL_CONFIG).write_text(json.dumps(saved, indent=2) + "\n")
         (self.path / _PARTIAL_CONFIG).replace(self._config)

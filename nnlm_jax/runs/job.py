@@ -28,6 +28,8 @@ from nnlm_jax.training.programs import Shared
 from nnlm_jax.training.step import Frozen, State
 from nnlm_jax.training.updaters import KernelUpdater, PmapUpdater, Steps, Updater
 
+_SEQUEL_SLOWER = 4
+
 
 @dataclass
 class Job:
@@ -49,6 +51,8 @@ class Job:
         tokenizer, corpus = text.corpus(origin.config, origin.parent)
         with blame(request.kind):
             config = _suited(origin.config, corpus.splits["train"], devices, begun)
+        if origin.parent and "learning_rate" not in request.given:
+            config = _gentler(config, origin.parent.saved, corpus.fingerprint, begun)
         address = text.source.address
         run = Description(
             request.name, config, corpus.vocab, tokenizer, address, corpus.fingerprint
@@ -72,8 +76,9 @@ class Job:
         return self.of(replace(self.run, notes=made))
 
     def of(self, run: Description) -> "Job":
-        """With the notes and the imprint of `run`."""
-        return replace(self, run=replace(self.run, notes=run.notes, imprint=run.imprint))
+        """With what `run` has gathered beyond its settings."""
+        gathered = replace(self.run, notes=run.notes, imprint=run.imprint, extended=run.extended)
+        return replace(self, run=gathered)
 
     def checked(self) -> "Job":
         """Builds the parts, and refuses what can't fit or can't be right."""
@@ -108,6 +113,12 @@ class Job:
     @property
     def steps(self) -> int:
         return self.config.epochs * self.examples.steps_per_epoch
+
+    @property
+    def is_sequel(self) -> bool:
+        """Whether it starts from weights that were trained on the same text."""
+        parent = self.origin.parent
+        return parent is not None and parent.saved.fingerprint == self.run.fingerprint
 
     @property
     def frozen(self) -> Frozen:
@@ -164,3 +175,15 @@ def _suited(
         return replace(config, precision=config.precision or first.precision).fitted(train)
     config = replace(config, precision=config.precision or devices.precision)
     return config.fitted(train, devices.room)
+
+
+def _gentler(
+    config: TrainConfig, parent: Description, fingerprint: str, begun: Description | None
+) -> TrainConfig:
+    """On the parent's own text, the full rate would undo much of what it has learnt."""
+    was = (begun or parent).config.as_saved()["learning_rate"]
+    if begun:
+        return replace(config, learning_rate=was)
+    if parent.fingerprint != fingerprint:
+        return config
+    return replace(config, learning_rate=min(was, config.learning_rate / _SEQUEL_SLOWER))

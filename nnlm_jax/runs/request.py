@@ -17,7 +17,15 @@ Kind = type[ModelConfig]
 # A model's name, "FILE.py:CLASS", a config class, or an instance of one.
 ModelLike = str | Kind | ModelConfig
 
-_KEYWORDS = ("model", "data", "out", "on_epoch", "help")  # of `train`, or of its command
+_KEYWORDS = (
+    "model",
+    "data",
+    "out",
+    "on_epoch",
+    "extend",
+    "config",
+    "help",
+)  # of `train`, or of its command
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from jaxtyping import PyTree
@@ -15,14 +16,17 @@ from numpy.typing import NDArray
 from nnlm_jax.data.sources import Data
 from nnlm_jax.inference.abilities import Abilities
 from nnlm_jax.inference.explanation import Explanation
-from nnlm_jax.inference.reader import Text
+from nnlm_jax.inference.reader import Text, several
 from nnlm_jax.inference.scoring import perplexity
 from nnlm_jax.inference.senses import Sense
 from nnlm_jax.runs.request import ModelLike, config_classes
 from nnlm_jax.runs.snapshot import Folder, Snapshot, restore
-from nnlm_jax.runs.splits import split_to_score
+from nnlm_jax.runs.splits import rare_words, split_to_score
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.vectors.queries import Vectors
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Models = ModelLike | Iterable[ModelLike] | None
 
@@ -31,7 +35,8 @@ def load(path: Folder, step: int | None = None, *, model: Models = None) -> "Run
     """Opens a run. It writes nothing, and imports nothing that you don't name.
 
     Args:
-        path: A run's folder, or a sweep's, which stands for its best run.
+        path: A run's folder, or a sweep's, which stands for its best run. Or an ARPA file,
+            plain or compressed, which then answers as a run of `ngram` does.
         step: The checkpoint. By default, the best one, or without validation the last.
         model: For a model of your own, its config class, or "FILE.py:CLASS". Of a list, the run
             takes the one that it needs; a built-in model's run needs none.
@@ -57,8 +62,13 @@ class Run:
         step: the checkpoint.
     """
 
-    def __init__(self, path: Folder, step: int | None = None, *, model: Models = None) -> None:
-        self._restored = restored = restore(path, step, config_classes(model))
+    def __init__(
+        self, path: Folder | Snapshot, step: int | None = None, *, model: Models = None
+    ) -> None:
+        restored = (
+            path if isinstance(path, Snapshot) else restore(path, step, config_classes(model))
+        )
+        self._restored = restored
         self.path, self.step, self.metrics = restored.path, restored.step, restored.metrics
         self.config: Any = restored.saved.config
         self.vocab = restored.saved.vocab
@@ -116,6 +126,50 @@ class Run:
             eos: Whether it ends one, so that `</s>` is scored too.
         """
         return math.fsum(log10 for log10, _, _ in self.full_scores(line, bos, eos))
+
+    def scores(
+        self, sentences: Iterable[Text], unknown_penalty: bool | float = False
+    ) -> NDArray[np.float64]:
+        """Each sentence's `score`, many times faster. Each stands alone.
+
+        Args:
+            sentences: Strings, or lists of tokens. An empty one has the score of `</s>`.
+            unknown_penalty: `<unk>` is likely, so a misspelt word may beat the right one. True
+                divides its probability among the words that it stood for in training. A number,
+                below 0, is added to each unknown word's log10 probability.
+        """
+        language, penalty = self._can.language, unknown_penalty
+        if isinstance(penalty, bool | np.bool_):
+            penalty = -math.log10(max(rare_words(self._restored.saved), 1)) if penalty else 0
+        if not (isinstance(penalty, Real) and float(penalty) <= 0):
+            raise UserError(f"unknown_penalty must be True, or below 0, not {penalty!r:.60}.")
+        return language.scores(several(sentences), float(penalty))
+
+    def surprisal(
+        self,
+        sentences_or_frame: Any,
+        column: str | None = None,
+        by: Literal["token", "word", "line"] = "word",
+        group: str | Sequence[str] | None = None,
+        order: str | None = None,
+    ) -> "pd.DataFrame":
+        """The table with `surprisal`, in bits, and `unknown`, for any token outside the vocabulary.
+
+        By token or word, it has a row for each, with its `position` from 1, and `token` or `word`.
+
+        Args:
+            sentences_or_frame: A DataFrame, whose columns are kept. Or a list, whose texts get
+                their numbers as `line`, from 1.
+            column: The one with the text. By default, "text", or else the only one with any.
+            by: A word is what white space separates, and has the sum of its tokens. A line's end
+                counts by token and by line, and in no word.
+            group: For a table with a word a row: the column, or columns, that tell texts apart.
+                The result then has the same rows, in the same order.
+            order: The column of numbers that orders such a text's words. By default, the rows do.
+        """
+        from nnlm_jax.inference.stimuli import surprisal_table
+
+        return surprisal_table(self._can.language, sentences_or_frame, column, by, group, order)
 
     def full_scores(
         self, line: Text, bos: bool = True, eos: bool = True

@@ -1,11 +1,13 @@
 """Finds the text that `eval` scores, under the run's own tokenizer and vocabulary."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data.corpus import Corpus, Split, prepare, training_corpus
 from nnlm_jax.data.sources import Data, address_of, open_source
 from nnlm_jax.data.split_names import SPLITS
+from nnlm_jax.data.vocab import UNK, UNK_ID
 from nnlm_jax.runs.description import Description
 from nnlm_jax.support.errors import UserError, listed
 
@@ -47,7 +49,9 @@ def split_to_score(
 def own_corpus(run: Description) -> Corpus:
     """The text that trained it, if that is still as it was."""
     if run.source is None:
-        raise UserError("This run was trained on data from Python. Name the text with --data.")
+        raise UserError(
+            "This model was trained on data from Python, or elsewhere. Name the text with --data."
+        )
     try:
         source = open_source(run.source, run.config)
     except UserError as error:
@@ -68,3 +72,20 @@ def _choose(split: str | None, names: set[str], source: str) -> str:
             "or other text with --data."
         )
     return name
+
+
+def rare_words(run: Description) -> int:
+    """How many words `<unk>` stood for in training. The first release didn't save that."""
+    vocab = run.vocab
+    if vocab.rare is None and run.source is not None:
+        with suppress(UserError):
+            vocab = training_corpus(
+                open_source(run.source, run.config), run.config, run.tokenizer
+            ).vocab
+    is_the_same = vocab.tokens == run.vocab.tokens
+    if vocab.rare is None or not is_the_same or (vocab.counts[UNK_ID] and not vocab.rare):
+        raise UserError(
+            f"How many words {UNK} stood for is unknown: the training text is not at hand, or had "
+            f"{UNK} in it already. Give unknown_penalty as a number, such as -4 for 10,000 words."
+        )
+    return vocab.rare

@@ -1,8 +1,11 @@
 """A sweep's folder: what it searches, how each trial ended, and their ranks. See docs/sweeps.md."""
 
 import json
+import math
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
 import filelock
@@ -19,7 +22,10 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 
 # The table's own, beside the settings that are searched and the metric.
-COLUMNS = ("trial", "status", "rank", "group", "seconds", "run", "note")
+COLUMNS = ("trial", "status", "rank", "group", "seconds", "run", "note", "seeds", "sd")
+# In the record of a setting's later seed: the number of its first trial.
+REPEATS = "repeats trial"
+_WORSE = ("complete", "unfinished", "pruned", "failed")
 
 
 class SweepFolder:
@@ -39,22 +45,27 @@ class SweepFolder:
         return filelock.FileLock(self.path / ".locks" / str(name))
 
     def claim(self, plan: dict[str, Any]) -> None:
-        """Makes the folder for this plan, or checks that it was made for it."""
+        """Makes the folder for this plan, or checks that it was made for it or for a part of it."""
         if self.path.is_file() or (not self.exists() and any(self.path.glob("[!.]*"))):
             raise UserError(f"{self.path} exists and is not a sweep. Choose another --out.")
         with self.lock():
             if not self.exists():
                 self._write({"format_version": FORMAT_VERSION, "plan": plan, "trials": []})
-            was, now = (_flat(each) for each in (self.read()["plan"], plan))
-        # A setting that only one release knows has its default in the other.
-        if differences := [
-            f"{name} is {now[name]}, was {was[name]}"
-            for name in was
-            if name in now and was[name] != now[name]
-        ]:
-            raise UserError(
-                f"{self.path} holds another sweep: {'; '.join(differences)}. Choose another --out."
-            )
+            record = self.read()
+            grown = record["plan"] | _growth(record["plan"], plan)
+            was, now = _flat(grown), _flat(plan)
+            # A setting that only one release knows has its default in the other.
+            if differences := [
+                f"{name} is {now[name]}, was {was[name]}"
+                for name in was
+                if name in now and name != "seeds" and was[name] != now[name]
+            ]:
+                raise UserError(
+                    f"{self.path} holds another sweep: {'; '.join(differences)}. "
+                    "Choose another --out."
+                )
+            if grown != record["plan"]:
+                self._write(record | {"plan": grown})
 
     def read(self) -> dict[str, Any]:
         try:
@@ -79,8 +90,11 @@ class SweepFolder:
 
         record = self.read()
         metric, search = record["plan"]["metric"], record["plan"]["search"]
-        rows = [{name: hashable(cell) for name, cell in row.items()} for row in record["trials"]]
-        columns = ["trial", "status", "rank", "group", *search, metric]
+        rows, columns = record["trials"], ["trial", "status", "rank", "group", *search, metric]
+        if "seeds" in record["plan"]:
+            rows = [_over_seeds(trials, metric, search) for trials in _by_setting(rows).values()]
+            columns += ["sd", "seeds"]
+        rows = [{name: hashable(cell) for name, cell in row.items()} for row in rows]
         table = pd.DataFrame(rows, dtype=object)
         table = table.reindex(columns=list(dict.fromkeys([*columns, *table])))
         table = table.astype({"trial": int, metric: float}).infer_objects()
@@ -93,7 +107,15 @@ class SweepFolder:
         table = table.sort_values(["group", "rank", "trial"], ignore_index=True)
         return table if table["group"].nunique() > 1 else table.drop(columns="group")
 
+    def settings(self) -> dict[int, list[Path]]:
+        """By its first trial's number, the runs of each setting's seeds."""
+        return {
+            first: [self.trial(row["trial"]) for row in rows]
+            for first, rows in _by_setting(self.read()["trials"]).items()
+        }
+
     def best(self) -> Path:
+        """The best setting's first seed, and not its luckiest."""
         table = self.table()
         winners = [self.trial(number) for number in table["trial"][table["rank"] == 1]]
         if not winners:
@@ -114,6 +136,44 @@ def highest_first(plan: dict[str, Any]) -> bool:
     """Only a metric of the user's own has its direction in the plan."""
     known = METRICS.get(plan["metric"])
     return known.highest_first if known else plan["highest first"]
+
+
+def is_grid(search: Mapping[str, Any]) -> bool:
+    return all(isinstance(values, list) for values in search.values())
+
+
+def _growth(was: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """What a plan may gain: seeds, and values in a grid."""
+    gained = {"seeds": max(now["seeds"], was.get("seeds", 1))} if "seeds" in now else {}
+    old, new = was["search"], now["search"]
+    if is_grid(old) and is_grid(new) and old.keys() == new.keys():
+        gained["search"] = {
+            name: old[name] + [x for x in new[name] if x not in old[name]] for name in old
+        }
+    return gained
+
+
+def _by_setting(trials: list[dict[str, Any]]) -> dict[int, list[dict[str, Any]]]:
+    settings: dict[int, list[dict[str, Any]]] = {}
+    for row in trials:
+        settings.setdefault(row.get(REPEATS, row["trial"]), []).append(row)
+    return settings
+
+
+def _over_seeds(trials: list[dict[str, Any]], metric: str, search: Iterable[str]) -> dict[str, Any]:
+    """A setting's row. One seed that failed fails it: the rest alone would flatter it."""
+    worst = max(trials, key=lambda row: _WORSE.index(row["status"]))
+    done = [row for row in trials if row["status"] == "complete"] or trials[:1]
+    scores: dict[str, list[Any]] = {
+        name: [row.get(name) for row in done]
+        for name in done[0]
+        if name not in (*COLUMNS, *search, REPEATS)
+    }
+    row = trials[0] | {name: None if None in all_ else fmean(all_) for name, all_ in scores.items()}
+    row |= {name: worst[name] for name in ("status", "note") if name in worst}
+    row["seconds"] = round(sum(trial.get("seconds", 0) for trial in trials), 1)
+    spread = stdev(scores[metric]) if len(done) > 1 else math.nan
+    return row | {"sd": spread, "seeds": sum(trial["status"] == "complete" for trial in trials)}
 
 
 def _flat(plan: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from nnlm_jax.data.sources import Data, open_source
 from nnlm_jax.inference.abilities import Abilities
 from nnlm_jax.inference.validation import validation
 from nnlm_jax.models.base import GivesVectors
-from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.models.configs import PLACE, TrainConfig
 from nnlm_jax.runs.description import Description
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.job import Job
@@ -42,6 +42,7 @@ def train(
     out: Folder | None = None,
     *,
     on_epoch: OnEpoch | str | None = None,
+    extend: bool = False,
     **settings: Any,
 ) -> Run:
     """Trains a model, or resumes the same run in `out`, and returns its best checkpoint.
@@ -54,15 +55,25 @@ def train(
         out: The run's folder. By default, runs/MODEL-DATA.
         on_epoch: A function, or "FILE.py:FUNCTION", that is given the `Run` of each epoch's
             checkpoint. A dict of numbers that it returns is logged with the epoch.
+        extend: Train the run in `out` on to more `epochs`. Its other settings and its data needn't
+            be given again.
         **settings: The model's settings, as in `batch_size=512`. They win over an instance's.
     """
-    return train_as(Request.of(model, settings), data, out, callback(on_epoch), time.monotonic())
+    request = Request.of(model, settings)
+    return train_as(request, data, out, callback(on_epoch), extend, time.monotonic())
 
 
 def train_as(
-    request: Request, data: Data, out: Folder | None, on_epoch: OnEpoch | None, began: float
+    request: Request,
+    data: Data,
+    out: Folder | None,
+    on_epoch: OnEpoch | None,
+    extend: bool,
+    began: float,
 ) -> Run:
     """In step with any other hosts."""
+    if extend:
+        request, data = _as_begun(request, data, RunFolder(out or default_out(request.name, data)))
     request, data = with_parents_text(request, data, None if out is None else RunFolder(out))
     out = default_out(request.name, data) if out is None else out
     if (folder := RunFolder(out)).checkpoints.steps():
@@ -72,12 +83,24 @@ def train_as(
     if isinstance(config, TrainConfig):
         hosts.join(config, os.path.abspath(out))
     with hosts.together():
-        Training(request, text, folder, on_epoch, began=began).run()
+        Training(request, text, folder, on_epoch, began=began, extend=extend).run()
         run = load(out, model=request.kind)
         can = snapshot_of(run).abilities
         if hosts.leads() and can.has(GivesVectors) and not is_own(request.kind):
             write_shortcut(run.path, can.vectors)
         return run
+
+
+def _as_begun(request: Request, data: Data, folder: RunFolder) -> tuple[Request, Data]:
+    """With the run's own settings and text, where none are given."""
+    if (begun := folder.begun(request.name, request.kind)) is None:
+        raise UserError(f"{folder.path} holds no run to --extend. Name one with --out.")
+    if not isinstance(begun.config, TrainConfig):
+        raise UserError(f"{request.name} is counted, so it has no epochs to --extend.")
+    if data is None and begun.source is None:
+        raise UserError(f"{folder.path} was trained on data from Python. Give that again.")
+    was = {name: value for name, value in begun.config.as_saved().items() if name not in PLACE}
+    return request.giving(was | dict(request.given)), begun.source if data is None else data
 
 
 @dataclass(frozen=True)
@@ -88,6 +111,7 @@ class Training:
     on_epoch: OnEpoch | None = None
     judge: Callable[[Line], None] = lambda line: None  # as `Watchers` has it
     began: float = field(default_factory=time.monotonic)
+    extend: bool = False
 
     def run(self) -> None:
         programs.forget_if_many()
@@ -104,6 +128,8 @@ class Training:
         if config.tensorboard:
             tensorboard_writer()
         begun = self.folder.begun(self.request.name, self.request.kind)
+        if begun and self.extend:
+            begun = begun.extended_to(config.epochs, self.folder.checkpoints.steps()[-1])
         job = Job.settled(self.request, self.text, local.with_other_hosts(), begun)
         if begun:
             self.folder.check_same(begun, job.run)
@@ -129,8 +155,14 @@ class Training:
             log.info(self.text.summary(job.corpus, facts | {"run": folder.path}))
 
             config, step = job.config, int(state.step)
-            with metrics_log(folder.metrics, folder.lines(step), config.tensorboard) as metrics:
-                loop = Loop(updater, job.examples, watchers, saves, metrics, config, self.began)
+            lines = folder.lines(step) if saves.steps() else []
+            since = max((step for step, _ in job.run.extended), default=0)
+            with metrics_log(folder.metrics, lines, config.tensorboard) as metrics:
+                loop = Loop(
+                    updater, job.examples, watchers, saves, metrics, config, self.began, since
+                )
+                if job.is_sequel and not step:
+                    loop.enter_start(state)
                 if loop.begins(state):
                     del state  # the updater has its own copy
                     loop.run(step)

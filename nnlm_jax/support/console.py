@@ -12,6 +12,7 @@ import absl.logging
 from tqdm import tqdm
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
+_LIKE_A_FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)[-=+@\t\r']")  # a plain number is none
 
 
 class _AboveProgressBars(logging.Handler):
@@ -72,4 +73,4 @@ def inert_lines(text: str) -> str:
 
 def as_cell(value: object) -> object:
     """So that a spreadsheet takes no text for a formula. Dropping one leading ' undoes it."""
-    return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@\t\r'",)) else value
+    return f"'{value}" if isinstance(value, str) and _LIKE_A_FORMULA.match(value) else value

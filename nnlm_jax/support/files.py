@@ -26,6 +26,7 @@ _FOREIGN = {
     "In gensim, write its vectors with wv.save_word2vec_format('vectors.txt')",
     rb"\xba\x16\x4f\x2f": "a fastText model. Use the .vec file that comes with it, or in gensim "
     "write one with load_facebook_vectors(path).save_word2vec_format('vectors.vec')",
+    rb"mmap lm http": "KenLM's binary format. Use the ARPA file that it was built from",
     rb"\x93NUMPY": "a NumPy array, which has no words. In Python, use "
     "nnlm_jax.Vectors(words, numpy.load(path))",
     rb"%PDF-\d": "a PDF document. Save it as text",

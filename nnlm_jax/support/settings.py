@@ -103,9 +103,10 @@ def _specs(config: type) -> dict[str, Spec]:
     return found
 
 
-def check_names(config: type, given: Iterable[str]) -> None:
-    for name in set(given).difference(specs(config)):
-        hint = "".join(f" Did you mean {n!r}?" for n in get_close_matches(name, specs(config), 1))
+def check_names(config: type, given: Iterable[str], also: Iterable[str] = ()) -> None:
+    known = [*specs(config), *also]
+    for name in set(given).difference(known):
+        hint = "".join(f" Did you mean {n!r}?" for n in get_close_matches(name, known, 1))
         raise UserError(f"There is no setting {name!r}.{hint}")
 
 

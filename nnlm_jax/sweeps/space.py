@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any, Literal, get_args, get_origin
 
 from nnlm_jax.config import TextConfig
-from nnlm_jax.runs.sweep_folder import COLUMNS
+from nnlm_jax.runs.sweep_folder import COLUMNS, is_grid
 from nnlm_jax.support.errors import UserError, flag
 from nnlm_jax.support.settings import as_json, check_names, hashable, specs
 
@@ -46,7 +46,7 @@ class Space:
 
         A setting of `fixed` can't be searched too. One of `defaults` can.
         """
-        if not isinstance(search, Mapping) or not search:
+        if not isinstance(search, Mapping):
             raise UserError("Name the settings to vary, as in --search dim=64,128.")
         self.axes: dict[str, list[Any] | Range] = {}
         for name, values in search.items():
@@ -60,6 +60,12 @@ class Space:
                 raise UserError(f"{flag(name)} is given twice. Either fix it or search it, once.")
             self.axes[name] = _axis(name, values, config, (defaults or {}) | fixed)
         self.is_grid = not any(isinstance(axis, Range) for axis in self.axes.values())
+
+    def join(self, earlier: Mapping[str, Any]) -> None:
+        """Takes in the values of a grid over the same settings, which come first."""
+        if self.is_grid and is_grid(earlier) and earlier.keys() == self.axes.keys():
+            for name, values in earlier.items():
+                self.axes[name] = [*dict.fromkeys([*hashable(values), *self.axes[name]])]
 
     def described(self) -> dict[str, Any]:
         return {
@@ -120,6 +126,8 @@ def _split(text: str, kinds: tuple[Any, ...]) -> Iterable[Any]:
 
 def _parsed(text: str, kinds: tuple[Any, ...]) -> Any:
     """Text that is no value of these kinds stays text, for the setting's own check to refuse."""
+    if text == "None" and type(None) in kinds:
+        return None
     for kind in kinds:
         if get_origin(kind) is Literal:
             return {str(choice): choice for choice in get_args(kind)}.get(text, text)

@@ -67,6 +67,18 @@ class Loop:
     metrics: MetricsLog
     config: TrainConfig
     began: float  # by time.monotonic
+    since: int = 0  # the step at which the rate last rose again; patience looks at later epochs
+
+    def enter_start(self, state: State) -> None:
+        """Lets the starting weights compete for the best checkpoint, so that none is worse."""
+        if not self.metrics.lines:
+            scores = _by_leader(lambda: self.watchers.validate(state.params), Stop()) or {}
+            if not ranked_steps([line := {"step": 0, "epoch": 0, "seconds": 0.0} | scores]):
+                return
+            log.info(f"at the start: {described(scores)}")
+            self.metrics.append(line | ({PENDING: True} if self.watchers.measure else {}))
+            self._save(state)
+        self._measure(Stop())
 
     def begins(self, state: State) -> bool:
         """Hands the state to the updater, unless the run has ended."""
@@ -74,7 +86,7 @@ class Loop:
         if self._finish_epoch(state) and not self._goes_on(self.metrics.lines[-1]):
             return False
         if step == self._last or self._out_of_patience():
-            log.info("This run has finished already. To train on, use --init-from and a new --out.")
+            log.info("This run has finished already. To train on, give more --epochs and --extend.")
             return False
         if step:
             log.info(f"resuming at step {step:,} of {self._last:,}")
@@ -110,8 +122,12 @@ class Loop:
         """A loss may shoot up and come down as the rate falls, so only the end can tell."""
         lines = self.metrics.lines
         ended = lines and (lines[-1]["step"] == self._last or self._out_of_patience())
-        if ended and (best := best_steps(lines)) and (grown := growth(lines, best[0])):
+        if not (ended and (best := best_steps(lines))):
+            return
+        if grown := growth(lines, best[0]):
             raise Diverged(grown)
+        if best[0] <= self.since:
+            log.warning(f"no later epoch beat the weights of step {best[0]:,}, which stay the best")
 
     @property
     def _last(self) -> int:
@@ -150,7 +166,7 @@ class Loop:
     def _finish_epoch(self, state: State) -> bool:
         """Whether the run stopped at an epoch's end with measuring left to do, which this does."""
         latest, step = self.metrics.lines[-1] if self.metrics.lines else {}, int(state.step)
-        if step % self.examples.steps_per_epoch or latest.get("step") != step:
+        if not step or step % self.examples.steps_per_epoch or latest.get("step") != step:
             return False
         if "train_loss" not in latest:
             self.metrics.amend(self._summary(self.metrics.lines, state, Stop()))
@@ -200,7 +216,8 @@ class Loop:
         return True
 
     def _out_of_patience(self) -> bool:
-        return 0 < self.config.patience <= epochs_since_best(self.metrics.lines)
+        lines = [line for line in self.metrics.lines if line["step"] > self.since]
+        return 0 < self.config.patience <= epochs_since_best(lines)
 
     def _save_is_due(self, step: int, saved_at: float) -> bool:
         if self.config.checkpoint_every:

@@ -72,7 +72,8 @@ def growth(lines: Sequence[Line], step: int) -> str | None:
     line = next((line for line in lines if line["step"] == step and "train_loss" in line), None)
     if line is None:
         return None
-    first = lines[0]["first_loss" if "first_loss" in lines[0] else "loss"]
+    start = next(line for line in lines if "loss" in line)
+    first = start["first_loss" if "first_loss" in start else "loss"]
     now = min(line["loss"], line["train_loss"])
     # From trained weights the first may be near 0, where a ratio means little.
     if first > 0 and now > max(_MANYFOLD * first, first + 1):

@@ -41,6 +41,8 @@ class Analogies:
     covered: int
     total: int
     sections: list[dict[str, Any]]
+    right: NDArray[np.bool_]  # for each question that counts
+    answers: NDArray[np.int64]  # the row of the word that it asks for
 
     def __str__(self) -> str:
         return (
@@ -59,6 +61,8 @@ class WordPairs:
     covered: int
     total: int
     column: str  # of the ratings
+    ratings: NDArray[np.float64]  # for each pair that counts
+    cosines: NDArray[np.float32]
 
     def __str__(self) -> str:
         return (
@@ -96,7 +100,12 @@ def analogies(
         for name in (questions[i][0], "Total accuracy"):
             sections[name]["correct" if right[i] else "incorrect"].append(questions[i][1])
     return Analogies(
-        float(right[counted].mean()), int(covered.sum()), len(rows), [*sections.values()]
+        float(right[counted].mean()),
+        int(covered.sum()),
+        len(rows),
+        [*sections.values()],
+        right[counted],
+        rows[counted, 3],
     )
 
 
@@ -122,7 +131,7 @@ def word_pairs(
             "but a correlation needs two that differ in both rating and similarity."
         )
     correlations = stats.pearsonr(ratings, cosines), stats.spearmanr(ratings, cosines)
-    return WordPairs(*correlations, int(covered.sum()), len(pairs), rated_in)
+    return WordPairs(*correlations, int(covered.sum()), len(pairs), rated_in, ratings, cosines)
 
 
 def _answers(table: Table, given: NDArray[np.int64]) -> NDArray[np.int64]:

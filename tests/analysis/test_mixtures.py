@@ -45,3 +45,44 @@ def test_what_cannot_be_mixed(run, corpus, lines, tmp_path):
     unvalidated = nnlm_jax.train("ngram", corpus, tmp_path / "all", valid_share=0)
     with pytest.raises(UserError, match="fitted on validation text"):
         nnlm_jax.mix(unvalidated, unvalidated, lines)
+
+
+def test_a_mixture_answers_as_its_parts_do_together(run, bigram, corpus, lines, tmp_path):
+    across = nnlm_jax.train("ngram", corpus, tmp_path / "across", order=4, across_lines=True)
+    bigram.export(tmp_path / "a.arpa")
+    unigrams, rest = (tmp_path / "a.arpa").read_text("utf-8").split("\n\n\\2")
+    head, listed = unigrams.split("\\1-grams:\n")
+    shuffled = "\n".join(sorted(listed.split("\n")))  # so that its ids are others
+    (tmp_path / "a.arpa").write_text(f"{head}\\1-grams:\n{shuffled}\n\n\\2{rest}", "utf-8")
+    parts, weights = (bigram, run, across), [0.2, 0.3, 0.5]
+    mixture = nnlm_jax.Mixture([tmp_path / "a.arpa", run, across.path], [2, 3, 5])
+
+    text = "\n".join([*lines[:3], "the zebra sang"])
+    for bos in (True, False):
+        each = np.array([[s[0] for s in part.full_scores(text, bos)] for part in parts])
+        expected = np.log10(weights @ 10**each)
+        assert [s[0] for s in mixture.full_scores(text, bos)] == pytest.approx(expected, abs=1e-5)
+    assert mixture.evaluate([text])["perplexity"] == pytest.approx(mixture.perplexity(text))
+    assert mixture.scores(lines[:3]) == pytest.approx([*map(mixture.score, lines[:3])], abs=1e-5)
+    each = [dict(part.predict("the girl\nthe boy", 99)) for part in parts]
+    expected = {word: np.dot(weights, [p[word] for p in each]) for word in run.vocab}
+    assert dict(mixture.predict("the girl\nthe boy", 99)) == pytest.approx(expected, abs=1e-6)
+    assert mixture.sample("the girl opened", temperature=0).startswith("the girl opened her books")
+
+
+def test_no_other_weights_do_better_on_the_text_that_they_were_fitted_on(
+    run, bigram, corpus, tmp_path
+):
+    parts = [run, bigram, nnlm_jax.train("ngram", corpus, tmp_path, order=1)]
+    text = ["the girl opened his café", "her books the crew", "the boy rode his horses at home"]
+    fitted = nnlm_jax.Mixture(parts, data=text)
+    each = 10 ** np.array([[s[0] for s in part.full_scores("\n".join(text))] for part in parts])
+    others = np.random.default_rng(0).dirichlet([1, 1, 1], 2000)
+    assert np.log(fitted.weights @ each).mean() >= np.log(others @ each).mean(1).max()
+    assert nnlm_jax.compare(run, fitted).model.tolist() == ["nnlm", "mixture"]
+
+
+@pytest.mark.parametrize("weights", [[1], [1, -1], [0, 0], [1, np.nan]])
+def test_weights_that_make_no_distribution_are_refused(run, bigram, weights):
+    with pytest.raises(UserError, match="2 weights"):
+        nnlm_jax.Mixture([run, bigram], weights)

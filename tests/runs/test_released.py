@@ -170,3 +170,9 @@ def test_a_run_of_the_first_rules_reads_text_as_it_did(tmp_path, monkeypatch):
     assert run.evaluate("texts")["split"] == "test"
     run = nnlm_jax.train(data="texts", out="run", **was["settings"])
     assert run.evaluate()["perplexity"] == pytest.approx(was["finished"], 1e-4)
+
+
+def test_a_released_sweep_takes_more_seeds(unfinished):
+    was = UNFINISHED["sweep"]
+    table = nnlm_jax.sweep(was["model"], was["search"], "sweep", LINES, seeds=2, **was["settings"])
+    assert table.seeds.tolist() == [2] * len(was["trials"])

@@ -1,9 +1,13 @@
+import shutil
+
 import numpy as np
 import pytest
 
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
+from nnlm_jax.inference.language import Language
+from nnlm_jax.training.checkpoints import Checkpoints
 
 
 @pytest.mark.parametrize(
@@ -85,8 +89,57 @@ def test_init_from_without_data_reads_the_runs_own_text_as_it_did(lines, tmp_pat
     assert second.metrics[-1]["tokens"] == first.metrics[-1]["tokens"]
     assert nnlm_jax.prepare(init_from=first.path).config.column == "body"
     trials = nnlm_jax.sweep("nnlm", {"seed": [0]}, tmp_path / "s", init_from=first.path, epochs=1)
-    assert trials.valid_perplexity[0] == second.metrics[-1]["valid_perplexity"]
+    assert trials.valid_perplexity[0] == pytest.approx(second.evaluate()["perplexity"])
 
     table.write_text("text,body\nx,y\n", "utf-16")
     with pytest.raises(UserError, match="has changed since training"):
         nnlm_jax.train(out=tmp_path / "third", init_from=first.path)
+
+
+def test_extend_trains_on_in_place_and_survives_a_stop(
+    run, corpus, small, tmp_path, monkeypatch, same_bits
+):
+    whole, broken = (shutil.copytree(run.path, tmp_path / name) for name in ("whole", "broken"))
+    with pytest.raises(UserError, match="add --extend"):
+        nnlm_jax.train(data=corpus, out=whole, **small | {"epochs": 6})
+    with pytest.raises(UserError, match="--dim is 8, was 16"):
+        nnlm_jax.train(out=whole, epochs=6, dim=8, extend=True)
+    with pytest.raises(UserError, match="more --epochs than the run's 3"):
+        nnlm_jax.train(out=whole, epochs=2, extend=True)
+    assert main(["train", "--out", str(whole), "--epochs", "6", "--extend"]) == 0
+    longer = nnlm_jax.load(whole, 2 * run.metrics[-1]["step"])
+    assert longer.metrics[: len(run.metrics)] == run.metrics and longer.config.epochs == 6
+    assert longer.metrics[-1]["train_loss"] < run.metrics[-1]["train_loss"]
+
+    save = Checkpoints.save
+
+    def save_and_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    for extend in (True, True, False):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Checkpoints, "save", save_and_stop)
+            nnlm_jax.train(data=corpus, out=broken, extend=extend, **small | {"epochs": 6})
+    assert same_bits(nnlm_jax.load(broken, longer.step), longer)
+
+
+def test_patience_starts_afresh_in_an_extension(corpus, tmp_path, monkeypatch, capsys):
+    scores = iter([5.0, 6.0, 9.0, 8.0, 7.0])
+    monkeypatch.setattr(Language, "evaluate", lambda *_: {"perplexity": next(scores)})
+    first = nnlm_jax.train(data=corpus, out=tmp_path, dim=4, hidden=4, epochs=3, patience=1)
+    longer = nnlm_jax.train(out=tmp_path, epochs=5, extend=True)
+    assert (first.metrics[-1]["epoch"], longer.metrics[-1]["epoch"]) == (2, 5)
+    assert longer.step == first.step and "no later epoch beat" in capsys.readouterr().err
+
+
+def test_init_from_makes_no_model_worse_on_its_own_text(run, tmp_path, same_bits):
+    gentle = nnlm_jax.train(out=tmp_path / "gentle", init_from=run.path, epochs=1)
+    assert gentle.config.learning_rate == run.config.learning_rate / 4
+    assert gentle.evaluate()["perplexity"] <= run.evaluate()["perplexity"]
+    for _ in range(2):
+        wild = nnlm_jax.train(
+            out=tmp_path / "wild", init_from=run.path, epochs=1, learning_rate=0.5
+        )
+        assert wild.step == 0 and same_bits(wild, run)
+    assert nnlm_jax.report(wild, gentle, out=tmp_path / "a.html").exists()

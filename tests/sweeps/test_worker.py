@@ -116,6 +116,9 @@ def test_vectors_are_ranked_highest_first(corpus, tmp_path):
         ("--search dropout=log:0..0.5 --trials 2", "above 0"),
         ("--search dropout=0..2 --trials 2", "0 to 0.95"),
         ("--search dropout=0..0.5", "--trials"),
+        ("--dim 8", "Name the settings to vary"),
+        ("--search seed=1,2 --seeds 2", "Either"),
+        ("--seeds 0", "--seeds must be 1 to"),
         ("--search keep=1,2", "can't be swept"),
         ("--search min-count=1..9 --trials 2", "don't compare"),
         ("--search dim=8,9 --metric pairs_spearman", "needs --pairs"),
@@ -162,3 +165,58 @@ def test_a_torn_journal_line_is_dropped(corpus, tmp_path, after):
     for _ in range(2):
         table = nnlm_jax.sweep("ngram", {"order": [1, 2]}, tmp_path, corpus)
         assert table.status.tolist() == ["complete"] * 2
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The settings of each training, in order."""
+    seen, run = [], worker.Training.run
+    monkeypatch.setattr(
+        worker.Training, "run", lambda self: seen.append(self.request.config) or run(self)
+    )
+    return seen
+
+
+def test_seeds_rank_by_their_mean_and_only_what_is_missing_is_trained(corpus, tmp_path, trained):
+    quick = {"dim": 4, "hidden": 4, "epochs": 1, "metric": "mine"}
+    scores = {(0.01, 0): 5, (0.01, 1): 0, (0.01, 2): 7, (0.02, 0): 3, (0.02, 1): 2, (0.02, 2): 4}
+
+    def sweep(rates, seeds):
+        def mine(run):
+            return {"mine": scores[run.config.learning_rate, run.config.seed]}
+
+        search = {"learning_rate": rates}
+        return nnlm_jax.sweep("nnlm", search, tmp_path, corpus, seeds=seeds, on_epoch=mine, **quick)
+
+    assert "seeds" not in sweep([0.01], None)
+    assert sweep([0.01], 2).mine.tolist() == [2.5]
+    table = sweep([0.02, 0.01], 3)
+    assert sorted((each.learning_rate, each.seed) for each in trained) == sorted(scores)
+    assert table[["learning_rate", "mine", "seeds"]].values.tolist() == [[0.02, 3, 3], [0.01, 4, 3]]
+    assert table.sd.tolist() == pytest.approx([1, 13**0.5])
+    best = nnlm_jax.load(tmp_path).config
+    assert (best.learning_rate, best.seed) == (0.02, 0)
+    assert sweep([0.01], None).equals(table) and len(trained) == 6
+    assert nnlm_jax.compare(tmp_path).seeds.tolist() == [3, 3]
+
+
+def test_a_range_repeats_each_point_and_a_failed_one_is_not_repeated(corpus, tmp_path, trained):
+    quick = {"data": corpus, "dim": 4, "hidden": 4, "epochs": 1, "seeds": 2, "seed": 5}
+    table = nnlm_jax.sweep(
+        "nnlm", {"learning_rate": "0.001..0.01"}, tmp_path / "a", trials=2, **quick
+    )
+    assert [(c.learning_rate, c.seed) for c in trained] == [
+        (rate, seed) for rate in table.sort_values("trial").learning_rate for seed in (5, 6)
+    ]
+    failed = nnlm_jax.sweep("nnlm", {}, tmp_path / "b", learning_rate=1e20, **quick)
+    assert failed.status.tolist() == ["failed"] and len(trained) == 5
+
+
+def test_a_sweep_of_the_command_line_can_come_from_a_file(corpus, tmp_path):
+    (file := tmp_path / "a.yaml").write_text(
+        f"model: ngram\ndata: {corpus}\nout: {tmp_path / 'out'}\nseeds: 3\n"
+        "search:\n  order: [1, 2]\n  across-lines: [true, false]\n"
+    )
+    assert main(["sweep", "--config", str(file), "--no-across-lines"]) == 0
+    table = pd.read_csv(tmp_path / "out" / "results.csv")
+    assert table[["order", "seeds"]].values.tolist() == [[2, 1], [1, 1]]

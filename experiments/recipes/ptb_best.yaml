@@ -1,0 +1,20 @@
+# The best fixed window found, tuned on Penn Treebank's validation split:
+# nnlm-jax train --config experiments/recipes/ptb_best.yaml --data ptb/
+model: nnlm
+min_count: 1
+
+context: 64
+across_lines: true
+near: 4
+pools: 3
+dim: 256
+hidden: 256
+blocks: 1
+highway: true
+
+input_dropout: 0.3
+dropout: 0.15
+output_dropout: 0.1
+weight_decay: 0.25
+epochs: 12
+patience: 0  # most of the gain comes late, as the learning rate falls

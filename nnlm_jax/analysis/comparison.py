@@ -1,0 +1,290 @@
+"""`compare` and `gains`: settings side by side, over their seeds."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import pandas as pd
+
+from nnlm_jax.analysis import measures
+from nnlm_jax.analysis.measures import Measure, Perplexity, Scored
+from nnlm_jax.analysis.significance import Difference, Scores, difference
+from nnlm_jax.data.sources import Data, readable_again
+from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.models.base import GivesLabels, PredictsWords
+from nnlm_jax.runs.request import config_classes
+from nnlm_jax.runs.run import Models, Run, snapshot_of
+from nnlm_jax.runs.snapshot import Folder, Snapshot, check_same_words, restore
+from nnlm_jax.runs.splits import split_to_score
+from nnlm_jax.runs.sweep_folder import SweepFolder
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.settings import hashable
+
+
+def compare(
+    *runs: Run | Folder,
+    data: Data = None,
+    split: str | None = None,
+    pairs: Folder | None = None,
+    analogies: Folder | None = None,
+    encoding: str | None = None,
+    column: str | None = None,
+    model: Models = None,
+) -> pd.DataFrame:
+    """A row for each setting, in the order given. Runs that differ only in seed are one row.
+
+    It has the settings that differ, `parameters`, training `seconds`, `seeds`, the metric's mean
+    under its own name, and its `sd` over the seeds. Against the first row it has `difference`, the
+    95% interval from `low` to `high`, and `p`. These cover both the seeds and the sample of text.
+
+    Args:
+        *runs: Runs, mixtures, their folders, or sweeps' folders, which give their finished trials.
+        data: As for `evaluate`. By default, the first run's text.
+        split: As for `evaluate`. While you are still choosing, give "valid".
+        pairs: Compare word vectors on this file of rated pairs.
+        analogies: Or on this one. With both, the pairs' columns begin with `pairs_`.
+        encoding: The files'. By default, UTF-8.
+        column: A table's text column, or that of the pairs' ratings.
+        model: As for `load`.
+    """
+    return Comparison(runs, data, split, pairs, analogies, encoding, column, model).table()
+
+
+def gains(
+    *runs: Run | Folder, by: Literal["frequency", "word"] = "frequency", **options: Any
+) -> pd.DataFrame:
+    """Where the best of `compare`'s later rows beats its first, for language models.
+
+    A row has its `occurrences` in the text, the `gain` in bits on each, which is below 0 where the
+    first is better, and their `total`. All are means over the seeds.
+
+    Args:
+        *runs: As for `compare`.
+        by: A row for each band of words, by their `count` in training. Or for each word, the
+            highest total first.
+        **options: As for `compare`.
+    """
+    return Comparison(runs, **options).gains(by)
+
+
+def extremes(words: pd.DataFrame, most: int = 10) -> pd.DataFrame:
+    """Of the gains by word, those that gain most, and those that lose most."""
+    return pd.concat([words.query("total > 0").head(most), words.query("total < 0").tail(most)])
+
+
+@dataclass
+class _Row:
+    name: str
+    settings: dict[str, Any]
+    text: str  # the fingerprint of what it was trained on
+    parameters: int
+    seeds: list[int | None] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    scored: list[list[Scored]] = field(default_factory=list)  # by seed, then by measure
+
+    def scores(self, measure: int) -> Scores:
+        each = [scored[measure] for scored in self.scored]
+        return Scores(np.array([s.whole for s in each]), np.array([s.less_one for s in each]))
+
+
+class Comparison:
+    """It holds one run's weights at a time, beside the first's."""
+
+    def __init__(
+        self,
+        runs: Sequence[Any],
+        data: Data = None,
+        split: str | None = None,
+        pairs: Folder | None = None,
+        analogies: Folder | None = None,
+        encoding: str | None = None,
+        column: str | None = None,
+        model: Models = None,
+    ) -> None:
+        self._rows: list[_Row] = []
+        for name, run in _named(runs, model):
+            if not self._rows:
+                self._first, self._counts = run, run.saved.vocab.counts
+                text = readable_again(data), split, encoding, column
+                self._measures = _measures(run, text, pairs, analogies)
+            self._add(name, run, has_data=data is not None)
+        if not self._rows:
+            raise UserError(
+                "There is nothing to compare: name runs, or a sweep with finished trials."
+            )
+        for measure, scored in zip(self._measures, self._rows[0].scored[0], strict=True):
+            log.info(f"{measure.name} on {scored.on}")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def caveat(self) -> str:
+        lone = [row.name for row in self._rows if len(row.seeds) == 1 and row.seeds[0] is not None]
+        return (
+            f"With one seed of {listed(lone, 4)}, the interval leaves out how much its seeds "
+            "differ, so a gain may be luck. Sweep with --seeds 3."
+        ) * (bool(lone) and len(self) > 1)
+
+    @property
+    def has_gains(self) -> bool:
+        return isinstance(self._measures[0], Perplexity) and len(self) > 1
+
+    @property
+    def rivals(self) -> str:
+        return f"{self._best.name} over {self._rows[0].name}"
+
+    def table(self) -> pd.DataFrame:
+        names = dict.fromkeys(name for row in self._rows for name in row.settings)
+        # A setting that only one model has is no difference.
+        differing = [
+            name
+            for name in names
+            if len({r.settings[name] for r in self._rows if name in r.settings}) > 1
+        ]
+        rows = []
+        for row in self._rows:
+            cells = {"parameters": row.parameters, "seconds": np.mean(row.seconds)}
+            cells |= {"seeds": len(row.seeds)}
+            for i, measure in enumerate(self._measures):
+                scores, prefix = row.scores(i), "pairs_" if i else ""
+                against = Difference(*[math.nan] * 4)
+                if row is not self._rows[0]:
+                    against = difference(self._rows[0].scores(i), scores)
+                spread = {"sd": scores.whole.std(ddof=1) if len(row.seeds) > 1 else math.nan}
+                cells[measure.name] = scores.whole.mean()
+                cells |= {prefix + name: x for name, x in (spread | against._asdict()).items()}
+            rows.append(cells)
+        if self.caveat:
+            log.warning(self.caveat)
+        scores_table = pd.DataFrame(rows)
+        settings = pd.DataFrame([row.settings for row in self._rows], dtype=object)[differing]
+        settings.columns = [f"--{n}" if n in (*scores_table, "run") else n for n in differing]
+        settings.insert(0, "run", [row.name for row in self._rows])
+        return pd.concat([*(_tidy(settings[name]) for name in settings), scores_table], axis=1)
+
+    def gains(self, by: str) -> pd.DataFrame:
+        measure = self._measures[0]
+        if not (self.has_gains and isinstance(measure, Perplexity)):
+            raise UserError("Gains by word need two settings of language models.")
+        if by not in ("frequency", "word"):
+            raise UserError(f"by must be frequency or word, not {by!r}.")
+        was, now = (
+            np.mean(np.array([scored[0].bits_by_word for scored in row.scored]), 0)
+            for row in (self._rows[0], self._best)
+        )
+        words = pd.DataFrame({"word": measure.vocab.tokens, "count": self._counts})
+        words["occurrences"] = np.bincount(measure.text.ids, minlength=len(words))
+        words = words.assign(total=was - now).query("occurrences > 0")
+        table = words.sort_values("total", ascending=False) if by == "word" else _in_bands(words)
+        table.insert(3, "gain", table["total"] / table["occurrences"])
+        return table.reset_index(drop=True)
+
+    @property
+    def _best(self) -> _Row:
+        return min(self._rows[1:], key=lambda row: row.scores(0).whole.mean())
+
+    def _add(self, name: str, run: Snapshot, has_data: bool) -> None:
+        saved, first = run.saved, self._first
+        scores_own_text = (
+            isinstance(self._measures[0], Perplexity | measures.Accuracy) and not has_data
+        )
+        if not isinstance(self._measures[0], measures.Accuracy):
+            check_same_words([first, run], "compared")
+        if scores_own_text and saved.fingerprint not in (first.saved.fingerprint, ""):
+            raise UserError(
+                f"{run.path} was trained or validated on other text than {first.path}. Name text "
+                "that neither has trained on with --data."
+            )
+        if not self._counts.any():  # an ARPA file has none
+            self._counts = saved.vocab.counts[saved.vocab.encode(first.saved.vocab)]
+
+        settings = _settings(run)
+        seed = settings.pop("seed", None)
+        alike = (r for r in self._rows if (r.settings, r.text) == (settings, saved.fingerprint))
+        # The same seed twice is no evidence of how seeds differ.
+        if (row := next((r for r in alike if seed not in r.seeds), None)) is None:
+            leaves = jax.tree.leaves(run.abilities.params)
+            size = sum(leaf.size for leaf in leaves if leaf.dtype.kind == "f")
+            self._rows.append(row := _Row(name, settings, saved.fingerprint, size))
+        row.seeds.append(seed)
+        row.seconds.append(run.seconds if run.metrics else math.nan)
+        row.scored.append([measure(run) for measure in self._measures])
+
+
+def _named(runs: Sequence[Any], model: Models) -> Iterator[tuple[str, Snapshot]]:
+    kinds = config_classes(model) + [type(run.config) for run in runs if isinstance(run, Run)]
+    for run in runs:
+        if isinstance(run, list | tuple):
+            yield from _named(run, kinds)
+        elif isinstance(run, Run):
+            snapshot = snapshot_of(run)
+            is_mixture = snapshot.saved.model == "mixture"
+            yield "mixture" if is_mixture else run.path.resolve().name, snapshot
+        elif (sweep := SweepFolder(run)).exists():
+            table, settings = sweep.table().sort_values("trial"), sweep.settings()
+            finished = table["trial"][table["status"] == "complete"].tolist()
+            if len(finished) < len(table):
+                log.warning(f"left out: {len(table) - len(finished)} incomplete trials of {run}")
+            for first in finished:
+                name = sweep.path.resolve().name + f"/{settings[first][0].name}" * (len(table) > 1)
+                yield from ((name, restore(path, kinds=kinds)) for path in settings[first])
+        else:
+            yield Path(run).expanduser().resolve().name, restore(run, kinds=kinds)
+
+
+def _measures(first: Snapshot, text: Any, pairs: Any, analogies: Any) -> list[Measure]:
+    data, split, encoding, column = text
+    if not (pairs or analogies):
+        if first.abilities.has(PredictsWords):
+            return [Perplexity(*split_to_score(first.saved, *text), first.saved.vocab)]
+        if first.abilities.has(GivesLabels):
+            return [measures.Accuracy(text)]
+        own = first.saved.config.as_saved()
+        pairs, analogies, column = own["pairs"], own["analogies"], column or own["pairs_column"]
+        if not (pairs or analogies):
+            raise UserError("Word vectors are compared on a test set: give --pairs or --analogies.")
+    if data is not None:
+        raise UserError("Compare on --data and on the vectors' test sets in separate commands.")
+    found: list[Measure] = []
+    if analogies:
+        found.append(measures.AnalogyAccuracy(os.fspath(analogies), encoding or "utf-8"))
+    if pairs:
+        found.append(measures.PairsSpearman(os.fspath(pairs), encoding or "utf-8", column))
+    return found
+
+
+def _settings(run: Snapshot) -> dict[str, Any]:
+    """A mixture or an ARPA file has no metrics, and no settings of its own."""
+    saved = run.saved
+    if not run.metrics:
+        return {"model": saved.model}
+    free, settings = saved.config.names("free"), saved.config.as_saved()
+    own = {name: hashable(value) for name, value in settings.items() if name not in free}
+    earlier = tuple(epochs for _, epochs in saved.extended)
+    return {"model": saved.model} | own | {"extended_from": earlier or None}
+
+
+def _tidy(column: pd.Series) -> pd.Series:
+    """Whole numbers stay so beside an empty cell."""
+    return column if column.isna().any() else column.infer_objects()
+
+
+def _in_bands(words: pd.DataFrame) -> pd.DataFrame:
+    """By powers of ten. `<unk>` and `</s>` are no words, and each stands alone."""
+    least = 10 ** np.log10(words["count"].clip(lower=1)).astype(int)
+    bands = least.map(lambda n: f"{n:,} to {10 * n - 1:,}").where(
+        words.index > EOS_ID, words["word"]
+    )
+    ordered = words.assign(band=bands, least=least.where(words.index > EOS_ID, math.inf))
+    groups = ordered.sort_values("least", kind="stable").groupby("band", sort=False)
+    sums = groups.agg(
+        words=("word", "size"), occurrences=("occurrences", "sum"), total=("total", "sum")
+    )
+    return sums.rename_axis("count").reset_index()

@@ -1,0 +1,174 @@
+"""Surprisal for a table of stimuli: by token, by the user's own word, or by line."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nnlm_jax.data.phrases import with_phrases
+from nnlm_jax.data.tables import is_missing, text_column
+from nnlm_jax.data.text import as_tokens
+from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.vocab import BOS, EOS, JOINER
+from nnlm_jax.inference.language import Language
+from nnlm_jax.inference.reader import Reader, several
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError, listed
+
+Names = str | Sequence[str] | None
+Units = list[tuple[str, list[str]]]  # a text's words, each with its tokens; "" for a line's end
+
+
+def surprisal_table(
+    language: Language, stimuli: Any, column: str | None, by: str, group: Names, order: str | None
+) -> pd.DataFrame:
+    if by not in ("token", "word", "line"):
+        raise UserError(f"--by must be token, word or line, not {by!r}.")
+    table, column = _table(stimuli, column)
+    texts = several(table[column])
+    if group is not None or order is not None:
+        if by != "word":
+            raise UserError("--group and --order are for a table with a word a row, so --by word.")
+        return _by_row(language, table, texts, _places(table, group, order))
+
+    scored = _by_word(language, texts) if by == "word" else _by_token(language, texts)
+    if by == "line":
+        return _joined(table, _summed(scored, len(table)))
+    scored.insert(0, "position", scored.groupby("row").cumcount() + 1)
+    repeated = table.iloc[scored.pop("row")].reset_index(drop=True)
+    is_list = not isinstance(stimuli, pd.DataFrame)
+    return _joined(repeated.drop(columns=column) if is_list else repeated, scored)
+
+
+def _table(stimuli: Any, column: str | None) -> tuple[pd.DataFrame, str]:
+    if not isinstance(stimuli, pd.DataFrame):
+        texts = pd.Series(several([stimuli] if isinstance(stimuli, str) else stimuli), dtype=object)
+        return pd.DataFrame({"line": texts.index + 1, "text": texts}), "text"
+    if stimuli.columns.has_duplicates:
+        raise UserError(
+            f"The table has {listed(stimuli.columns[stimuli.columns.duplicated()])} twice."
+        )
+    rows = stimuli.head(1000).to_dict("records") or [dict.fromkeys(stimuli)]
+    return stimuli, text_column(rows, column, "The table")
+
+
+def _by_token(language: Language, texts: Sequence[Any]) -> pd.DataFrame:
+    tokens = [language.reader.tokens(text, close=True) or [EOS] for text in texts]
+    log_probs, unknown = language.apart(tokens)
+    rows = np.arange(len(tokens)).repeat([len(some) for some in tokens])
+    scores = {"surprisal": log_probs / -math.log(2), "unknown": unknown}
+    return pd.DataFrame({"row": rows, "token": [*chain.from_iterable(tokens)]} | scores)
+
+
+def _by_word(language: Language, texts: Sequence[Any]) -> pd.DataFrame:
+    units = [_units(language.reader, text) for text in texts]
+    tokens = [[token for _, some in text for token in some] for text in units]
+    log_probs, unknown = language.apart(tokens)
+    flat = [*chain.from_iterable(units)]
+    owners = np.arange(len(flat)).repeat([len(some) for _, some in flat])
+    scores = {"row": owners, "surprisal": log_probs / -math.log(2), "unknown": unknown}
+    words = _summed(pd.DataFrame(scores), len(flat))
+    words.insert(0, "word", [word for word, _ in flat])
+    words.insert(0, "row", np.arange(len(units)).repeat([len(text) for text in units]))
+    words = words[words["word"] != ""].reset_index(drop=True)
+    if len(bare := words["word"][words["surprisal"].isna()].unique()):
+        log.warning(
+            "no surprisal for words that end a phrase, whose first word has all of it, or that "
+            f"make no token: {listed(bare)}"
+        )
+    return words
+
+
+def _by_row(
+    language: Language, table: pd.DataFrame, cells: list[Any], places: list[np.ndarray]
+) -> pd.DataFrame:
+    """A cell may hold several words, as a region of a sentence does."""
+    words = [str(cell).replace(BOS, " ").replace(EOS, " ").split() for cell in cells]
+    texts = [" ".join(word for row in rows for word in words[row]) for rows in places]
+    rows = np.concatenate([np.zeros(0, int), *places])
+    scored = _by_word(language, texts).assign(row=rows.repeat([len(words[row]) for row in rows]))
+    if empty := sum(not some for some in words):
+        log.warning(f"{empty:,} rows have no word. Did pandas empty `null` and `NA`?")
+    position = np.zeros(len(table), int)
+    for some in places:
+        position[some] = np.arange(len(some)) + 1
+    found = {"position": position, "word": cells}
+    table = table.assign(**{name: found[name] for name in found if name not in table})
+    return _joined(table, _summed(scored, len(table)))
+
+
+def _places(table: pd.DataFrame, group: Names, order: str | None) -> list[np.ndarray]:
+    """For each text, its rows in the order of its words."""
+    groups = [] if group is None else [*group] if isinstance(group, list | tuple) else [group]
+    for name in [*groups, *([] if order is None else [order])]:
+        if name not in table:
+            raise UserError(f"The table has no column {name!r}, only {listed(table)}.")
+        if any(is_missing(cell) or cell == "" for cell in table[name]):
+            raise UserError(f"The column {name!r} has an empty cell.")
+    table = table.reset_index(drop=True)
+    ranks = pd.to_numeric(table.index.to_series() if order is None else table[order], "coerce")
+    if ranks.isna().any():
+        raise UserError(f"--order needs numbers, not {table[order][ranks.isna()].iloc[0]!r:.60}.")
+    places = []
+    for name, some in ranks.groupby([table[name] for name in groups] or np.zeros(len(table))):
+        if some.duplicated().any():
+            raise UserError(
+                f"Two rows of one text ({name}) have {order} {some[some.duplicated()].iloc[0]}. "
+                "--group must name all the columns that tell texts apart."
+            )
+        places.append(some.sort_values().index.to_numpy())
+    return places
+
+
+def _units(reader: Reader, text: Any) -> Units:
+    tokenizer, units = reader.tokenizer, Units()
+    if not isinstance(text, str):
+        reader.tokens(text, close=True)  # which refuses what is no list of tokens
+        words = [word for word in as_tokens(list(text)) or () if word not in (BOS, EOS)]
+        return _with_phrases(reader, [(word, tokenizer([word])) for word in words])
+    for line in text.replace(BOS, " ").replace(EOS, "\n").replace("\r", "\n").split("\n"):
+        words = line.split()
+        tokens = [*map(tokenizer, words[:1]), *map(partial(_after_a_space, tokenizer), words[1:])]
+        if [*chain.from_iterable(tokens)] != tokenizer(line):
+            raise UserError(f"The tokens of {line!r:.60} reach across its spaces. Use --by token.")
+        units += [*zip(words, tokens, strict=True), ("", [EOS])] if words else []
+    return _with_phrases(reader, units[:-1])
+
+
+@lru_cache(1 << 16)
+def _after_a_space(tokenizer: Tokenizer, word: str) -> list[str]:
+    """A tokenizer may mark the space, or make a token of it, which then counts with this word."""
+    return tokenizer(f"a {word}")[len(tokenizer("a")) :]
+
+
+def _with_phrases(reader: Reader, units: Units) -> Units:
+    """A phrase goes to the word in which it begins."""
+    if not reader.vocab.phrases:
+        return units
+    owned = iter([(i, token) for i, (_, tokens) in enumerate(units) for token in tokens])
+    joined: Units = [(word, []) for word, _ in units]
+    for phrase in chain.from_iterable(with_phrases((t for _, t in units), reader.vocab.phrases)):
+        owner, spelt = next(owned)
+        while spelt != phrase:
+            spelt += JOINER + next(owned)[1]
+        joined[owner][1].append(phrase)
+    return joined
+
+
+def _summed(scored: pd.DataFrame, rows: int) -> pd.DataFrame:
+    """A row that has no score gets NaN."""
+    groups = scored.groupby("row")
+    bits, unknown = groups["surprisal"].sum(min_count=1), groups["unknown"].any()
+    unknown = unknown.reindex(range(rows), fill_value=False).astype(bool)
+    return pd.DataFrame({"surprisal": bits.reindex(range(rows)), "unknown": unknown})
+
+
+def _joined(table: pd.DataFrame, scored: pd.DataFrame) -> pd.DataFrame:
+    if taken := [name for name in scored if name in table]:
+        log.warning(f"the table's own {listed(taken)} get the ending _given")
+    table = table.rename(columns={name: f"{name}_given" for name in taken})
+    return table.assign(**{name: scored[name].to_numpy() for name in scored})

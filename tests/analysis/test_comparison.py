@@ -1,0 +1,123 @@
+import csv
+import io
+import itertools
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nnlm_jax
+from nnlm_jax import UserError
+from nnlm_jax.cli import main
+from nnlm_jax.reports.tables import formatted
+
+
+@pytest.fixture(scope="module")
+def orders(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("orders")
+    nnlm_jax.sweep("ngram", {"order": [1, 3, 2]}, folder, corpus)
+    return folder
+
+
+def test_seeds_make_one_row_with_their_mean_and_spread(
+    run, orders, corpus, small, tmp_path, capsys
+):
+    other = nnlm_jax.train(data=corpus, out=tmp_path, seed=1, **small)
+    capsys.readouterr()
+    table = nnlm_jax.compare(run.path, orders, other)
+    each = [r.evaluate()["perplexity"] for r in (run, other)]
+    assert table.seeds.tolist() == [2, 1, 1, 1] and table.order.tolist()[1:] == [1, 3, 2]
+    assert (table.perplexity[0], table.sd[0]) == pytest.approx(
+        (np.mean(each), np.std(each, ddof=1))
+    )
+    assert table.difference[1:].tolist() == pytest.approx(
+        (table.perplexity[1:] - np.mean(each)).tolist()
+    )
+    assert 0 < table.low[1] < table.difference[1] < table.high[1] and table.p[1] < 0.001
+    assert "dim" not in table and "one seed" not in capsys.readouterr().err
+
+
+def test_a_run_given_twice_is_not_two_seeds(run, capsys):
+    table = nnlm_jax.compare(run, run.path)
+    assert table.seeds.tolist() == [1, 1] and (table.difference[1], table.p[1]) == (0, 1)
+    assert "one seed" in capsys.readouterr().err
+
+
+def test_the_gains_are_the_two_models_scores_by_word(orders, lines):
+    first, best = (nnlm_jax.load(orders / name) for name in ("trial-000", "trial-001"))
+    was, now = (run.surprisal(lines[:40], by="token") for run in (first, best))
+    expected = (was.surprisal - now.surprisal).groupby(was.token).sum()
+    words = nnlm_jax.gains(orders, by="word", data=lines[:40])
+    assert dict(zip(words.word, words.total, strict=True)) == pytest.approx(dict(expected))
+    assert words.total.is_monotonic_decreasing
+    bands = nnlm_jax.gains(orders, data=lines[:40]).set_index("count")
+    assert bands.index.tolist() == ["10 to 99", "100 to 999", "</s>"]
+    assert bands.gain["</s>"] == pytest.approx(expected["</s>"] / 40)
+    assert bands.total.sum() == pytest.approx(expected.sum())
+    assert list(nnlm_jax.plots.gains(orders, data=lines[:40]).data[0].y) == bands.gain.tolist()
+
+
+def test_what_does_not_compare_is_refused(run, corpus, lines, tmp_path):
+    with pytest.raises(UserError, match="different vocabularies"):
+        nnlm_jax.compare(run, nnlm_jax.train("ngram", corpus, tmp_path / "few", max_vocab=9))
+    whole = nnlm_jax.train("ngram", corpus, tmp_path / "whole", valid_share=0)
+    with pytest.raises(UserError, match="other text"):
+        nnlm_jax.compare(run, whole)
+    found = nnlm_jax.compare(run, whole, data=iter(lines[:9])).perplexity[1]
+    assert found == pytest.approx(whole.evaluate(lines[:9])["perplexity"])
+
+
+def test_vectors_compare_on_their_test_sets(corpus, tmp_path):
+    runs = [nnlm_jax.train("ppmi", corpus, tmp_path / str(n), dim=n) for n in (2, 8)]
+    pairs = itertools.combinations(["girl", "boy", "her", "his", "rode", "books"], 2)
+    (rated := tmp_path / "pairs").write_text(
+        "".join(f"{a} {b} {n % 7}\n" for n, (a, b) in enumerate(pairs))
+    )
+    (asked := tmp_path / "analogies").write_text("girl her boy his\nboy his crew their\n")
+    table = nnlm_jax.compare(*runs, pairs=rated, analogies=asked)
+    for row, run in zip(table.itertuples(), runs, strict=True):
+        assert row.pairs_spearman == pytest.approx(run.wv.evaluate_word_pairs(rated)[1][0])
+        assert row.analogy_accuracy == run.wv.evaluate_word_analogies(asked)[0]
+    assert table.pairs_low[1] < table.pairs_difference[1] < table.pairs_high[1]
+    with pytest.raises(UserError, match="--pairs or --analogies"):
+        nnlm_jax.compare(*runs)
+
+
+def test_classifiers_compare_by_accuracy(table, tmp_path):
+    runs = [
+        nnlm_jax.train("classifier", table, tmp_path / str(r), learning_rate=r, dim=4, epochs=1)
+        for r in (1e-9, 0.1)
+    ]
+    assert nnlm_jax.compare(*runs).accuracy.tolist() == [r.evaluate()["accuracy"] for r in runs]
+
+
+def test_the_command_prints_the_table_and_the_report_has_it(orders, tmp_path, capsys):
+    assert main(["compare", str(orders), "--format", "csv"]) == 0
+    printed = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    pd.testing.assert_frame_equal(printed, nnlm_jax.compare(orders), check_dtype=False)
+    assert main(["compare", str(orders), "--where"]) == 0
+    assert capsys.readouterr().out.count("\n\n") == 2
+    page = nnlm_jax.report(orders, out=tmp_path / "a.html").read_text("utf-8")
+    assert "Where it gains" in page and f"<td>{printed.high[1]:.4f}</td>" in page
+
+
+def test_text_stays_text_in_each_format():
+    table = pd.DataFrame(
+        {"a_b": ["=x|*_&%\\<", "[1]"], "p": [0.00001, math.nan], "n": [-2.5, 12345]}
+    )
+    assert formatted(table, "latex").splitlines()[:6] == [
+        r"\begin{tabular}{lrr}",
+        r"\toprule",
+        r"a\_b & p & n \\",
+        r"\midrule",
+        r"=x\textbar{}{*}\_\&\%\textbackslash{}\textless{} & \textless{} 0.001 & $-$2.5 \\",
+        r"{[}1] &  & 12,345 \\",
+    ]
+    assert formatted(table, "markdown").splitlines()[2] == r"| =x\|\*\_\&%\\\< | < 0.001 |   -2.5 |"
+    assert [*csv.reader(io.StringIO(formatted(table, "csv")))][1][::2] == ["'=x|*_&%\\<", "-2.5"]
+
+
+def test_a_metric_and_its_interval_have_the_same_decimals():
+    table = pd.DataFrame({"rate": [3e-5], "perplexity": [148.5], "sd": [1.2345], "low": [-21.0]})
+    assert formatted(table, "latex").splitlines()[4] == r"3e-05 & 148.50 & 1.23 & $-$21.00 \\"

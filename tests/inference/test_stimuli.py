@@ -1,0 +1,133 @@
+import io
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import tokenizers
+
+import nnlm_jax
+from nnlm_jax import UserError
+from nnlm_jax.cli import main
+
+BITS = -math.log2(10)
+
+
+def bits(run, text, eos=False):
+    return run.score(text, eos=eos) * BITS
+
+
+def test_each_sentence_stands_alone_and_keeps_its_place(run, corpus, lines, tmp_path):
+    across = nnlm_jax.train("ngram", corpus, tmp_path, across_lines=True)
+    texts = [lines[0], "", ["the", "zebra"], "the boy\nthe crew", " ", lines[0]]
+    for model in (run, across):
+        assert model.scores(iter(texts)) == pytest.approx([*map(model.score, texts)], abs=1e-5)
+        assert model.scores([]).shape == (0,)
+    assert run.scores(pd.Series([np.nan])) == pytest.approx([run.score("")])
+    with pytest.raises(UserError, match="list of texts"):
+        run.scores("the girl")
+
+
+def test_the_penalty_shares_unk_among_the_words_that_it_stood_for(tmp_path):
+    (path := tmp_path / "a.txt").write_text(
+        "".join(f"a w{i}\n" for i in range(100)) + "a cat\n" * 9
+    )
+    run = nnlm_jax.train("ngram", path, tmp_path / "run", valid_share=0)
+    texts = ["a cat", "a cta", "x y"]
+    plain, shared = run.scores(texts), run.scores(texts, unknown_penalty=True)
+    assert plain[1] > plain[0] == shared[0] > shared[1]
+    assert shared - plain == pytest.approx([0, -2, -4])
+    assert run.scores(texts, -1) - plain == pytest.approx([0, -1, -2])
+    with pytest.raises(UserError, match="below 0"):
+        run.scores(texts, 3)
+
+    saved = json.loads((run.path / "vocab.json").read_text())
+    del saved["rare"]  # as the first release left it
+    (run.path / "vocab.json").write_text(json.dumps(saved))
+    assert nnlm_jax.load(run.path).scores(texts, True) == pytest.approx(shared)
+    path.write_text("other text")
+    with pytest.raises(UserError, match="as a number"):
+        nnlm_jax.load(run.path).scores(texts, True)
+
+
+@pytest.mark.parametrize("tokenizer", ["whitespace", "words", "chars", "hf"])
+def test_a_word_has_what_it_adds_to_the_words_before(lines, tmp_path, tokenizer):
+    if tokenizer == "hf":
+        pieces = ["?", "▁the", "▁girl", "▁open", "ed", "▁her", "▁", "book", "s", ","]
+        hf = tokenizers.Tokenizer(tokenizers.models.Unigram([(p, -1.0) for p in pieces], 0))
+        marks = tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")
+        hf.normalizer = tokenizers.normalizers.Sequence([*marks])
+        hf.save(str(tmp_path / "tokenizer.json"))
+        tokenizer = f"hf:{tmp_path / 'tokenizer.json'}"
+    run = nnlm_jax.train("ngram", lines, tmp_path / "run", tokenizer=tokenizer, lowercase=True)
+    words = ["The", "girl", "opened", "her", "books,", "the"]
+    table = run.surprisal(["", "  ".join(words)])
+    assert table.word.tolist() == words and table.position.tolist() == [1, 2, 3, 4, 5, 6]
+    totals = [bits(run, " ".join(words[:n])) for n in range(1, 7)]
+    assert table.surprisal.cumsum().tolist() == pytest.approx(totals)
+    assert table.word[table.unknown].tolist() == ["books,"] and set(table.line) == {2}
+
+
+def test_a_phrase_counts_with_its_first_word(tmp_path, capsys):
+    text = [f"w{i} new york w{i + 1}" for i in range(20)] * 2
+    run = nnlm_jax.train("ngram", text, tmp_path, phrases=True, phrase_threshold=3)
+    found = run.surprisal(["w1 new york w2"]).surprisal
+    assert (
+        found.isna().tolist() == [False, False, True, False] and "'york'" in capsys.readouterr().err
+    )
+    assert found.sum() == pytest.approx(bits(run, "w1 new york w2"))
+
+
+def test_a_table_keeps_its_columns(run):
+    frame = pd.DataFrame({"position": [7, 8], "sentence": ["the girl", "the zebra"]}, index=[5, 3])
+    lines = run.surprisal(frame, by="line")
+    assert lines[["position", "sentence"]].equals(frame) and lines.unknown.tolist() == [False, True]
+    assert lines.surprisal.tolist() == pytest.approx([bits(run, s, True) for s in frame.sentence])
+    tokens = run.surprisal(frame, by="token")
+    assert tokens.token.tolist() == ["the", "girl", "</s>", "the", "zebra", "</s>"]
+    assert tokens.position_given.tolist() == [7] * 3 + [8] * 3 and "surprisal" not in frame
+
+
+def test_words_in_rows_come_back_in_their_order(run, lines, tmp_path, capsys):
+    words = run.surprisal([f"{line} {line}" for line in lines[:3]])
+    rows = words[["word", "line", "position"]].sample(frac=1, random_state=0)
+    scored = run.surprisal(rows, group="line", order="position")
+    pd.testing.assert_frame_equal(scored[words.columns], words.loc[rows.index], atol=1e-4)
+
+    rows.to_csv(tmp_path / "a.tsv.xz", sep="\t", index=False)
+    flags = ["--column", "word", "--group", "line", "--order", "position"]
+    assert main(["score", str(run.path), str(tmp_path / "a.tsv.xz"), *flags]) == 0
+    printed = pd.read_csv(io.StringIO(capsys.readouterr().out), sep="\t")
+    pd.testing.assert_frame_equal(
+        printed, scored.reset_index(drop=True), atol=1e-4, check_dtype=False
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"order": "zone"}, "Two rows of one text"),
+        ({"group": "story"}, "no column 'story'"),
+        ({"group": "item", "order": "word"}, "needs numbers"),
+        ({"group": "gappy"}, "empty cell"),
+        ({"group": "item", "by": "line"}, "--by word"),
+        ({"by": "sentence"}, "token, word or line"),
+    ],
+    ids=str,
+)
+def test_a_doubtful_table_is_refused(run, options, cause):
+    rows = pd.DataFrame(
+        {"word": ["the", "the"], "item": [1, 2], "zone": [1, 1], "gappy": [1, None]}
+    )
+    with pytest.raises(UserError, match=cause):
+        run.surprisal(rows, **options)
+
+
+def test_natural_stories_works_as_it_is(run, shared, capsys):
+    stories = shared / "data" / "natural-stories.tsv.xz"
+    assert main(["score", str(run.path), str(stories), "--group", "item", "--order", "zone"]) == 0
+    table = pd.read_csv(io.StringIO(capsys.readouterr().out), sep="\t", keep_default_na=False)
+    story = table[table["item"] == 1].sort_values("zone")
+    assert len(table) == 10_256 and not table.zone.is_monotonic_increasing
+    assert story.surprisal.sum() == pytest.approx(bits(run, " ".join(story.word)), 1e-5)
