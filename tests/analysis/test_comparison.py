@@ -99,7 +99,7 @@ def test_the_command_prints_the_table_and_the_report_has_it(orders, tmp_path, ca
     assert main(["compare", str(orders), "--where"]) == 0
     assert capsys.readouterr().out.count("\n\n") == 2
     page = nnlm_jax.report(orders, out=tmp_path / "a.html").read_text("utf-8")
-    assert "Where it gains" in page and f"<td>{printed.high[1]:.4f}</td>" in page
+    assert "Where it gains" in page and f"<td>{printed.high[1]:.3f}</td>" in page
 
 
 def test_text_stays_text_in_each_format():
