@@ -27,10 +27,10 @@ class Lowered(Exception):
 def test_the_step_lowers_for_cuda_and_tpu(corpus, table, tmp_path, monkeypatch, model, settings):
     train = Loop.run
 
-    def lower(loop, state):
+    def lower(loop, step):
         if loop.metrics._path.parent != tmp_path:
-            return train(loop, state)  # a first stage
-        steps = loop.updater._steps
+            return train(loop, step)  # a first stage
+        steps, state = loop.updater._steps, jax.device_get(loop.updater.state)
         arguments = state, *loop.updater.feed(0, 1).batches, 1, steps.arguments()[0]
         update = jax.jit(
             loop.updater._devices.updating(steps).staging.staged(lambda *given: steps(*given))
