@@ -19,7 +19,11 @@ import nnlm_jax
 HEADS = {"nnlm": ("full", "sampled", "hierarchical"), "cbow": ("full", "negative", "hierarchical")}
 CASES = [(model, head) for model, heads in HEADS.items() for head in heads]
 TEXT = {"min_count": 1, "valid_share": 0.05}
-SETTINGS = {"nnlm": {}, "cbow": {"window": 2, "sample": 0}}
+# Every head takes the same kind of step: over whole tables, and in XLA.
+SETTINGS = {
+    "nnlm": {"table_updates": "whole"},
+    "cbow": {"window": 2, "sample": 0, "radius": "expected"},
+}
 
 
 def gap_perplexity(run: nnlm_jax.Run, fives: np.ndarray) -> float:

@@ -26,6 +26,7 @@ def main(
     epochs: int = RECIPE["epochs"],
     weight_decay: float = RECIPE["weight_decay"],
     output_dropout: float = RECIPE["output_dropout"],
+    pointer: int = RECIPE["pointer"],
 ) -> None:
     """
     Args:
@@ -35,19 +36,28 @@ def main(
         epochs: For the network.
         weight_decay: AdamW's.
         output_dropout: The share that training drops of the vector that meets U.
+        pointer: How many tokens it sees. The same weights without it are saved as `network`.
     """
     tuned = {"epochs": epochs, "weight_decay": weight_decay, "output_dropout": output_dropout}
+    settings = RECIPE | tuned | {"min_count": min_count, "pointer": pointer}
     ngram = nnlm_jax.train("ngram", data, out / "ngram", min_count=min_count, order=5)
-    nnlm = nnlm_jax.train(data=data, out=out / "nnlm", **RECIPE | tuned | {"min_count": min_count})
+    nnlm = nnlm_jax.train(data=data, out=out / "nnlm", **settings)
+    # The pointer takes no part in training, so this is the run that had none.
+    parts = nnlm_jax.prepare(data=data, **settings | {"pointer": 0})
+    network = parts.save({name: nnlm.params[name] for name in parts.params}, out / "network")
 
-    rows = [{"model": name} for name in ("NNLM", "Kneser-Ney 5-gram", "mixed")]
+    rows = [{"model": name} for name in ("NNLM", "Kneser-Ney 5-gram", "mixed", "no pointer")]
     for split in ("valid", None):  # None: the test split, where there is one
         mixture = nnlm_jax.mix(nnlm, ngram, split=split)
         scores = [*mixture["perplexities"], mixture["perplexity"]]
+        scores.append(network.evaluate(split=split)["perplexity"])
         for row, score in zip(rows, scores, strict=True):
             row |= {mixture["split"]: score, "ratio": score / scores[1]}
     rows[0] |= {"seconds": training_seconds(nnlm), "weight": mixture["weight"]}
     save_table(rows, out / "ptb_best.csv")
+    parts_gains = nnlm_jax.compare(network, nnlm, nnlm_jax.Mixture([nnlm, ngram]))
+    columns = ["run", "perplexity", "difference", "low", "high", "p"]
+    save_table(parts_gains[columns].to_dict("records"), out / "parts.csv")
 
     curve = [(m["epoch"], m["valid_perplexity"]) for m in nnlm.metrics if "valid_perplexity" in m]
     counted = [(epoch, rows[1]["valid"]) for epoch in (curve[0][0], curve[-1][0])]

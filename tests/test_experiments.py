@@ -351,3 +351,23 @@ def test_reading_times_that_follow_surprisal_are_found_to(data, lines, tmp_path)
     experiment("reading_times.py", "--data", data, "--stories", stories, "--out", tmp_path / "out")
     r2 = pd.read_csv(tmp_path / "out" / "reading_times.csv", index_col="surprisal").r2
     assert r2["5-gram"] > r2["none"] + 0.05
+
+
+def test_step_cost(tmp_path):
+    sizes = "--sizes", "1100", "--tokens", "3000"
+    experiment("benchmarks/step_cost.py", "--out", tmp_path, *sizes)
+    table = pd.read_csv(tmp_path / "step_cost.csv")
+    assert table.ratio[2] == pytest.approx(table.milliseconds[2] / table.milliseconds[0])
+
+
+def test_quick_recipe(data, tmp_path):
+    experiment("benchmarks/quick_recipe.py", "--data", data, "--out", tmp_path / "out")
+    quick = nnlm_jax.load(tmp_path / "out" / "quick")
+    table = pd.read_csv(tmp_path / "out" / "quick_recipe.csv")
+    assert quick.config.pointer and table.test[1] == pytest.approx(quick.evaluate()["perplexity"])
+
+
+def test_table_updates(data, tmp_path):
+    experiment("table_updates.py", "--data", data, "--out", tmp_path, "--heads", "hierarchical")
+    whole, rows = pd.read_csv(tmp_path / "table_updates.csv").valid
+    assert whole != rows == pytest.approx(whole, rel=0.2)

@@ -5,6 +5,7 @@ min_count: 1
 
 context: 64
 across_lines: true
+pointer: 1024
 near: 4
 pools: 3
 dim: 256

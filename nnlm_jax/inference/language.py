@@ -96,4 +96,6 @@ class Language:
             self.reader.warn_of_unknown(named := [self.reader.word(word)])
             target = int(vocab.encode(named)[0])
         p, bits = effects(self.scorer, self.params, vocab, context, target)
-        return Explanation(vocab.tokens[target], p, tokens[-len(bits) :], bits)
+        copied = self.model.pointing(self.params, context)
+        seen = slice(-len(bits), None)
+        return Explanation(vocab.tokens[target], p, tokens[seen], bits, copied and copied[seen])

@@ -1,5 +1,7 @@
 """Rows of a table, products in a chosen precision, and normalisation."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -8,8 +10,17 @@ from jaxtyping import Array, Float, Int
 Table = Float[Array, "rows dim"]
 
 
-def rows(table: Table, ids: Int[Array, "*shape"]) -> Float[Array, "*shape dim"]:
+class RowsInUse(NamedTuple):
+    """Stands for a table of which a step needs only these rows."""
+
+    values: Float[Array, "used dim"]
+    slots: Int[Array, " rows"]  # where among them each of the table's is, if it is in use
+
+
+def rows(table: Table | RowsInUse, ids: Int[Array, "*shape"]) -> Float[Array, "*shape dim"]:
     """table[ids]. An id out of range gives NaN, where plain indexing would take another row."""
+    if isinstance(table, RowsInUse):
+        table, ids = table.values, table.slots[ids]
     return jnp.asarray(table).at[ids].get(mode="fill", wrap_negative_indices=False)
 
 

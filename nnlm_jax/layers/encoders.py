@@ -1,7 +1,7 @@
 """Fits an encoder in ordinary Flax between a language model's table and its head."""
 
 import inspect
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -18,6 +18,8 @@ class Projected(nn.Module):
 
     network: nn.Module
     dtype: DTypeLike
+
+    only_looks_up: ClassVar[bool] = True  # ids in E, so any table with those rows will do
 
     @nn.compact
     def __call__(

@@ -1,7 +1,7 @@
 """Heads: how a context vector h scores the vocabulary."""
 
 from dataclasses import field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -11,12 +11,13 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, Key
 
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.layers.basic import product, rows
+from nnlm_jax.layers.basic import RowsInUse, product, rows
 from nnlm_jax.layers.fused import log_sum_exp
 from nnlm_jax.layers.trees import Tree
 
 Vectors = Float[Array, "batch features"]
 Table = Float[Array, "rows features"]
+AnyTable = Table | RowsInUse
 Words = Int[Array, " batch"]
 PerWord = Float[Array, " batch"]
 
@@ -40,9 +41,20 @@ class Head(nn.Module):
         """The exact log-probability of each target. All evaluation uses it."""
         return jnp.take_along_axis(self(h, U), target[:, None], axis=1)[:, 0]
 
-    def loss(self, h: Vectors, U: Table, target: Words, key: Key[Array, ""]) -> PerWord:
-        """What training minimises. `key` is the same on every device."""
+    def loss(self, h: Vectors, U: Any, target: Words, key: Key[Array, ""]) -> PerWord:
+        """What training minimises. `key` is the same on every device.
+
+        U is a table or, under `uses_few_rows`, perhaps `RowsInUse`.
+        """
         return -self.log_prob(h, U, target)
+
+    def rows_used(self, target: Words, key: Key[Array, ""]) -> Int[Array, " used"]:
+        """Under `uses_few_rows`, all those of U that `loss` looks up."""
+        raise NotImplementedError
+
+    @property
+    def uses_few_rows(self) -> bool:
+        return False
 
 
 class FullSoftmax(Head):
@@ -60,7 +72,7 @@ class FullSoftmax(Head):
         normaliser = log_sum_exp(h, U[: len(self.vocab)], self.b2, None, self.dtype)
         return self._logit(h, U, target) - normaliser
 
-    def _logit(self, h: Vectors, U: Table, target: Words) -> PerWord:
+    def _logit(self, h: Vectors, U: AnyTable, target: Words) -> PerWord:
         return jnp.sum(h * rows(U, target), axis=1) + self.b2[target]
 
 
@@ -73,14 +85,21 @@ class SampledSoftmax(FullSoftmax):
 
     samples: int = 1024
 
-    def loss(self, h: Vectors, U: Table, target: Words, key: Key[Array, ""]) -> PerWord:
-        if len(self.vocab) <= self.samples:
+    def loss(self, h: Vectors, U: Any, target: Words, key: Key[Array, ""]) -> PerWord:
+        if not self.uses_few_rows:
             return super().loss(h, U, target, key)
         words, log_expected = self.candidates(key)
         # The target counts exactly, so a candidate that happens to be the target must not.
         hits = words == target[:, None]
         others = log_sum_exp(h, rows(U, words), self.b2[words] - log_expected, hits, self.dtype)
         return nn.softplus(others - self._logit(h, U, target))
+
+    def rows_used(self, target: Words, key: Key[Array, ""]) -> Int[Array, " used"]:
+        return jnp.append(target, self.candidates(key)[0])
+
+    @property
+    def uses_few_rows(self) -> bool:
+        return len(self.vocab) > self.samples
 
     def candidates(self, key: Key[Array, ""]) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
         exact = self.samples // 4
@@ -123,10 +142,17 @@ class HierarchicalSoftmax(Head):
         levels = jnp.asarray(self.tree.nodes.T), jnp.asarray(self.tree.signs.T)
         return jax.lax.scan(descend, jnp.zeros((len(h), len(self.vocab))), levels)[0]
 
-    def log_prob(self, h: Vectors, U: Table, target: Words) -> PerWord:
+    def log_prob(self, h: Vectors, U: AnyTable, target: Words) -> PerWord:
         nodes = jnp.asarray(self.tree.nodes)[target]
         logits = jnp.sum(rows(U, nodes) * h[:, None], axis=2) + self.b2.take(nodes, mode="clip")
         return _branch(logits, jnp.asarray(self.tree.signs)[target]).sum(1)
+
+    def rows_used(self, target: Words, key: Key[Array, ""]) -> Int[Array, " used"]:
+        return jnp.asarray(self.tree.nodes)[target].ravel()
+
+    @property
+    def uses_few_rows(self) -> bool:
+        return True
 
 
 def _branch(logits: Array, signs: Array) -> Array:

@@ -16,6 +16,8 @@ from nnlm_jax.layers.schedules import falling
 # The parameters under this name are no table: every step uses and updates all of them.
 NETWORK = "network"
 
+_STRIP = 2048
+
 
 class Lookup(NamedTuple):
     table: str  # the parameter's name
@@ -106,3 +108,55 @@ class RowAdaGrad(RowOptimizer):
     @property
     def _adam(self) -> optax.GradientTransformation:
         return optax.adam(falling(self.network_rate, self.steps), eps=1e-5)
+
+
+@dataclass(frozen=True)
+class RowAdamW:
+    """AdamW for a table of which a step uses few rows, in time that doesn't grow with the table.
+
+    Adam spreads a gradient over the next steps by its momentum. Here a row moves as far at once,
+    and has one mean square. The decay comes to a strip of rows at a time, for all the steps since
+    that strip's last turn.
+    """
+
+    rate: optax.Schedule
+    b2: float
+    weight_decay: Any
+
+    def init(self, table: Array) -> Array:
+        return jnp.zeros(len(table))
+
+    def moves(
+        self, squares: Array, ids: Array, grads: Gradients, step: Array
+    ) -> tuple[Array, Array]:
+        """For the rows `ids`, of which none comes twice. Also the next mean squares."""
+        squares = (self.b2 * squares).at[ids].add((1 - self.b2) * jnp.mean(grads**2, axis=1))
+        unbiased = squares.take(ids, mode="clip") / (1 - self.b2 ** (step + 1))
+        return -(self.rate(step) / (jnp.sqrt(unbiased) + 1e-8))[:, None] * grads, squares
+
+    def decayed(self, table: Array, step: Array, frozen: np.ndarray | None) -> Array:
+        size = min(_STRIP, len(table))
+        strips = -(-len(table) // size)
+        first = step % strips * size
+        start = jnp.minimum(first, len(table) - size)  # the last overlaps the one before
+        ids = start + jnp.arange(size)
+        spared = ids < first if frozen is None else (ids < first) | jnp.asarray(frozen)[ids]
+        kept = jnp.where(spared, 1, (1 - self.rate(step) * self.weight_decay) ** strips)
+        strip = jax.lax.dynamic_slice_in_dim(table, start, size) * kept[:, None]
+        return jax.lax.dynamic_update_slice_in_dim(table, strip, start, 0)
+
+
+@dataclass(frozen=True)
+class TablesApart:
+    """One optimiser for the tables, and another for the rest of a dense model."""
+
+    tables: tuple[str, ...]
+    by_rows: RowAdamW
+    whole: optax.GradientTransformation
+
+    def init(self, params: PyTree) -> PyTree:
+        squares = {name: self.by_rows.init(params[name]) for name in self.tables}
+        return squares | {NETWORK: self.whole.init(self.network(params))}
+
+    def network(self, params: PyTree) -> PyTree:
+        return {name: weights for name, weights in params.items() if name not in self.tables}

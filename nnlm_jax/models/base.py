@@ -88,6 +88,16 @@ class DenseModel(TrainedModel):
         return jnp.sum(losses * batch["weight"])
 
 
+class HasLargeTables:
+    """A `DenseModel` whose step can pass over only those rows of some tables that are in use.
+
+    The Flax method `rows_used(batch, key)` gives their ids, by table. `loss` then takes a third
+    argument, with `RowsInUse` in each table's place.
+    """
+
+    large_tables: tuple[str, ...]  # none, if it is small enough for the plain step
+
+
 class RowModel(TrainedModel):
     """A Flax module whose batch touches only some rows of its tables, so a step updates only those.
 
@@ -170,6 +180,20 @@ class PredictsWords:
 
     def windows(self, ids: NDArray[np.int32], starts: Sequence[int] = (0,)) -> Windows:
         return Windows(ids, np.array(starts), self.window, self.across_lines, self.vocab.bos_id)
+
+    def pointing(self, params: PyTree, context: NDArray[np.int32]) -> list[float] | None:
+        """The probability that each place of one context hands to its word, if any is copied."""
+        return None
+
+
+class FitsOnValidation:
+    """Some few weights belong on text that the rest has not seen, where it is less sure of itself.
+
+    The Flax methods `evidence(context, target)` and `held_out_loss(evidence)` give their loss. The
+    first does all the work that doesn't depend on them.
+    """
+
+    held_out_weights: str | None  # their name among the params, if it has any
 
 
 class BacksOff(ListedNGrams, PredictsWords):

@@ -19,11 +19,11 @@ from nnlm_jax.data.batches.arrays import ShuffledArrays
 from nnlm_jax.data.batches.examples import Examples
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.layers.rows import RowAdaGrad, RowOptimizer
-from nnlm_jax.models.base import CountedModel, TrainedModel
+from nnlm_jax.layers.rows import RowAdaGrad, RowAdamW, RowOptimizer, TablesApart
+from nnlm_jax.models.base import CountedModel, HasLargeTables, TrainedModel
 from nnlm_jax.support.errors import Mistake
 
-Optimizer: TypeAlias = optax.GradientTransformation | RowOptimizer
+Optimizer: TypeAlias = optax.GradientTransformation | RowOptimizer | TablesApart
 
 # Arrays that a model is built on besides the words' counts, such as a tree. A run saves them.
 Notes = Mapping[str, np.ndarray]
@@ -139,6 +139,14 @@ class TrainConfig(VectorTests, TextConfig):
         """
         return RowAdaGrad(self.learning_rate, steps=steps)
 
+    def completed(self, model: Any) -> Any:
+        """What `build` gave, with all that the settings add to any model of this kind."""
+        return model
+
+    def table_optimizer(self, steps: int) -> RowAdamW:
+        """For the `large_tables` of a dense model, which `optimizer` then doesn't see."""
+        raise NotImplementedError
+
     def fitted(self, train: Split, room: int = 1) -> Self:
         """With the defaults that depend on the text, or on other settings, filled in.
 
@@ -180,8 +188,9 @@ class Blueprint:
     notes: Notes
 
     def model(self, dtype: DTypeLike = jnp.float32) -> Any:
-        rest = [dtype] if isinstance(self.config, TrainConfig) else []
-        return self._noted(self.config.build, lambda vocab: (vocab, *rest))
+        if not isinstance(self.config, TrainConfig):
+            return self._noted(self.config.build, lambda vocab: (vocab,))
+        return self.config.completed(self._noted(self.config.build, lambda vocab: (vocab, dtype)))
 
     def examples(self, train: Split, devices: int) -> Examples:
         made = self._noted(self.config.examples, lambda vocab: (train, vocab))
@@ -189,11 +198,14 @@ class Blueprint:
             return ShuffledArrays(made, self.config.batch_size, self.config.seed, devices)
         return made
 
-    def optimizer(self, steps: Any, **rates: Any) -> Optimizer:
+    def optimizer(self, model: TrainedModel, steps: Any, **rates: Any) -> Optimizer:
         """`rates` take their settings' places unchecked, so they may be traced, as may `steps`."""
         config = copy.copy(self.config)
         vars(config).update(rates)
-        return self._noted(config.optimizer, lambda vocab: (vocab, steps))
+        whole = self._noted(config.optimizer, lambda vocab: (vocab, steps))
+        if isinstance(model, HasLargeTables) and model.large_tables:
+            return TablesApart(model.large_tables, config.table_optimizer(steps), whole)
+        return whole
 
     def new_notes(self, train: Split, first: FirstStage | None) -> Notes:
         made = self._noted(self.config.notes, lambda vocab: (train, vocab, first))

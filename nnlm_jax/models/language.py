@@ -1,20 +1,25 @@
 """A language model is an embedding table, an encoder and a head; and the recipe that trains one."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PyTree, UInt32
+from numpy.typing import NDArray
 
 from nnlm_jax.config import setting
 from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import UNK_ID, Vocab
+from nnlm_jax.layers.basic import RowsInUse
 from nnlm_jax.layers.encoders import Projected
 from nnlm_jax.layers.heads import (
     FullSoftmax,
@@ -24,20 +29,32 @@ from nnlm_jax.layers.heads import (
     SampledSoftmax,
     Words,
 )
+from nnlm_jax.layers.pointer import Evidence, PlaceScores, Pointer
+from nnlm_jax.layers.rows import RowAdamW
 from nnlm_jax.layers.schedules import rising_then_falling
 from nnlm_jax.layers.trees import huffman_tree
-from nnlm_jax.models.base import Batch, DenseModel, PredictsWords, RandomKey
+from nnlm_jax.models.base import (
+    Batch,
+    DenseModel,
+    FitsOnValidation,
+    HasLargeTables,
+    PredictsWords,
+    RandomKey,
+)
 from nnlm_jax.models.configs import TrainConfig
-from nnlm_jax.support.errors import Mistake, listed
+from nnlm_jax.support.errors import Mistake, UserError, listed
 
 Contexts = Int[Array, "batch window"]
 # A random number an example, for dropout. None in evaluation.
 Noise = UInt32[Array, " batch"] | None
 
+Used = Mapping[str, RowsInUse]
+
 _EMBEDDING_SCALE = 0.1
+_B2 = 0.99
 
 
-class LanguageModel(DenseModel, PredictsWords):
+class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables):
     """`encoder(E, context, noise)` gives a context's vector, and `head` scores it against `U`."""
 
     encoder: nn.Module
@@ -46,6 +63,8 @@ class LanguageModel(DenseModel, PredictsWords):
     across_lines: bool
     dim: int
     features: int | None  # the width of U's rows; None ties U to E
+    pointer: Pointer | None = None
+    large_tables: tuple[str, ...] = ()
 
     blank_id: ClassVar[int] = UNK_ID
 
@@ -60,17 +79,63 @@ class LanguageModel(DenseModel, PredictsWords):
         return self.head.vocab
 
     def __call__(self, context: Contexts) -> Float[Array, "batch vocab"]:
-        """log y, where y = softmax(Uh + b2)."""
-        return self.head(self.encoder(self.E, context, None), self.U)
+        """log y, where y = softmax(Uh + b2), or what the pointer makes of that."""
+        log_y = self._log_y(context)
+        return self.pointer(log_y, context) if self.pointer else log_y
 
     def log_prob(self, context: Contexts, target: Words) -> PerWord:
+        if self.pointer:
+            return -self.held_out_loss(self.evidence(context, target))
         return self.head.log_prob(self.encoder(self.E, context, None), self.U, target)
 
-    def loss(self, batch: Batch, key: RandomKey) -> PerWord:
+    def loss(self, batch: Batch, key: RandomKey, used: Used = MappingProxyType({})) -> PerWord:
+        """The network's alone: a pointer takes no part in training."""
         dropout_key, head_key = jax.random.split(key)
         noise = batch["position"] ^ jax.random.bits(dropout_key)
-        h = self.encoder(self.E, batch["context"], noise)
-        return self.head.loss(h, self.U, batch["target"], head_key)
+        E, context = self.E, batch["context"]
+        if used:
+            E, context = used["E"].values, used["E"].slots[context]
+        h = self.encoder(E, context, noise)
+        return self.head.loss(h, used.get(self._output_table, self.U), batch["target"], head_key)
+
+    def rows_used(self, batch: Batch, key: RandomKey) -> dict[str, Array]:
+        ids = {"E": batch["context"].ravel()}
+        outputs = self.head.rows_used(batch["target"], jax.random.split(key)[1])
+        return ids | ({"E": jnp.append(ids["E"], outputs)} if self._is_tied else {"U": outputs})
+
+    @property
+    def held_out_weights(self) -> str | None:  # type: ignore[override]
+        return "pointer" if self.pointer else None
+
+    def evidence(self, context: Contexts, target: Words) -> Evidence:
+        assert self.pointer
+        return self.pointer.evidence(self._log_y(context), context, target)
+
+    def held_out_loss(self, evidence: Evidence) -> PerWord:
+        assert self.pointer
+        return -self.pointer.log_prob(evidence)
+
+    @nn.nowrap
+    def pointing(self, params: PyTree, context: NDArray[np.int32]) -> list[float] | None:
+        def shares(model: Any, contexts: Contexts) -> Array:
+            return model.pointer.shares(model._log_y(contexts), contexts)
+
+        if self.pointer is None:
+            return None
+        found: Any = self.apply({"params": params}, jnp.asarray(context[None]), method=shares)
+        return [0.0] * (len(context) - found.shape[1]) + found[0].tolist()
+
+    def _log_y(self, context: Contexts) -> Float[Array, "batch vocab"]:
+        seen = context[:, -self.pointer.encoders_window :] if self.pointer else context
+        return self.head(self.encoder(self.E, seen, None), self.U)
+
+    @property
+    def _is_tied(self) -> bool:
+        return self.features is None
+
+    @property
+    def _output_table(self) -> str:
+        return "E" if self._is_tied else "U"
 
     @nn.nowrap
     def initial_params(self, seed: Any) -> PyTree:
@@ -92,11 +157,15 @@ class LanguageConfig(TrainConfig):
     """
 
     valid_metrics: ClassVar[tuple[str, ...]] = ("valid_perplexity",)
+    when_absent: ClassVar[Mapping[str, Any]] = {**TrainConfig.when_absent, "table_updates": "whole"}
 
     #: The window: how many tokens before a prediction the model sees.
     context: int = setting(20, 1, 256, "shape")
     #: Let a window reach back into earlier lines of the same file.
     across_lines: bool = setting(False, role="shape")
+    #: Add a pointer, which copies words from this many tokens before. Its few weights are fitted on
+    #: the validation text after each epoch. It gains most with --across-lines, at about 512.
+    pointer: int = setting(0, 0, 4096, "shape")
     #: The size of a word's vector.
     dim: int = setting(96, 1, 16_384, "shape")
     #: sampled: trains several times faster than the full softmax. hierarchical: a Huffman tree,
@@ -114,6 +183,10 @@ class LanguageConfig(TrainConfig):
     learning_rate: float = setting(0.008, 1e-12, 1e30, "rate")
     #: AdamW's decay of the matrices. By default, the longer the text, the less.
     weight_decay: float | None = setting(None, 0, 1e30, "rate")
+    #: whole: each step passes over all the word vectors. rows: only over those in use, so that a
+    #: large vocabulary costs no more. By default, rows if the words are over twice those in a
+    #: batch's windows.
+    table_updates: Literal["whole", "rows"] | None = setting(None)
 
     def encoder(self) -> nn.Module:
         """A Flax module, called with `(e, train)`, from [batch, window, dim] to [batch, any width].
@@ -148,6 +221,45 @@ class LanguageConfig(TrainConfig):
         if features is None and not head.rows_are_words:
             features = self.dim
         return LanguageModel(encoder, head, self.context, self.across_lines, self.dim, features)
+
+    def place_scores(self, vocab: Vocab) -> nn.Module:
+        """The pointer's Flax module, which is called with `(words, log_y)` and scores each place.
+
+        All three are [batch, pointer]: the places' ids, oldest first, and the network's
+        log-probability for each. Its weights are fitted on validation text, so keep them few.
+
+        Args:
+            vocab: As `build` has it.
+        """
+        return PlaceScores(vocab)
+
+    def completed(self, model: Any) -> Any:
+        if not isinstance(model, LanguageModel):
+            if self.pointer or self.table_updates == "rows":
+                raise Mistake("--pointer and --table-updates rows need a LanguageModel from build.")
+            return model
+        if self._goes_by_rows(model):
+            model = model.clone(large_tables=("E",) if model.features is None else ("E", "U"))
+        if self.pointer:
+            scores = self.place_scores(model.vocab)
+            pointer = Pointer(scores, self.pointer, model.window, model.vocab.bos_id)
+            model = model.clone(pointer=pointer, window=max(model.window, self.pointer))
+        return model
+
+    def _goes_by_rows(self, model: LanguageModel) -> bool:
+        can = (
+            getattr(model.encoder, "only_looks_up", False)
+            and model.head.uses_few_rows
+            and type(model) is LanguageModel
+            and type(self).optimizer is LanguageConfig.optimizer
+        )
+        if self.table_updates == "rows" and not can:
+            raise UserError(
+                "--table-updates rows is for the hierarchical head, and the sampled one with more "
+                "words than --samples, in a model that has no build or optimizer of your own."
+            )
+        is_large = len(model.vocab) > 2 * (self.batch_size or math.inf) * self.context
+        return can and (self.table_updates == "rows" if self.table_updates else is_large)
 
     def build_head(self, vocab: Vocab, dtype: DTypeLike) -> Head:
         """The head that `head` names.
@@ -188,4 +300,8 @@ class LanguageConfig(TrainConfig):
             return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
 
         rate = rising_then_falling(self.learning_rate, steps)
-        return optax.adamw(rate, b2=0.99, weight_decay=self.weight_decay, mask=matrices)
+        return optax.adamw(rate, b2=_B2, weight_decay=self.weight_decay, mask=matrices)
+
+    def table_optimizer(self, steps: int) -> RowAdamW:
+        rate = rising_then_falling(self.learning_rate, steps)
+        return RowAdamW(rate, _B2, self.weight_decay)

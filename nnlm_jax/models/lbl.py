@@ -9,7 +9,7 @@ In HLBL each Cᵢ is diagonal, and r̂ meets the nodes on the word's path in a t
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
@@ -36,6 +36,8 @@ class LBL(nn.Module):
     diagonal: bool
     rate: float  # of dropout
     dtype: DTypeLike
+
+    only_looks_up: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch dim"]:
@@ -78,7 +80,7 @@ class HLBLConfig(LBLConfig):
     diagonal: bool = setting(True, role="shape")
 
     def first_stage(self) -> Self | None:
-        return replace(self, tree="random") if self.tree == "learned" else None
+        return replace(self, tree="random", pointer=0) if self.tree == "learned" else None
 
     def notes(self, train: Split, vocab: Vocab, first: FirstStage | None) -> Notes:
         if first:

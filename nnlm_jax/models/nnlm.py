@@ -10,7 +10,7 @@ For "the girl opened her _":
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -33,6 +33,8 @@ class NNLM(nn.Module):
     hidden: int
     dtype: DTypeLike
 
+    only_looks_up: ClassVar[bool] = True  # ids in E, which lets a large table go by rows
+
     @nn.compact
     def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch hidden"]:
         e = rows(E, context).reshape(len(context), -1)  # e = [e1; e2; e3; e4]
@@ -47,6 +49,8 @@ class TunedNNLM(nn.Module):
 
     config: "NNLMConfig"
     dtype: DTypeLike
+
+    only_looks_up: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch features"]:

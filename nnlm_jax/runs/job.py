@@ -23,6 +23,7 @@ from nnlm_jax.runs.text import TrainingText
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training.capacity import check_steps, check_weights_fit
 from nnlm_jax.training.devices import Devices
+from nnlm_jax.training.held_out import held_out_fit
 from nnlm_jax.training.metrics import Line
 from nnlm_jax.training.programs import Shared
 from nnlm_jax.training.step import Frozen, State
@@ -104,7 +105,7 @@ class Job:
 
     @cached_property
     def optimizer(self) -> Optimizer:
-        return self.run.blueprint.optimizer(self.steps)
+        return self.run.blueprint.optimizer(self.model, self.steps)
 
     @cached_property
     def shapes(self) -> State:
@@ -152,10 +153,16 @@ class Job:
         return state
 
     def validation(self) -> Callable[[PyTree], Line]:
-        """It is in float32, whatever training is in."""
-        model = self.model if self.config.precision == "float32" else self.run.blueprint.model()
-        untrained = self.run.abilities(model, None, "This", self.devices.local)
+        untrained = self.run.abilities(self._exact_model, None, "This", self.devices.local)
         return validation(self.config, untrained, self.corpus.splits.get("valid"))
+
+    def held_out_fit(self) -> Callable[[PyTree], PyTree]:
+        return held_out_fit(self._exact_model, self.corpus.splits.get("valid"))
+
+    @cached_property
+    def _exact_model(self) -> TrainedModel:
+        """In float32, whatever training is in."""
+        return self.model if self.config.precision == "float32" else self.run.blueprint.model()
 
 
 def _starting(model: TrainedModel, optimizer: Optimizer) -> Callable[[Any, PyTree], State]:

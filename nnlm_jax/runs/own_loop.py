@@ -115,6 +115,7 @@ class Parts:
             raise UserError("Some of the weights are not finite, so nothing was saved.")
         folder.check_usable()
         self._text.check_outside(folder.path)
+        params = jax.device_get(self._job.held_out_fit()(params))
         scores = self._validate(params)
         with folder.training(replace(self._job.run, own_loop=True)):
             step = max(folder.checkpoints.steps(), default=0) + 1

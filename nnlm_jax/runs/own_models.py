@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from nnlm_jax.data.batches.examples import Batches
-from nnlm_jax.layers.rows import NETWORK, RowOptimizer
+from nnlm_jax.layers.rows import NETWORK, RowOptimizer, TablesApart
 from nnlm_jax.models.base import PredictsWords, RowModel, TrainedModel, fetched
 from nnlm_jax.support.errors import Mistake, listed
 from nnlm_jax.training.programs import Shared
@@ -36,7 +36,7 @@ def check_parts(name: str, model: Any, optimizer: Any, words: int) -> None:
         )
     if isinstance(optimizer, RowOptimizer) and not isinstance(model, RowModel):
         raise Mistake(f"{name}.optimizer() must give an optax optimiser, as this is no RowModel.")
-    if not isinstance(optimizer, RowOptimizer):
+    if not isinstance(optimizer, RowOptimizer | TablesApart):
         jax.eval_shape(
             lambda params: optimizer.update(params, optimizer.init(params), params), params
         )

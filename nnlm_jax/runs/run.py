@@ -198,7 +198,7 @@ class Run:
         """How much each word of the window moved the probability that `word` comes next.
 
         The result has `word`, `probability`, `tokens`, `bits` and `plot()`, and a notebook shows it
-        as that plot.
+        as that plot. Under a pointer, `copied` has the probability that it hands to each token.
 
         Args:
             prompt: The start of a line.

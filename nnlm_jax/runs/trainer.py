@@ -143,7 +143,7 @@ class Training:
 
     def _descend(self, job: Job) -> None:
         folder, saves = self.folder, self.folder.checkpoints
-        watchers = Watchers(job.validation(), self._measure, self.judge)
+        watchers = Watchers(job.held_out_fit(), job.validation(), self._measure, self.judge)
         updater = job.updater()
         with folder.training(replace(job.run, updater=updater.name)):
             if job.run.notes and not hosts.leads():  # its own may have been rounded otherwise

@@ -42,3 +42,11 @@ def bars(labels: Sequence[str], heights: Sequence[float], title: str, unit: str)
     trace = go.Bar(x=places, y=heights, marker_color=COLOURS[0])
     figure = styled(go.Figure(trace), 340).update_layout(title=as_text(title), yaxis_title=unit)
     return figure.update_xaxes(tickvals=places, ticktext=texts)
+
+
+def with_dots(figure: go.Figure, heights: Sequence[float], unit: str) -> go.Figure:
+    """Over its bars, on an axis of their own."""
+    dots = go.Scatter(y=heights, mode="markers", marker_color=COLOURS[1], yaxis="y2")
+    title = {"text": unit, "font": {"color": COLOURS[1]}}
+    axis = {"title": title, "overlaying": "y", "side": "right", "rangemode": "tozero"}
+    return figure.add_trace(dots).update_layout(yaxis2=axis, showlegend=False, margin_r=60)

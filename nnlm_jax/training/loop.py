@@ -53,6 +53,7 @@ def _not_finite(what: str, step: int) -> Diverged:
 class Watchers:
     """Who looks at the end of each epoch, in this order."""
 
+    fit: Callable[[PyTree], PyTree]  # what is validated and saved in the weights' place
     validate: Callable[[PyTree], Line]  # the weights, before they are saved
     measure: Callable[[int], Line] | None  # the user's own metrics, of the checkpoint at a step
     judge: Callable[[Line], None]  # each epoch but the last; it may raise, to end the run
@@ -104,12 +105,15 @@ class Loop:
                 step = line["step"]
 
                 if epoch_ended := step % self.examples.steps_per_epoch == 0:
-                    line |= self._summary([*self.metrics.lines, line], self.updater.state, stop)
+                    fitted = self.updater.state
+                    fitted = fitted._replace(params=self.watchers.fit(fitted.params))
+                    line |= self._summary([*self.metrics.lines, line], fitted, stop)
                 self.metrics.append(line | {"seconds": round(time.monotonic() - self.began, 3)})
                 wishes = hosts.gather([stop.signal, self._save_is_due(step, saved_at)])
                 stop_signal, due = map(max, zip(*wishes, strict=True))
                 if epoch_ended or stop_signal or due:
-                    self._save(self.updater.state)
+                    self._save(fitted if epoch_ended else self.updater.state)
+                    fitted = None  # or it would hold a copy of the weights for an epoch
                     saved_at = time.monotonic()
                 if stop_signal := stop_signal or self._measure(stop):
                     stop.signal = stop_signal

@@ -12,7 +12,8 @@ import optax
 from jaxtyping import Array, Float, Int, Key, PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.layers.rows import NETWORK, Lookup, RowOptimizer
+from nnlm_jax.layers.basic import RowsInUse
+from nnlm_jax.layers.rows import NETWORK, Lookup, RowOptimizer, TablesApart
 from nnlm_jax.models.base import Batch, RowModel, TrainedModel, fetched
 from nnlm_jax.models.configs import Optimizer
 from nnlm_jax.training.devices import join_over_devices, sum_over_devices
@@ -45,6 +46,8 @@ def make_step(
     """
     if isinstance(model, RowModel) and isinstance(optimizer, RowOptimizer):
         advance = partial(_row_step, model, optimizer)
+    elif isinstance(optimizer, TablesApart):
+        advance = partial(_large_tables_step, model, optimizer, batch_size)
     else:
         advance = partial(_dense_step, model, optimizer, batch_size)
 
@@ -73,6 +76,44 @@ def _dense_step(
     if frozen is not None:
         updates["E"] = jnp.where(frozen[:, None], 0, updates["E"])
     params = optax.apply_updates(state.params, updates)
+    return State(state.step + 1, params, moments), mean * batch_size
+
+
+def _large_tables_step(
+    model: Any,
+    optimizer: TablesApart,
+    batch_size: int,
+    frozen: Frozen,
+    state: State,
+    batch: Batch,
+    key: Key[Array, ""],
+) -> tuple[State, Float[Array, ""]]:
+    """The dense step's gradient, taken by a copy of the rows that any device's examples use."""
+    params, moments = dict(state.params), dict(state.optimizer)
+    ids = join_over_devices(model.apply({"params": params}, batch, key, method="rows_used"))
+    # Of a row's copies, the last stands for all, and so gets their summed gradient.
+    slots = {
+        n: jnp.zeros(len(params[n]), int).at[i].max(jnp.arange(len(i))) for n, i in ids.items()
+    }
+
+    def loss(network: PyTree, copies: dict[str, Array]) -> Float[Array, ""]:
+        used = {name: RowsInUse(copies[name], slots[name]) for name in ids}
+        losses = model.apply({"params": params | network}, batch, key, used, method="loss")
+        return jnp.sum(losses * batch["weight"]) / batch_size
+
+    network, copies = optimizer.network(params), {n: params[n][i] for n, i in ids.items()}
+    mean, (grads, row_grads) = sum_over_devices(jax.value_and_grad(loss, (0, 1))(network, copies))
+    updates, moments[NETWORK] = optimizer.whole.update(grads, moments[NETWORK], network)
+    for name, at in ids.items():
+        held, none = frozen if name == "E" else None, len(params[name])
+        stands = slots[name][at] == jnp.arange(len(at))
+        at = jnp.where(stands if held is None else stands & ~jnp.asarray(held)[at], at, none)
+        moves, moments[name] = optimizer.by_rows.moves(
+            moments[name], at, row_grads[name], state.step
+        )
+        moved = params[name].at[at].add(moves, wrap_negative_indices=False)
+        params[name] = optimizer.by_rows.decayed(moved, state.step, held)
+    params |= optax.apply_updates(network, updates)
     return State(state.step + 1, params, moments), mean * batch_size
 
 

@@ -57,7 +57,8 @@ class Steps:
     singly: bool = False  # whether it takes just the first step, with no loop around it
 
     def __call__(self, state: State, batches: Batch, count: Array, numbers: Numbers) -> Any:
-        optimizer = self.blueprint.optimizer(numbers.get("steps", self.total), **numbers["rates"])
+        total = numbers.get("steps", self.total)
+        optimizer = self.blueprint.optimizer(self.model, total, **numbers["rates"])
         step = make_step(self.model, optimizer, numbers["seed"], self.batch_size, self.frozen)
         if self.singly:
             state, loss = step(state, jax.tree.map(lambda array: array[0], batches))

@@ -15,6 +15,7 @@ HEADS = {"nnlm": ["full", "hierarchical"], "skipgram": ["full", "hierarchical"]}
 CASES = [
     *((model, {}) for model, config in MODELS.items() if issubclass(config, TrainConfig)),
     *((model, {"head": head}) for model, heads in HEADS.items() for head in heads),
+    ("nnlm", {"table_updates": "rows"}),
 ]
 
 

@@ -1,0 +1,71 @@
+"""Fits the few weights of a model that belong on validation text."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, PyTree
+
+from nnlm_jax.data.corpus import Split
+from nnlm_jax.layers.schedules import falling
+from nnlm_jax.models.base import FitsOnValidation
+from nnlm_jax.support.console import log
+from nnlm_jax.training.programs import Shared
+
+_BATCH = 128
+_MOST_BATCHES = 128
+_PASSES = 3
+_RATE = 0.05
+
+
+def held_out_fit(model: Any, valid: Split | None) -> Callable[[PyTree], PyTree]:
+    """A function of the params. It starts afresh each time, so a resumed run gets the same."""
+    if not (isinstance(model, FitsOnValidation) and (name := model.held_out_weights)):
+        return lambda params: params
+    if valid is None:
+        log.warning(f"there is no validation text, so the {name} keeps its starting weights")
+        return lambda params: params
+    return _Fit(model, name, valid)
+
+
+class _Fit:
+    def __init__(self, model: Any, name: str, valid: Split) -> None:
+        self._name, self._windows = name, model.windows(valid.ids, valid.starts)
+        count = min(-(-len(valid.ids) // _BATCH), _MOST_BATCHES) * _BATCH
+        evenly = np.arange(count) * len(valid.ids) // count
+        self._positions = np.random.RandomState(0).permutation(evenly).reshape(-1, _BATCH)
+        self._evidence = Shared(partial(_evidence, model))
+        self._descend = Shared(partial(_descended, model, name))
+
+    def __call__(self, params: PyTree) -> PyTree:
+        # As NumPy, so that it stays on this process's own device.
+        own, windows = jax.device_put(jax.device_get(params)), self._windows
+        each = [self._evidence(own, windows.contexts(p), windows.ids[p]) for p in self._positions]
+        batches = jax.tree.map(lambda *arrays: np.stack(arrays), *each)
+        return params | {self._name: jax.device_get(self._descend(own, batches))}
+
+
+def _evidence(model: Any, params: PyTree, context: Array, target: Array) -> PyTree:
+    return model.apply({"params": params}, context, target, method="evidence")
+
+
+def _descended(model: Any, name: str, params: PyTree, batches: PyTree) -> PyTree:
+    count = len(jax.tree.leaves(batches)[0])
+    adam = optax.adam(falling(_RATE, _PASSES * count), b2=0.99)
+
+    def loss(weights: PyTree, batch: PyTree) -> Array:
+        variables = {"params": params | {name: weights}}
+        return jnp.mean(model.apply(variables, batch, method="held_out_loss"))
+
+    def step(i: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        weights, moments = carry
+        batch = jax.tree.map(lambda array: array[i % count], batches)
+        updates, moments = adam.update(jax.grad(loss)(weights, batch), moments)
+        return optax.apply_updates(weights, updates), moments
+
+    start = model.initial_params(0)[name]
+    return jax.lax.fori_loop(0, _PASSES * count, step, (start, adam.init(start)))[0]
