@@ -34,7 +34,7 @@ TOPICS = {
 }
 # Of a base class, those that are yours to define or call. Of any other class, all are shown.
 METHODS = {
-    "LanguageConfig": ["encoder", "optimizer", "build", "build_head", "around"],
+    "LanguageConfig": ["encoder", "optimizer", "build", "build_head", "around", "place_scores"],
     "VectorConfig": ["build", "examples", "optimizer"],
     "RowModel": ["initial_params", "lookups", "row_loss", "word_vectors"],
 }
@@ -54,7 +54,9 @@ def public(topic: str) -> Iterator[tuple[str, object]]:
         module, _, last = name.rpartition(".")
         yield name, (thing := getattr(nnlm_jax.plots if module else nnlm_jax, last))
         if inspect.isclass(thing):
-            own = [n for n, f in vars(thing).items() if inspect.isfunction(f) and n[0] != "_"]
+            bases = thing.__mro__[::-1] if name == "Vectors" else [thing]
+            members = {n: f for base in bases for n, f in vars(base).items()}
+            own = [n for n, f in members.items() if inspect.isfunction(f) and n[0] != "_"]
             yield from ((f"{name}.{n}", getattr(thing, n)) for n in METHODS.get(name, own))
 
 

@@ -23,6 +23,11 @@ class TextConfig:
     tokenizer: str = setting("whitespace", role="shape")
     #: Lower-case the text, and later every query.
     lowercase: bool = setting(False, role="shape")
+    #: A UTF-8 file with a word on each line, each of which becomes a token of its own under jieba,
+    #: chars or words. jieba's counts and tags may follow them. The run keeps a copy.
+    user_dict: str | None = setting(None, role="shape")
+    #: A UTF-8 file of words to drop from the text, and from every query. The run keeps a copy.
+    stopwords: str | None = setting(None, role="shape")
     #: The files' encoding, such as utf-16, cp1252 or gb18030. It is never guessed.
     encoding: str = setting("utf-8", role="free")
     #: A table's text column. By default, "text", or else its only column of text.

@@ -1,4 +1,5 @@
 import inspect
+import lzma
 import re
 import runpy
 import subprocess
@@ -23,10 +24,13 @@ def maker():
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if p.stem not in WITHOUT_EXAMPLES], ids=lambda page: page.name
 )
-def test_the_examples_run(page, corpus, tmp_path, monkeypatch, optimised):
+def test_the_examples_run(page, corpus, tmp_path, monkeypatch, optimised, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     Path("book.txt").write_bytes(corpus.read_bytes())
+    if page.stem == "chinese":
+        novel = request.getfixturevalue("shared") / "data" / "three-kingdoms.txt.xz"
+        Path("sanguo.txt").write_bytes(lzma.decompress(novel.read_bytes()))
     examples = re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     assert examples
     names = {"__name__": "__main__"}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
@@ -371,3 +372,13 @@ def test_table_updates(data, tmp_path):
     experiment("table_updates.py", "--data", data, "--out", tmp_path, "--heads", "hierarchical")
     whole, rows = pd.read_csv(tmp_path / "table_updates.csv").valid
     assert whole != rows == pytest.approx(whole, rel=0.2)
+
+
+def test_drift(tmp_path):
+    random = np.random.default_rng(0)
+    topics = np.arange(2000).repeat(50) % 997 % 40  # each has five words, and lasts for 50 tokens
+    words = 5 * topics + random.integers(5, size=len(topics))
+    (text := tmp_path / "text.txt").write_text(" ".join(f"w{word}" for word in words))
+    experiment("drift.py", "--data", text, "--out", tmp_path / "out", "--pairs", "3")
+    swapped, reseeded = pd.read_csv(tmp_path / "out" / "drift.csv")["at the head"]
+    assert swapped == 6 and reseeded < 3

@@ -11,6 +11,7 @@ import tyro
 
 from nnlm_jax.cli.arguments import parse
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.gensim_names import INSTEAD
 from nnlm_jax.support.settings import check_names, specs
 
 _TRAINING = """\
@@ -165,7 +166,7 @@ def _parse(
     request = Request.of(model := arguments[0] if named else model_in(written), {})
 
     written = arguments_in(written, request.kind, "data" in typed)
-    check_names(request.kind, written, [*specs(options), "model"])
+    check_names(request.kind, [*written, *typed & INSTEAD.keys()], [*specs(options), "model"])
     if isinstance(search := written.get("search"), dict):
         axes = {_keyword(str(name)): values for name, values in search.items()}
         written["search"] = [f"{n}={_as_typed(v)}" for n, v in axes.items() if n not in typed]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,14 +21,27 @@ from nnlm_jax.data.numbering import Numbered, Numbering
 from nnlm_jax.data.phrases import find_phrases, with_phrases
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Pair, Vocab, frequent_tokens, read_vocab, vocab_json
+from nnlm_jax.data.vocab import (
+    EOS_ID,
+    UNK_ID,
+    Pair,
+    Vocab,
+    frequent_tokens,
+    grown,
+    read_vocab,
+    vocab_json,
+)
 from nnlm_jax.support.console import log, noting_warnings
 from nnlm_jax.support.errors import Unworkable, UserError, listed
 
 if TYPE_CHECKING:
     import datasets
 
+# What becomes of the training text's frequent words that a given vocabulary lacks.
+NewWords = Literal["add", "name"] | None
+
 _PHRASE_ROUNDS = 2  # so a phrase has up to four words
+_UNSPACED = "If the text has no spaces between words, use --tokenizer jieba or --tokenizer chars."
 
 
 @dataclass(frozen=True)
@@ -69,23 +82,32 @@ class Corpus:
 
 
 def training_corpus(
-    source: Source, config: TextConfig, tokenizer: Tokenizer, vocab: Vocab | None = None
+    source: Source,
+    config: TextConfig,
+    tokenizer: Tokenizer,
+    vocab: Vocab | None = None,
+    new_words: NewWords = None,
 ) -> Corpus:
     """Every split of the source, under `vocab` or else under its training split's vocabulary."""
     splits = {"train" if name == "all" else name: parts for name, parts in source.splits.items()}
     if "train" not in splits:
         raise UserError(f"{source.name} has no training text, only the splits {listed(splits)}.")
-    corpus = prepare(replace(source, splits=splits), config, tokenizer, vocab)
+    corpus = prepare(replace(source, splits=splits), config, tokenizer, vocab, new_words)
     _warn_if_unsplit(corpus, tokenizer)
     return corpus
 
 
 def prepare(
-    source: Source, config: TextConfig, tokenizer: Tokenizer, vocab: Vocab | None
+    source: Source,
+    config: TextConfig,
+    tokenizer: Tokenizer,
+    vocab: Vocab | None,
+    new_words: NewWords = None,
 ) -> Corpus:
     """Reads the source, unless the cache has the same content under the same settings."""
     cache.remove_dead()
     settings = [*config.reading, *tokenizer.recipe, None if vocab is None else vocab_json(vocab)]
+    settings.append(vocab and new_words)
     content = cache.content_of(source)
     folder = cache.entry(settings, content)
     if content is not None and folder.exists():
@@ -108,6 +130,10 @@ def prepare(
         tokens, kept = _tokens_of(counts, types, config, source.name)
         rare = int(np.count_nonzero(counts[EOS_ID + 1 :])) - len(tokens[EOS_ID + 1 :])
         vocab = Vocab(tokens, kept, phrases, classes, rare)
+    elif new_words:
+        with noting_warnings() as more:
+            vocab = _met(vocab, types, texts["train"].counts(len(types)), config, new_words)
+        warnings += more
 
     if content is None:
         folder = cache.entry(settings, types, {name: _digest(text) for name, text in texts.items()})
@@ -152,8 +178,26 @@ def _tokens_of(
     if min_count > most:
         raise Unworkable(
             f"--min-count {min_count} leaves no word of {name}: the highest count is {most:,}."
+            + (f" {_UNSPACED}" if config.tokenizer in ("whitespace", "words") else "")
         )
     return frequent_tokens(types, counts, min_count, config.max_vocab)
+
+
+def _met(
+    old: Vocab, types: list[str], counts: NDArray[np.int64], config: TextConfig, new_words: NewWords
+) -> Vocab:
+    larger = grown(old, types, counts, least := config.min_count or 2, config.max_vocab)
+    new = [word for word in larger if word not in old]
+    if new_words == "add":
+        if not new:
+            log.warning(f"no word is added: none is new, has {least} or more, and fits --max-vocab")
+        return larger
+    if new:
+        log.warning(
+            f"{len(new):,} words that the text has {least} times or more are dropped, as the run "
+            f"lacks them: {listed(new, 5)}. To add them, give --grow-vocab."
+        )
+    return old
 
 
 def _digest(text: Numbered) -> str:
@@ -205,9 +249,8 @@ def _open(folder: Path, warn_again: bool = False) -> Corpus:
 
 def _warn_if_unsplit(corpus: Corpus, tokenizer: Tokenizer) -> None:
     splits = corpus.splits.values()
-    advice = "If the text has no spaces between words, use --tokenizer chars or --tokenizer jieba."
     train = corpus.splits["train"]
     if any(split.unknown > split.tokens / 2 for split in splits):
-        log.warning(f"most tokens are unknown, so the model has little to learn. {advice}")
+        log.warning(f"most tokens are unknown, so the model has little to learn. {_UNSPACED}")
     elif tokenizer.name == "whitespace" and train.tokens < 1.5 * train.lines:
-        log.warning(f"most lines are one token, so most new text will be unknown. {advice}")
+        log.warning(f"most lines are one token, so most new text will be unknown. {_UNSPACED}")

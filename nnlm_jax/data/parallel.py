@@ -65,7 +65,7 @@ def grouped(parts: Iterable[Iterable[T]]) -> Iterator[tuple[int, list[T]]]:
 def tokenised(parts: Iterable[Iterable[Piece]], tokenizer: Tokenizer) -> Iterator[Portion]:
     """A portion can't see the one before, so it may begin with a `</s>` too many."""
     jobs = grouped(chain(pieces, ["\n"]) for pieces in parts)
-    if tokenizer.name == "whitespace":
+    if tokenizer.name == "whitespace" and not any(tokenizer.lists):
         yield from map_ahead(lambda job: _at_white_space(job, tokenizer), jobs)
         return
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

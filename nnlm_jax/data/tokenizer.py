@@ -10,10 +10,12 @@ from nnlm_jax.config import TextConfig
 from nnlm_jax.data.outside_tokenizers import HuggingFace, Jieba
 from nnlm_jax.data.text import Piece
 from nnlm_jax.data.vocab import BOS, EOS, UNK, lowered
+from nnlm_jax.data.word_lists import Finder, WordLists
 from nnlm_jax.support.errors import UserError
 
 SPACE = "▁"  # the space between words, as a token of `chars`
 
+_NO_LISTS = WordLists()
 _MARKER = re.compile(f"({UNK}| ?{BOS} ?| ?{EOS} ?)")
 _BOUNDARIES = frozenset({BOS, EOS})
 _ZERO_WIDTH_SPACE = "\u200b"  # it parts the words of Thai and Khmer
@@ -29,9 +31,15 @@ class Tokenizer:
     """
 
     def __init__(
-        self, name: str, lowercase: bool, saved: str | None = None, rules: int = 2
+        self,
+        name: str,
+        lowercase: bool,
+        saved: str | None = None,
+        rules: int = 2,
+        lists: WordLists = _NO_LISTS,
     ) -> None:
-        self.name, self.lowercase, self.rules = name, lowercase, rules
+        self.name, self.lowercase, self.rules, self.lists = name, lowercase, rules, lists
+        self._whole, self._dropped = (Finder(map(self.normalised, some)) for some in lists)
         self.saved: str | None = None
         self.join: Callable[[Sequence[str]], str] = " ".join
         self._split: Callable[[str], list[str]] = str.split
@@ -52,15 +60,23 @@ class Tokenizer:
             )
 
     @classmethod
-    def of(cls, config: TextConfig, saved: str | None = None) -> "Tokenizer":
-        return cls(config.tokenizer, config.lowercase, saved, config.text_rules)
+    def of(
+        cls, config: TextConfig, saved: str | None = None, lists: WordLists | None = None
+    ) -> "Tokenizer":
+        """Without a run's own `lists`, it reads the files that the settings name."""
+        lists = WordLists.of(config) if lists is None else lists
+        return cls(config.tokenizer, config.lowercase, saved, config.text_rules, lists)
 
     @property
-    def recipe(self) -> tuple[str, bool, str | None, int]:
+    def recipe(self) -> tuple[str, bool, str | None, int, WordLists]:
         """The arguments that make it again, in any process."""
-        return self.name, self.lowercase, self.saved, self.rules
+        return self.name, self.lowercase, self.saved, self.rules, self.lists
 
     def __call__(self, piece: Piece) -> list[str]:
+        tokens, dropped = self._tokens(piece), self._dropped.words
+        return [token for token in tokens if token not in dropped] if dropped else tokens
+
+    def _tokens(self, piece: Piece) -> list[str]:
         if isinstance(piece, list):
             return [self.normalised(token) for token in piece if token]
         if self.name in ("words", "jieba") and self.rules > 1:
@@ -69,8 +85,17 @@ class Tokenizer:
         if self.name == "whitespace":
             return text.split()
         tokens: list[str] = []
+        split = self._split_by_lists if any(self.lists) else self._split
         for stretch in _MARKER.split(" ".join(text.split())):
-            tokens += [stretch.strip()] if _MARKER.fullmatch(stretch) else self._split(stretch)
+            tokens += [stretch.strip()] if _MARKER.fullmatch(stretch) else split(stretch)
+        return tokens
+
+    def _split_by_lists(self, text: str) -> list[str]:
+        tokens = []
+        for before, word in self._whole.parts(text):
+            if self.name not in ("words", "jieba"):  # whose tokens are only pieces of words
+                before = re.sub(" +", " ", "".join(kept for kept, _ in self._dropped.parts(before)))
+            tokens += [*self._split(before), word] if word else self._split(before)
         return tokens
 
     def stream(

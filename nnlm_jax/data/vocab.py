@@ -84,6 +84,21 @@ def frequent_tokens(
     return [types[i] for i in kept], kept_counts
 
 
+def grown(
+    old: Vocab, types: Sequence[str], counts: NDArray[np.int64], least: int, most: int | None
+) -> Vocab:
+    """Every old word, and those of a new text that have `least`, by their counts in both."""
+    ids = old.encode(types)
+    new = [i for i in np.flatnonzero((ids == UNK_ID) & (counts >= least)).tolist() if i > EOS_ID]
+    new.sort(key=lambda i: (-counts[i], types[i]))
+    new = new[: None if most is None else max(most - len(old), 0)]
+    ids[new] = len(old) + np.arange(len(new))
+    tokens, totals = [*old, *(types[i] for i in new)], np.pad(old.counts, (0, len(new)))
+    np.add.at(totals, ids, counts)
+    kept = frequent_tokens(tokens, totals, 0, None) if new else (old.tokens, old.counts)
+    return Vocab(*kept, old.phrases, old.classes)
+
+
 def vocab_json(vocab: Vocab) -> str:
     some = {"phrases": [sorted(pairs) for pairs in vocab.phrases], "classes": vocab.classes}
     saved = {"tokens": vocab.tokens, "counts": vocab.counts.tolist(), "rare": vocab.rare}

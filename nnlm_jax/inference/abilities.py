@@ -63,7 +63,8 @@ class Abilities:
         model, vocab = self._with(GivesVectors), self.reader.vocab
         words, lowercase = slice(EOS_ID + 1, len(vocab)), self.reader.tokenizer.lowercase
         table = np.array(model.word_vectors(self.params))[words]
-        return Vectors(vocab.tokens[words], table, lowercase, model.composer(self.params))
+        compose = model.composer(self.params)
+        return Vectors(vocab.tokens[words], table, lowercase, compose, vocab.counts[words])
 
     @property
     def task(self) -> Language | Labels:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.senses import CONTEXTS_A_SENSE, Senses
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.vectors.queries import UnknownWord, Vectors
+from nnlm_jax.vectors.queries import Vectors
+from nnlm_jax.vectors.table import UnknownWord
 
 
 @dataclass(frozen=True)

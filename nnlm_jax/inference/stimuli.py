@@ -142,7 +142,7 @@ def _units(reader: Reader, text: Any) -> Units:
 @lru_cache(1 << 16)
 def _after_a_space(tokenizer: Tokenizer, word: str) -> list[str]:
     """A tokenizer may mark the space, or make a token of it, which then counts with this word."""
-    return tokenizer(f"a {word}")[len(tokenizer("a")) :]
+    return tokenizer(f"zq {word}")[len(tokenizer("zq")) :]  # no list of stopwords has "zq"
 
 
 def _with_phrases(reader: Reader, units: Units) -> Units:

@@ -20,7 +20,7 @@ class RowsInUse(NamedTuple):
 def rows(table: Table | RowsInUse, ids: Int[Array, "*shape"]) -> Float[Array, "*shape dim"]:
     """table[ids]. An id out of range gives NaN, where plain indexing would take another row."""
     if isinstance(table, RowsInUse):
-        table, ids = table.values, table.slots[ids]
+        return rows(table.values, table.slots[ids])
     return jnp.asarray(table).at[ids].get(mode="fill", wrap_negative_indices=False)
 
 

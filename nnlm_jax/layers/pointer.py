@@ -78,7 +78,8 @@ class PlaceScores(nn.Module):
             "same three before": one & two & three,
         }
         weights = self.param("weights", lambda _: jnp.float32([*_START.values()]))
-        return sum(weight * features[name] for weight, name in zip(weights, _START, strict=True))
+        terms = (weight * features[name] for weight, name in zip(weights, _START, strict=True))
+        return sum(terms, jnp.zeros(words.shape))
 
 
 def _same_before(words: Places, n: int) -> Array:

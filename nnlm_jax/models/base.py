@@ -6,7 +6,7 @@ any of the abilities at the end of this file, which say what it can be asked.
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -68,6 +68,11 @@ class TrainedModel(nn.Module, Model, GivesVectors):
     @nn.nowrap
     def kernel(self, optimizer: Any) -> Kernel | None:
         """What takes the same step under this optimiser faster on a CPU, if anything does."""
+        return None
+
+    @nn.nowrap
+    def row_names(self, vocab: Vocab) -> dict[str, Sequence[Hashable]] | None:
+        """What each row stands for, in the weights that grow with the words. None if they can't."""
         return None
 
     @nn.nowrap

@@ -91,7 +91,11 @@ class TrainConfig(VectorTests, TextConfig):
     #: it to new text. Without --data, the text is that run's. On that text, the rate is by
     #: default a quarter of the usual one.
     init_from: str | None = setting(None)
-    #: Start the word vectors from this file: word2vec, GloVe or fastText's .vec. It sets --dim.
+    #: With --init-from and --data, add the new text's words to the run's. --min-count and
+    #: --max-vocab may then be given anew.
+    grow_vocab: bool = setting(False)
+    #: Start the word vectors from this file: word2vec, GloVe or fastText's .vec. It sets --dim. In
+    #: Python it may be `Vectors`, or gensim's.
     init_vectors: str | None = setting(None)
     #: Leave the vectors that --init-vectors gave as they are.
     freeze_vectors: bool = setting(False)

@@ -5,6 +5,7 @@ f(x) = min(1, (x / x_max)^0.75). A word's vector is w + c.
 """
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -51,6 +52,9 @@ class GloVe(RowModel):
 
     def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
         return params["E"] + params["U"][:, :-1] if self.add_contexts else params["E"]
+
+    def row_names(self, vocab: Vocab) -> dict[str, Sequence[Hashable]] | None:
+        return dict.fromkeys(("E", "b", "U"), vocab.tokens)
 
     def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
         word, contexts = batch["word"], batch["contexts"]

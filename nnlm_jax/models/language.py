@@ -1,7 +1,7 @@
 """A language model is an embedding table, an encoder and a head; and the recipe that trains one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, Self
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from nnlm_jax.config import setting
 from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.vocab import UNK_ID, Vocab
+from nnlm_jax.data.vocab import BOS, UNK_ID, Vocab
 from nnlm_jax.layers.basic import RowsInUse
 from nnlm_jax.layers.encoders import Projected
 from nnlm_jax.layers.heads import (
@@ -124,6 +124,11 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables)
             return None
         found: Any = self.apply({"params": params}, jnp.asarray(context[None]), method=shares)
         return [0.0] * (len(context) - found.shape[1]) + found[0].tolist()
+
+    @nn.nowrap
+    def row_names(self, vocab: Vocab) -> dict[str, Sequence[Hashable]] | None:
+        names = {"E": [*vocab, BOS], "U": vocab.tokens, "head/b2": vocab.tokens}
+        return dict(names) if self.head.rows_are_words else None
 
     def _log_y(self, context: Contexts) -> Float[Array, "batch vocab"]:
         seen = context[:, -self.pointer.encoders_window :] if self.pointer else context

@@ -5,7 +5,7 @@ A word's vector is the mean of its own row and of its n-grams' rows: for "<where
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -48,6 +48,9 @@ class Bags:
         shape = len(vocab), len(vocab) + len(self._rows)
         self.matrix = sparse.csr_array((np.ones(len(rows), np.float32), rows, starts), shape)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
     def ngram_rows(self, word: str) -> list[int]:
         return [self._rows[gram] for gram in self._ngrams(word) if gram in self._rows]
 
@@ -86,6 +89,10 @@ class Subword(SkipGram):
 
     def word_vectors(self, params: PyTree) -> Float[Array, "rows dim"]:
         return self.bags.matrix @ np.asarray(params["E"]) / self.bags.matrix.sum(1)[:, None]
+
+    def row_names(self, vocab: Vocab) -> dict[str, Sequence[Hashable]] | None:
+        names = super().row_names(vocab)
+        return names and names | {"E": [*vocab, *(("n-gram", gram) for gram in self.bags)]}
 
     def composer(self, params: PyTree) -> Callable[[str], np.ndarray | None]:
         E = np.asarray(params["E"])

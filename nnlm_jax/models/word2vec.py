@@ -7,7 +7,7 @@ those plain terms, and last the form in which a step computes the same for a blo
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -110,6 +110,10 @@ class Word2Vec(RowModel):
     def initial_params(self, seed: Any) -> PyTree:
         E = jax.random.uniform(jax.random.key(seed), (self.words, self.dim), minval=-1) / self.dim
         return {"E": E, "U": jnp.zeros((self.head.size, self.dim))}
+
+    def row_names(self, vocab: Vocab) -> dict[str, Sequence[Hashable]] | None:
+        is_tree = self.pair_loss is hierarchical_softmax
+        return None if is_tree else {"E": vocab.tokens, "U": vocab.tokens}
 
     def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
         outputs = self.head.ids(*self._centres(batch, key))

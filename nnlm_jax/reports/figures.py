@@ -3,7 +3,8 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,19 @@ import pandas as pd
 from nnlm_jax.analysis.comparison import Comparison, extremes
 from nnlm_jax.data.vocab import EOS
 from nnlm_jax.reports.histories import Runs, histories
+from nnlm_jax.reports.labels import FONT_SIZE, placed
 from nnlm_jax.runs.run import Run, load, snapshot_of
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.charts import COLOURS, as_text, bars, cell, go, panels, styled
 from nnlm_jax.support.errors import UserError, missing_extra
 from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS
-from nnlm_jax.vectors.queries import Vectors, unit
+from nnlm_jax.vectors.queries import Vectors
+from nnlm_jax.vectors.table import unit, word_list
 
 Folder = str | os.PathLike[str]
 
 _LOSS_POINTS = 200
+_MAP_SIZE = 700, 620  # a saved figure's width, unless it is given more
 
 
 def learning_curves(*runs: Runs) -> go.Figure:
@@ -144,38 +148,64 @@ def gains_figure(comparison: Comparison, words: int = 10) -> go.Figure:
     return figure.update_layout(showlegend=False, title=title, margin_t=80)
 
 
-def word_map(run: Run | Vectors | Folder, words: int = 1500) -> go.Figure:
-    """The most frequent words, laid out by t-SNE: near means alike, but far means little.
+def word_map(
+    run: Run | Vectors | Folder, words: int | Iterable[str] = 1500, punctuation: bool = False
+) -> go.Figure:
+    """Words laid out by t-SNE: near means alike, but far means little. No labels overlap.
 
     Args:
         run: A run, its folder, or vectors.
-        words: How many to draw.
+        words: How many of the most frequent to draw, with labels for those that have room. Or a
+            list of words, whose labels move aside to find some.
+        punctuation: Count tokens that have no letter or digit among the most frequent.
     """
+    wv = run if isinstance(run, Vectors) else _opened(run).wv
+    if is_count := isinstance(words, int | np.integer):
+        wanted = (w for w in wv.index_to_key if punctuation or any(map(str.isalnum, w)))
+        drawn = [*islice(wanted, max(words, 0))]
+    else:
+        drawn = [*dict.fromkeys(word_list(words))]
+    dots = _laid_out(unit(wv[drawn]))
+    labels = placed(drawn, dots, _MAP_SIZE, reach=0 if is_count else 160)
+
+    names, (x, y) = [as_text(word) for word in drawn], dots.T.round(1).tolist()
+    marker = {"size": 5, "color": COLOURS[0], "opacity": 0.45 if is_count else 1}
+    figure = go.Figure(
+        go.Scatter(x=x, y=y, mode="markers", marker=marker, hovertext=names, hoverinfo="text")
+    )
+    shown = [(i, label) for i, label in enumerate(labels) if label]
+    figure.add_scatter(
+        x=[round(label.x, 1) for _, label in shown],
+        y=[round(label.y, 1) for _, label in shown],
+        text=[names[i] for i, _ in shown],
+        textposition=[label.side for _, label in shown],
+        textfont_size=FONT_SIZE,
+        mode="markers+text",
+        marker={"size": 5, "opacity": 0},
+        hoverinfo="skip",
+    )
+    for i, label in shown:
+        if (label.x, label.y) != tuple(dots[i]):
+            line = {"width": 0.5, "color": "grey"}
+            figure.add_shape(type="line", x0=x[i], y0=y[i], x1=label.x, y1=label.y, line=line)
+    width, height = _MAP_SIZE
+    styled(figure, height).update_layout(showlegend=False, margin=dict.fromkeys("lrtb", 0))
+    figure.update_xaxes(visible=False, range=(0, width))
+    return figure.update_yaxes(visible=False, range=(0, height))
+
+
+def _laid_out(units: np.ndarray) -> np.ndarray:
+    """In pixels, with room around them for labels."""
     try:
         from sklearn.manifold import TSNE
     except ImportError as error:
         raise missing_extra("A map of words", "plot") from error
-    wv = run if isinstance(run, Vectors) else _opened(run).wv
-    units = unit(wv.vectors[: max(words, 0)])
     if min(units.shape) > 2:
         places = TSNE(perplexity=min(30, len(units) / 3), random_state=0).fit_transform(units)
     else:
         places = np.pad(units, ((0, 0), (0, 1)))[:, :2]
-    names = [as_text(word) for word in wv.index_to_key[: len(units)]]
-    x, y = places.T.astype(float).round(2).tolist()
-    labelled = _spread_out(places)
-    dots = go.Scatter(
-        x=x,
-        y=y,
-        hovertext=names,
-        text=[name if i in labelled else "" for i, name in enumerate(names)],
-        mode="markers+text",
-        textposition="top center",
-        hoverinfo="text",
-        marker={"size": 5, "color": COLOURS[0], "opacity": 0.45},
-    )
-    figure = styled(go.Figure(dots), 620).update_layout(showlegend=False)
-    return figure.update_xaxes(visible=False).update_yaxes(visible=False)
+    places = places.astype(float) - places.min(0, initial=np.inf)
+    return 40 + places / (places.max(0, initial=0) + 1e-9) * np.subtract(_MAP_SIZE, 80)
 
 
 def analogy(run: Run | Vectors | Folder, pairs: Sequence[tuple[str, str]]) -> go.Figure:
@@ -249,9 +279,3 @@ def _loss_by_epoch(lines: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     sums = lines.assign(loss=lines["loss"] * lines["tokens"])
     sums = sums.groupby(np.arange(len(lines)) * _LOSS_POINTS // len(lines))
     return sums["step"].max() / steps_per_epoch, sums["loss"].sum() / sums["tokens"].sum()
-
-
-def _spread_out(places: np.ndarray) -> set[int]:
-    """The most frequent word in each cell of a grid, so that few labels overlap."""
-    cells = (places - places.min(0)) / (np.ptp(places, axis=0) + 1e-9) * (10, 14)
-    return set(np.unique(cells.astype(int), axis=0, return_index=True)[1].tolist())

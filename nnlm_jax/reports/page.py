@@ -24,7 +24,8 @@ from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.files import replacing
-from nnlm_jax.vectors.queries import Vectors, unit
+from nnlm_jax.vectors.queries import Vectors
+from nnlm_jax.vectors.table import unit
 
 _SEARCHED_WORDS = 20_000
 _NEIGHBOURS = 10
@@ -134,7 +135,7 @@ def _map(wv: Vectors) -> str:
     data = {"words": wv.index_to_key[: len(units)], "nearest": nearest, "cosines": cosines}
     return _template(
         "map.html",
-        figure=_figure(figures.word_map(wv), "map"),
+        figure=_figure(figures.word_map(wv, punctuation=True), "map"),  # so a dot has its row
         searched=f"{len(units):,}",
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )

@@ -15,6 +15,7 @@ import numpy as np
 
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import Vocab, read_vocab, vocab_json
+from nnlm_jax.data.word_lists import WordLists
 from nnlm_jax.models import MODELS
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.description import Description
@@ -44,6 +45,7 @@ class RunFolder:
         self._config = self.path / "config.json"
         self._vocab = self.path / "vocab.json"
         self._tokenizer = self.path / "tokenizer.json"
+        self._lists = self.path / "word-lists.json"
 
     def record(self) -> dict[str, Any]:
         """config.json, which needs no model's class."""
@@ -107,7 +109,11 @@ class RunFolder:
                     f"{self.path}'s settings don't suit {kind.__name__}: {error}"
                 ) from error
             kept = config.tokenizer.startswith("hf:") or self._tokenizer.exists()
-            tokenizer = Tokenizer.of(config, self._tokenizer.read_text("utf-8") if kept else None)
+            lists = WordLists()
+            if config.user_dict or config.stopwords:
+                lists = WordLists(*map(tuple, json.loads(self._lists.read_bytes())))
+            recipe = self._tokenizer.read_text("utf-8") if kept else None
+            tokenizer = Tokenizer.of(config, recipe, lists)
             notes = {}
             if saved.get("notes"):
                 with np.load(self._notes, allow_pickle=False) as arrays:
@@ -208,6 +214,8 @@ class RunFolder:
         self._tokenizer.unlink(missing_ok=True)
         if run.tokenizer.saved is not None:
             self._tokenizer.write_text(run.tokenizer.saved, "utf-8")
+        if any(run.tokenizer.lists):
+            self._lists.write_text(json.dumps(run.tokenizer.lists))
         self._write_config(run)
 
     def _write_config(self, run: Description) -> None:

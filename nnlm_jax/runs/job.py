@@ -66,7 +66,7 @@ class Job:
         if self.config.freeze_vectors:
             notes[FROZEN] = np.isin(np.arange(len(vocab)), list(self.given))
         if self.origin.parent:
-            return self.of(replace(self.run, notes={**self.origin.parent.saved.notes, **notes}))
+            return self.of(replace(self.run, notes={**self.origin.notes(vocab), **notes}))
         first = None
         if first_stage and (settings := self.config.first_stage()):
             first = first_stage(Request(type(settings), self.run.model, settings.as_saved()))
@@ -146,7 +146,7 @@ class Job:
 
     def first_state(self) -> State:
         start = Shared(_starting(self.model, self.optimizer))
-        state = start(np.uint32(self.config.seed), self.origin.params(self.model))
+        state = start(np.uint32(self.config.seed), self.origin.params(self.model, self.run.vocab))
         if self.given:
             rows = np.array(list(self.given))
             state.params["E"] = state.params["E"].at[rows].set(np.stack([*self.given.values()]))

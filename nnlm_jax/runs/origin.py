@@ -10,15 +10,17 @@ from jaxtyping import PyTree
 from nnlm_jax.data.sources import BUILTIN, Data
 from nnlm_jax.data.vocab import EOS_ID, Vocab, lowered
 from nnlm_jax.models.base import TrainedModel
-from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.models.configs import FROZEN, Notes, TrainConfig
 from nnlm_jax.runs.folder import RunFolder
+from nnlm_jax.runs.given_vectors import opened
+from nnlm_jax.runs.growing import grown_params, row_names
 from nnlm_jax.runs.request import Request
 from nnlm_jax.runs.snapshot import Snapshot, folder_of, restore
 from nnlm_jax.runs.splits import own_corpus
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, flag
 from nnlm_jax.support.settings import specs
-from nnlm_jax.vectors.queries import Vectors, load_vectors
+from nnlm_jax.vectors.queries import Vectors
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,12 @@ class Origin:
         if config.init_from:
             parent = restore(config.init_from, kinds=[request.kind])
             request = _inheriting(request, parent)
+            if config.grow_vocab:
+                row_names(parent.abilities.model, parent.saved.vocab)  # refuses before any work
+        elif config.grow_vocab:
+            raise UserError("--grow-vocab needs --init-from.")
         if config.init_vectors:
-            vectors = load_vectors(config.init_vectors)
+            vectors = opened(config.init_vectors)
             if parent and vectors.vector_size != (dim := request.given["dim"]):
                 raise UserError(f"--init-vectors needs {dim} dimensions, as --init-from has.")
             request = _fixed(request, {"dim": vectors.vector_size}, "--init-vectors")
@@ -61,8 +67,18 @@ class Origin:
         )
         return {i: self.vectors[rows[vocab.tokens[i]]] for i in ids}
 
-    def params(self, model: TrainedModel) -> PyTree | None:
+    def notes(self, vocab: Vocab) -> Notes:
+        """The parent's. A word that it had frozen may have another id by now."""
+        notes = dict(self.parent.saved.notes) if self.parent else {}
+        if self.parent and FROZEN in notes and self.config.grow_vocab:
+            ids = vocab.encode(self.parent.saved.vocab)[notes[FROZEN]]
+            notes[FROZEN] = np.isin(np.arange(len(vocab)), ids)
+        return notes
+
+    def params(self, model: TrainedModel, vocab: Vocab) -> PyTree | None:
         """The parent's, if there is one."""
+        if self.parent and self.config.grow_vocab:
+            return grown_params(self.parent, model, vocab, self.config.seed)
         if self.parent and self.parent.abilities.model.shapes() != model.shapes():
             was, now = self.parent.saved.config.as_saved(), self.config.as_saved()
             plain = [name for name, spec in specs(type(self.config)).items() if spec.plain]
@@ -106,6 +122,8 @@ def _inheriting(request: Request, parent: Snapshot) -> Request:
     was = {name: getattr(parent.saved.config, name) for name in specs(request.kind)}
     plain = {name: was[name] for name, spec in specs(request.kind).items() if spec.plain}
     shape = {name: was[name] for name in request.kind.names("shape")}
+    if request.given.get("grow_vocab"):
+        plain |= {name: shape.pop(name) for name in ("min_count", "max_vocab")}
     return _fixed(request.giving(plain | dict(request.given)), shape, f"--init-from {parent.path}")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from nnlm_jax.models import MODELS
 from nnlm_jax.models.configs import ModelConfig
+from nnlm_jax.runs.given_vectors import as_setting
 from nnlm_jax.support.errors import Mistake, UserError
 from nnlm_jax.support.own_code import blamed, imported
 from nnlm_jax.support.settings import specs
@@ -17,15 +18,8 @@ Kind = type[ModelConfig]
 # A model's name, "FILE.py:CLASS", a config class, or an instance of one.
 ModelLike = str | Kind | ModelConfig
 
-_KEYWORDS = (
-    "model",
-    "data",
-    "out",
-    "on_epoch",
-    "extend",
-    "config",
-    "help",
-)  # of `train`, or of its command
+# Of `train`, or of its command.
+_KEYWORDS = ("model", "data", "out", "on_epoch", "extend", "config", "help")
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,8 @@ class Request:
         names = [model] if isinstance(model, str) and model in MODELS else []
         names += [name for name, known in MODELS.items() if known is kind]
         own = {name: getattr(model, name) for name in specs(kind)} if type(model) is kind else {}
+        if "init_vectors" in settings:
+            settings = {**settings, "init_vectors": as_setting(settings["init_vectors"])}
         return cls(kind, [*names, kind.__name__][0], own | dict(settings))
 
     @property

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from nnlm_jax.data.sources import Data
 from nnlm_jax.inference.abilities import Abilities
+from nnlm_jax.inference.documents import embedded
 from nnlm_jax.inference.explanation import Explanation
 from nnlm_jax.inference.reader import Text, several
 from nnlm_jax.inference.scoring import perplexity
@@ -205,6 +206,16 @@ class Run:
             word: By default, the likeliest.
         """
         return self._can.language.explain(prompt, word)
+
+    def embed(self, texts: Iterable[Text]) -> NDArray[np.float32]:
+        """A row for each text, as scikit-learn takes them: the mean of its words' unit vectors.
+
+        A text with no known word has zeros, and a warning counts those.
+
+        Args:
+            texts: Strings, or lists of tokens.
+        """
+        return embedded(self.wv, self._can.reader, several(texts))
 
     def classify(self, text: Text) -> list[tuple[str, float]]:
         """A classifier's labels with their probabilities, the likeliest first.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnlm_jax.config import TextConfig
-from nnlm_jax.data.corpus import Corpus, training_corpus
+from nnlm_jax.data.corpus import Corpus, NewWords, training_corpus
 from nnlm_jax.data.sources import BUILTIN, Data, Source, address_of
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.runs.snapshot import Snapshot
@@ -23,11 +23,12 @@ class TrainingText:
         """Under a parent's tokenizer and vocabulary, if there is one."""
         saved = parent.saved if parent else None
         tokenizer = saved.tokenizer if saved else Tokenizer.of(config)
-        key = repr([parent and parent.path, config.reading])
+        new_words: NewWords = "add" if getattr(config, "grow_vocab", False) else "name"
+        key = repr([parent and parent.path, config.reading, new_words])
         if key not in self._prepared:
             self._prepared.clear()  # the others are in the cache on disk
             vocab = saved.vocab if saved else None
-            self._prepared[key] = training_corpus(self.source, config, tokenizer, vocab)
+            self._prepared[key] = training_corpus(self.source, config, tokenizer, vocab, new_words)
         return tokenizer, self._prepared[key]
 
     def check_outside(self, out: Path) -> None:

@@ -49,4 +49,5 @@ def with_dots(figure: go.Figure, heights: Sequence[float], unit: str) -> go.Figu
     dots = go.Scatter(y=heights, mode="markers", marker_color=COLOURS[1], yaxis="y2")
     title = {"text": unit, "font": {"color": COLOURS[1]}}
     axis = {"title": title, "overlaying": "y", "side": "right", "rangemode": "tozero"}
+    axis |= {"tickmode": "auto", "tickformat": ".2~p"}
     return figure.add_trace(dots).update_layout(yaxis2=axis, showlegend=False, margin_r=60)

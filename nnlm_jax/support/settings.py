@@ -15,6 +15,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import numpy as np
 
 from nnlm_jax.support.errors import Mistake, UserError, flag
+from nnlm_jax.support.gensim_names import INSTEAD
 
 Role = Literal["shape", "free", "rate"]
 
@@ -106,6 +107,8 @@ def _specs(config: type) -> dict[str, Spec]:
 def check_names(config: type, given: Iterable[str], also: Iterable[str] = ()) -> None:
     known = [*specs(config), *also]
     for name in set(given).difference(known):
+        if name in INSTEAD:
+            raise UserError(f"{name} is gensim's keyword. Here, use {INSTEAD[name]}.")
         hint = "".join(f" Did you mean {n!r}?" for n in get_close_matches(name, known, 1))
         raise UserError(f"There is no setting {name!r}.{hint}")
 

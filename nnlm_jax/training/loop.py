@@ -104,16 +104,14 @@ class Loop:
                 bar.update(line["step"] - step)
                 step = line["step"]
 
-                if epoch_ended := step % self.examples.steps_per_epoch == 0:
-                    fitted = self.updater.state
-                    fitted = fitted._replace(params=self.watchers.fit(fitted.params))
+                epoch_ended = step % self.examples.steps_per_epoch == 0
+                if fitted := self._fitted(self.updater.state) if epoch_ended else None:
                     line |= self._summary([*self.metrics.lines, line], fitted, stop)
                 self.metrics.append(line | {"seconds": round(time.monotonic() - self.began, 3)})
                 wishes = hosts.gather([stop.signal, self._save_is_due(step, saved_at)])
                 stop_signal, due = map(max, zip(*wishes, strict=True))
                 if epoch_ended or stop_signal or due:
-                    self._save(fitted if epoch_ended else self.updater.state)
-                    fitted = None  # or it would hold a copy of the weights for an epoch
+                    self._save(fitted or self.updater.state)
                     saved_at = time.monotonic()
                 if stop_signal := stop_signal or self._measure(stop):
                     stop.signal = stop_signal
@@ -136,6 +134,9 @@ class Loop:
     @property
     def _last(self) -> int:
         return self.config.epochs * self.examples.steps_per_epoch
+
+    def _fitted(self, state: State) -> State:
+        return state._replace(params=self.watchers.fit(state.params))
 
     def _calls(self, step: int) -> Iterator[Line]:
         """Takes some steps for each line that is asked for."""

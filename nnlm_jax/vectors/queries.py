@@ -1,42 +1,22 @@
 """The vectors class. Its names, arguments and results are those of gensim's KeyedVectors."""
 
 import os
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from nnlm_jax.data.vocab import DOTTED_I, JOINER, lowered
 from nnlm_jax.support.archives import one_file
 from nnlm_jax.support.console import log
-from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.files import kind_of
 from nnlm_jax.vectors import benchmarks, writing
 from nnlm_jax.vectors.reading import VectorFile
+from nnlm_jax.vectors.similarities import Similarities
+from nnlm_jax.vectors.table import Matrix, unit
 
-Matrix = NDArray[np.float32]
-Key = str | int | np.integer
-Term = Key | np.ndarray | tuple[Any, float]  # a word or a vector, with or without a weight
-Terms = Term | Iterable[Term] | None
 File = str | os.PathLike[str]
-
-
-class UnknownWord(KeyError, UserError):
-    def __init__(self, word: object, known: Sequence[str]) -> None:
-        super().__init__(word)
-        self._known = known
-
-    def __str__(self) -> str:
-        # Only when it is shown: the search is slow, and most KeyErrors are caught.
-        word = str(self.args[0])
-        near = [known for known in self._known if known.lower() == word.lower()]
-        near = near or get_close_matches(word, self._known[:100_000], 5, 0.7)
-        return f"{word!r} has no vector." + (f" Near spellings: {listed(near)}." if near else "")
 
 
 def load_vectors(
@@ -63,7 +43,7 @@ def load_vectors(
     return Vectors(*VectorFile(file, encoding, limit, binary, no_header, unicode_errors).read())
 
 
-class Vectors:
+class Vectors(Similarities):
     """Word vectors, with the names, arguments and results of gensim's `KeyedVectors`.
 
     `wv[word]`, `wv[words]`, `word in wv` and `len(wv)` work too. A queried word is normalised to
@@ -74,6 +54,7 @@ class Vectors:
         vectors: A row for each.
         lowercase: Lower-case queried words, as the training text was.
         compose: Makes a vector for any other word, or gives None.
+        counts: How often the training text has each word.
 
     Attributes:
         index_to_key: the words.
@@ -82,98 +63,33 @@ class Vectors:
         vector_size: their width.
     """
 
-    def __init__(
-        self,
-        words: Sequence[str],
-        vectors: ArrayLike,
-        lowercase: bool = False,
-        compose: Callable[[str], np.ndarray | None] | None = None,
-    ) -> None:
-        self.index_to_key = list(words)
-        self.key_to_index = {word: i for i, word in enumerate(self.index_to_key)}
-        self.vectors: Matrix = np.asarray(vectors, np.float32)
-        self.vector_size = self.vectors.shape[1]
-        self._lowercase, self._compose = lowercase, compose
-
-    def __len__(self) -> int:
-        return len(self.index_to_key)
-
-    def __contains__(self, word: object) -> bool:
-        return isinstance(word, str) and self._found(word)[1] is not None
-
-    def __getitem__(self, key: Key | Iterable[Key]) -> Matrix:
-        if isinstance(key, Key):
-            return self._known(key)[1]
-        return np.array([self[word] for word in key], np.float32).reshape(-1, self.vector_size)
-
     def __repr__(self) -> str:
         return f"Vectors({len(self):,} words, {self.vector_size} dimensions)"
 
-    def similarity(self, w1: Key, w2: Key) -> float:
-        """The cosine, or 0 for a vector of zeros.
+    def aligned_to(self, other: "Vectors") -> "Vectors":
+        """These, turned to lie as near as they can to another training's: orthogonal Procrustes.
+
+        The words that both have decide the turn, and every similarity stays as it was.
 
         Args:
-            w1: A word, or its row.
-            w2: Another.
+            other: Vectors of the same width.
         """
-        return float(unit(self[w1]) @ unit(self[w2]))
+        return self @ _rotation(*self._shared_with(other, None)[1:])
 
-    def most_similar(
-        self,
-        positive: Terms = None,
-        negative: Terms = None,
-        topn: int | None = 10,
-        *,
-        restrict_vocab: int | None = None,
-    ) -> Any:
-        """The (word, cosine) nearest to the sum of the `positive` less the `negative` unit vectors.
+    def drift(
+        self, other: "Vectors", *, restrict_vocab: int | None = None
+    ) -> list[tuple[str, float]]:
+        """Each shared word's cosine distance from itself, once aligned. The most changed is first.
 
-        The query's own words are left out.
+        Rare words move most by chance, so set it beside the drift between two seeds on one text.
 
         Args:
-            positive: Words or vectors, each with or without a weight.
-            negative: Likewise.
-            topn: How many to give. With None, the cosine of every word, as an array.
-            restrict_vocab: Search only this many of the most frequent words.
+            other: Vectors of the same width.
+            restrict_vocab: Use only the words that are among this many most frequent in both.
         """
-        weights, vectors, own = self._query(positive, negative)
-        return self._best(self._units[:restrict_vocab] @ unit(weights @ vectors), own, topn)
-
-    def most_similar_cosmul(
-        self,
-        positive: Terms = None,
-        negative: Terms = None,
-        topn: int | None = 10,
-        *,
-        restrict_vocab: int | None = None,
-    ) -> Any:
-        """As `most_similar`, but the cosines are multiplied (Levy and Goldberg, 2014).
-
-        Args:
-            positive: As for `most_similar`.
-            negative: As for `most_similar`.
-            topn: As for `most_similar`.
-            restrict_vocab: As for `most_similar`.
-        """
-        weights, vectors, own = self._query(positive, negative)
-        shifted = (1 + self._units[:restrict_vocab] @ vectors.T) / 2
-        scores = shifted[:, weights > 0].prod(1) / (shifted[:, weights < 0].prod(1) + 1e-6)
-        return self._best(scores, own, topn)
-
-    def doesnt_match(self, words: Iterable[str]) -> str:
-        """The word that lies farthest from the mean of them all.
-
-        Args:
-            words: Those without a vector are left out, with a warning.
-        """
-        words = list(words)
-        known = [word for word in words if word in self]
-        if not known:
-            raise UserError(f"None of these words has a vector: {listed(words)}.")
-        if len(known) < len(words):
-            log.warning(f"left out, having no vector: {listed(w for w in words if w not in self)}")
-        units = unit(self[known])
-        return known[int(np.argmin(units @ units.mean(0)))]
+        words, ours, theirs = self._shared_with(other, restrict_vocab)
+        distances = 1 - np.sum(ours @ _rotation(ours, theirs) * theirs, axis=1)
+        return [(words[i], float(distances[i])) for i in np.argsort(-distances, kind="stable")]
 
     def evaluate_word_analogies(
         self,
@@ -267,65 +183,26 @@ class Vectors:
             )
         log.info(f"wrote {len(self):,} vectors of {self.vector_size} numbers to {path}")
 
-    @cached_property
-    def _units(self) -> Matrix:
-        return unit(self.vectors)
-
-    @cached_property
-    def _lower(self) -> Callable[[str], str]:
-        """As the training text was lower-cased."""
-        return str.lower if any(DOTTED_I in word for word in self.index_to_key) else lowered
-
-    @cached_property
-    def _words_are_numbers(self) -> bool:
-        return all(word.isdecimal() for word in self.index_to_key)
+    def _shared_with(self, other: "Vectors", most: int | None) -> tuple[list[str], Matrix, Matrix]:
+        """The words, with each side's unit vectors."""
+        if other.vector_size != self.vector_size:
+            raise UserError(f"The widths differ: {self.vector_size} and {other.vector_size}.")
+        theirs = set(other.index_to_key[:most])
+        words = [word for word in self.index_to_key[:most] if word in theirs]
+        if len(words) <= self.vector_size:
+            raise UserError(
+                f"They share {len(words):,} words, and so few can be fitted whatever they mean. "
+                f"It takes many more than the {self.vector_size} dimensions."
+            )
+        one, two = (unit(wv.vectors[[wv.key_to_index[w] for w in words]]) for wv in (self, other))
+        return words, one, two
 
     def _table(self, most: int | None, case_insensitive: bool = True) -> benchmarks.Table:
         if most is not None and most < 1:
             raise UserError(f"--restrict-vocab must be at least 1, not {most}.")
-        return benchmarks.Table(self.index_to_key[:most], self._units[:most], case_insensitive)
-
-    def _found(self, word: str) -> tuple[int | None, Matrix | None]:
-        """Its row and its vector. A composed word has no row."""
-        word = unicodedata.normalize("NFC", self._lower(word) if self._lowercase else word)
-        row = self.key_to_index.get(word, self.key_to_index.get(word.replace(" ", JOINER)))
-        if row is not None:
-            return row, self.vectors[row]
-        return None, self._compose(word) if self._compose else None
-
-    def _known(self, key: Key) -> tuple[int | None, Matrix]:
-        if not isinstance(key, str):
-            if self._words_are_numbers:
-                log.warning(f"{key} is taken for a row. For the word, write '{key}'.")
-                self._words_are_numbers = False  # once is enough
-            return range(len(self))[key], self.vectors[key]
-        row, vector = self._found(key)
-        if vector is None:
-            raise UnknownWord(key, self.index_to_key)
-        return row, vector
-
-    def _query(self, positive: Terms, negative: Terms) -> tuple[Matrix, Matrix, set[int]]:
-        """Each term's weight and vector, and the rows of those that are words."""
-        weights, vectors, own = [], [], set[int]()
-        for sign, terms in ((1.0, positive), (-1.0, negative)):
-            for term in _as_list(terms):
-                item, weight = term if isinstance(term, tuple | list) else (term, sign)
-                if not isinstance(item, np.ndarray):
-                    row, vector = self._known(item)
-                    own |= set() if row is None else {row}
-                    item = unit(vector)
-                weights.append(weight)
-                vectors.append(item)
-        if not vectors:
-            raise UserError("A query needs at least one word.")
-        return np.array(weights, np.float32), np.array(vectors, np.float32), own
-
-    def _best(self, scores: Matrix, own: set[int], count: int | None) -> Any:
-        if count is None:
-            return scores
-        rows = np.argsort(-scores, kind="stable")[: max(count, 0) + len(own)].tolist()
-        best = [(self.index_to_key[row], float(scores[row])) for row in rows if row not in own]
-        return best[: max(count, 0)]
+        return benchmarks.Table(
+            self.index_to_key[:most], self.get_normed_vectors()[:most], case_insensitive
+        )
 
 
 def benchmarked(
@@ -342,12 +219,6 @@ def benchmarked(
     return [test(wv._table(most), Path(file), encoding) for test, file in asked if file]
 
 
-def _as_list(terms: Any) -> list[Any]:
-    if isinstance(terms, Key) or (isinstance(terms, np.ndarray) and terms.ndim == 1):
-        return [terms]
-    return [] if terms is None else list(terms)
-
-
-def unit(vectors: Matrix) -> Matrix:
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return vectors / (lengths + (lengths == 0))
+def _rotation(start: Matrix, goal: Matrix) -> Matrix:
+    U, _, Vt = np.linalg.svd(start.T.astype(float) @ goal)
+    return (U @ Vt).astype(np.float32)

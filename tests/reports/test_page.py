@@ -1,6 +1,8 @@
+import itertools
 import math
 import shutil
 
+import numpy as np
 import pytest
 
 import nnlm_jax
@@ -35,6 +37,40 @@ def test_bars_are_the_models_numbers(run):
 @pytest.mark.parametrize("words", [1, 2, 4])
 def test_a_map_of_very_few_words(run, words):
     assert list(plots.word_map(run, words).data[0].hovertext) == run.wv.index_to_key[:words]
+
+
+def test_a_map_takes_a_list_and_leaves_punctuation_out():
+    wv = nnlm_jax.Vectors([",", "a", "。", "b", "c"], np.eye(5))
+    assert plots.word_map(wv, 2).data[0].hovertext == ("a", "b")
+    assert plots.word_map(wv, 2, punctuation=True).data[0].hovertext == (",", "a")
+    assert plots.word_map(wv, ["c", "。", "c"]).data[1].text == ("c", "。")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_saved_map_has_no_label_over_another(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    random, words = (
+        np.random.default_rng(0),
+        [f"{w}{i}" for i in range(20) for w in ("诸葛", "word")],
+    )
+    clumps = random.normal(size=(2, 8))[np.arange(40) % 2] + random.normal(size=(40, 8)) / 100
+    figure = plots.word_map(nnlm_jax.Vectors(words, clumps), words)
+    for kind, start in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<svg"}.items():
+        figure.write_image(path := tmp_path / f"map.{kind}")
+        assert path.read_bytes().startswith(start)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(path.as_uri())
+        boxes = [label.bounding_box() for label in page.locator(".textpoint text").all()]
+    assert len(boxes) == 40
+    for one, other in itertools.combinations(boxes, 2):
+        assert any(
+            a[at] + a[size] <= b[at] + 2  # a line's box is a little taller than its letters
+            for a, b in ((one, other), (other, one))
+            for at, size in (("x", "width"), ("y", "height"))
+        )
 
 
 def test_a_report_of_no_run_is_one_message(tmp_path, capsys):

@@ -1,0 +1,25 @@
+"""What to use for each of the keywords of gensim's Word2Vec and FastText that differ here."""
+
+INSTEAD = {
+    "sentences": "data",
+    "corpus_iterable": "data",
+    "corpus_file": "data",
+    "vector_size": "dim",
+    "size": "dim",
+    "alpha": "learning_rate",
+    "min_alpha": "nothing: the rate falls to 0",
+    "sg": "the model's name: skipgram for sg=1, and cbow for sg=0",
+    "hs": "head='hierarchical'",
+    "iter": "epochs",
+    "workers": "nothing: all the process's cores are used",
+    "ns_exponent": "noise_power",
+    "max_final_vocab": "max_vocab",
+    "max_vocab_size": "max_vocab",
+    "shrink_windows": "radius",
+    "batch_words": "batch_size",
+    "bucket": "max_ngrams",
+    "callbacks": "on_epoch",
+    "compute_loss": "nothing: the loss is always in run.metrics",
+    "cbow_mean": "nothing: CBOW takes the mean",
+    "update": "init_from, with grow_vocab",
+}
