@@ -1,5 +1,6 @@
 """Fixed-window neural language models and word vectors. These names are the public ones."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +69,10 @@ _HOMES = {
     "train": "runs.trainer",
     "windows": "data.batches.dataset",
 }
+
+# Else each process takes 75% of every GPU at once, and leaves no room for another.
+if not {"XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"} & os.environ.keys():
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def __getattr__(name: str) -> Any:

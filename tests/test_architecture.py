@@ -97,7 +97,6 @@ def test_models_holds_the_interfaces_and_the_papers_alone():
     ("use", "home"),
     [
         (r"jax\.pmap", "training/devices.py"),
-        (r"jax\._src", "training/hosts.py"),
         (r"jax\.distributed", "training/hosts.py"),
         (r"(import|from) orbax", "training/checkpoints.py"),
         (r"(import|from) optuna", "sweeps/study.py"),
@@ -105,3 +104,7 @@ def test_models_holds_the_interfaces_and_the_papers_alone():
 )
 def test_a_library_has_one_home(use, home):
     assert [file for file, code in SOURCES.items() if re.search(use, code)] == [Path(home)]
+
+
+def test_no_private_part_of_jax_is_used():
+    assert not [file for file, code in SOURCES.items() if "jax._src" in code]

@@ -382,3 +382,10 @@ def test_drift(tmp_path):
     experiment("drift.py", "--data", text, "--out", tmp_path / "out", "--pairs", "3")
     swapped, reseeded = pd.read_csv(tmp_path / "out" / "drift.csv")["at the head"]
     assert swapped == 6 and reseeded < 3
+
+
+def test_device(tmp_path):
+    few = "--models", "lbl", "classifier", "--killed", "skipgram", "--timed", "nnlm", "glove"
+    experiment("benchmarks/device.py", "--out", tmp_path, "--tokens", "20000", *few)
+    table = pd.read_csv(tmp_path / "device.csv")
+    assert table.ok.dropna().tolist() == [True] * 3 and (table.value.dropna() > 0).sum() >= 6

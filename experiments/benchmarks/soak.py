@@ -30,7 +30,9 @@ JOBS = {
     "nnlm": "train nnlm --dim 16 --hidden 32 --samples 64 --patience 0 --checkpoint-every 150",
     "skipgram": "train skipgram --dim 32 --checkpoint-every 150",
     "glove": "train glove --checkpoint-every 150",
-    "sweep": "sweep lbl --samples 64 --context 2 --patience 0 --search dim=8,16",
+    "skipgram-pmap": "train skipgram --dim 32 --checkpoint-every 150 --updater pmap",
+    "sweep": "sweep lbl --samples 64 --context 2 --patience 0 --search dim=8,16 --seeds 2",
+    "extend": "train lbl --samples 64 --context 2 --dim 8 --patience 0 --checkpoint-every 150",
 }
 # How long after each moment is seen to begin the kill may come, in seconds.
 MOMENTS = {"preparing": 0.1, "compiling": 1.0, "training": 0.2, "saving": 0.03}
@@ -92,6 +94,15 @@ class Job:
         return found
 
 
+def ready(name: str, data: Path, epochs: int, folder: Path) -> Job:
+    """The job "extend" first has a run of one epoch."""
+    arguments = [*JOBS[name].split(), "--data", data]
+    if name == "extend":
+        Job([*arguments, "--epochs", "1"], folder).finish()
+        arguments.append("--extend")
+    return Job([*arguments, "--epochs", str(epochs)], folder)
+
+
 def main(
     data: Path,
     out: Path,
@@ -112,10 +123,9 @@ def main(
     out.mkdir(parents=True)
     chance, rows, unbroken = random.Random(seed), [], {}
     for turn, name in enumerate(itertools.cycle(jobs)):
-        arguments = [*JOBS[name].split(), "--data", data, "--epochs", str(epochs)]
         if name not in unbroken:
-            unbroken[name] = Job(arguments, out / name).finish()
-        job, stops = Job(arguments, out / f"{name}-{turn}"), []
+            unbroken[name] = ready(name, data, epochs, out / name).finish()
+        job, stops = ready(name, data, epochs, out / f"{name}-{turn}"), []
         plan = [*((moment, signal.SIGKILL) for moment in MOMENTS), ("training", signal.SIGTERM)]
         for moment, number in chance.sample(plan, len(plan)):
             if seconds := job.interrupt(moment, number, chance.uniform(0, MOMENTS[moment])):

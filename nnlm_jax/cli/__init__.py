@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         _drop_output()
-        return 128 + signal.SIGPIPE
+        return 128 + 13  # SIGPIPE, which Windows lacks
     except (UserError, OSError) as error:
         print(f"error: {inert_lines(str(error))}", file=sys.stderr)
         try:

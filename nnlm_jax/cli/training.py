@@ -103,6 +103,8 @@ class _Sweeping(_Shared):
     metric: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
     #: Stop a trial that is behind the median of the finished ones at the same epoch.
     prune: Switch = False
+    #: Train this many trials at once, each on its own GPU or its share of the cores.
+    workers: int = 1
 
 
 def train(arguments: Sequence[str]) -> None:
@@ -131,8 +133,14 @@ def sweep(arguments: Sequence[str]) -> None:
     from nnlm_jax.cli.printing import print_sweep
     from nnlm_jax.sweeps.worker import sweep_as
 
+    if own.workers != 1:
+        from nnlm_jax.cli.workers import run_workers
+
+        run_workers(arguments, own.workers)  # which leaves only the table to be made
     named = model if model == request.name else request.kind
-    options = {name: value for name, value in vars(own).items() if name != "config"}
+    options = {
+        name: value for name, value in vars(own).items() if name not in ("config", "workers")
+    }
     options["search"] = _axes(own.search)
     folder = sweep_as(named, request.given, **options)
     print_sweep(folder.table(), folder.path, model)

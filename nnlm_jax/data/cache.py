@@ -17,6 +17,7 @@ import filelock
 
 from nnlm_jax.data.sources import Source
 from nnlm_jax.support.archives import File, reading
+from nnlm_jax.support.console import log
 
 _LAYOUT = 2  # raise it when the same input would be prepared differently
 _ABOUT, _LOCK = "about.txt", "lock"
@@ -56,7 +57,10 @@ def entries() -> list[Entry]:
 def remove(folder: Path) -> None:
     """It goes at once, so nobody meets half of it."""
     with _scratch() as scratch:
-        folder.rename(scratch / "old")
+        try:
+            folder.rename(scratch / "old")
+        except PermissionError:  # on Windows, while any process has its files mapped
+            log.warning(f"{folder} is in use, or isn't yours, so it stays")
 
 
 def remove_dead() -> None:

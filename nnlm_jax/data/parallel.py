@@ -7,7 +7,6 @@ killed parent.
 
 import os
 import pickle
-import signal
 import sys
 from array import array
 from collections import defaultdict, deque
@@ -25,6 +24,7 @@ from numpy.typing import NDArray
 from nnlm_jax.data.text import Piece
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import BOS, EOS
+from nnlm_jax.support import machine
 from nnlm_jax.support.ahead import map_ahead
 from nnlm_jax.support.errors import UserError
 
@@ -68,8 +68,7 @@ def tokenised(parts: Iterable[Iterable[Piece]], tokenizer: Tokenizer) -> Iterato
     if tokenizer.name == "whitespace" and not any(tokenizer.lists):
         yield from map_ahead(lambda job: _at_white_space(job, tokenizer), jobs)
         return
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    size = 0
+    size, cores = 0, machine.cores()
     for job in jobs:
         yield _done(job, tokenizer)
         size += sum(map(len, job[1]))
@@ -135,8 +134,8 @@ def _send(message: object, pipe: IO[bytes]) -> None:
 
 def serve() -> None:
     """A worker's life. It ends when either pipe closes."""
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    with suppress(EOFError, pickle.UnpicklingError):
+    with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         tokenizer = Tokenizer(*pickle.load(sys.stdin.buffer))
         while True:
             _send(_done(pickle.load(sys.stdin.buffer), tokenizer), sys.stdout.buffer)
+    os._exit(0)  # or Python would try the closed pipe again, and complain

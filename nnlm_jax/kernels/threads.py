@@ -1,12 +1,8 @@
 """The threads that share a step, and the barrier at which they meet."""
 
-import math
 import os
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,25 +13,12 @@ from nnlm_jax.kernels.compiling import intrinsic, part
 
 Arrivals = NDArray[np.int64]
 
-_CGROUP = Path("/sys/fs/cgroup")
-_QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # versions 2 and 1
 _SPINS = 2000  # a microsecond or two, after which a waiting thread offers its core to others
 _OPEN = 1 << 62
 
 _yield = types.ExternalFunction(
     "SwitchToThread" if os.name == "nt" else "sched_yield", types.intc()
 )
-
-
-def cores() -> int:
-    """Those that the process may run on, within its container's quota."""
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    for files in _QUOTAS:
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            quota, period = map(int, " ".join((_CGROUP / f).read_text() for f in files).split())
-            if quota > 0:
-                allowed = min(allowed, math.ceil(quota / period))
-    return allowed
 
 
 def together(work: Callable[[int, Arrivals], None], threads: int) -> None:

@@ -11,8 +11,9 @@ from nnlm_jax.kernels import strips
 from nnlm_jax.kernels.base import Floats, Places, Tables, checked_ids
 from nnlm_jax.kernels.compiling import kernel, part, prefetch, short_loops
 from nnlm_jax.kernels.logistic import Plan, descend, differentiate, fetch, score
-from nnlm_jax.kernels.threads import Arrivals, cores, meet, together
+from nnlm_jax.kernels.threads import Arrivals, meet, together
 from nnlm_jax.support.errors import Unworkable
+from nnlm_jax.support.machine import cores
 
 u32, f32 = np.uint32, np.float32
 Ints = NDArray[np.int32]

@@ -1,7 +1,7 @@
 """Fits an encoder in ordinary Flax between a language model's table and its head."""
 
 import inspect
-from typing import Any, ClassVar
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -13,13 +13,15 @@ from nnlm_jax.layers.basic import Table, rows
 from nnlm_jax.support.errors import Mistake
 
 
-class Projected(nn.Module):
+class OnlyLooksUp:
+    """An encoder that uses ids only to take rows of E, so a step can give it just those rows."""
+
+
+class Projected(nn.Module, OnlyLooksUp):
     """`network(e, train)` gives h, of any width. As in the NNLM, Ph is normalised to meet U."""
 
     network: nn.Module
     dtype: DTypeLike
-
-    only_looks_up: ClassVar[bool] = True  # ids in E, so any table with those rows will do
 
     @nn.compact
     def __call__(

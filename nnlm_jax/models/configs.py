@@ -85,8 +85,11 @@ class TrainConfig(VectorTests, TextConfig):
     #: With --coordinator, which process this is, from 0.
     process_id: int | None = setting(None, 0, 4095, "free")
     #: The type of training's matrix products. By default, float32 on a CPU, and else bfloat16.
-    #: Weights and evaluation are always float32.
-    precision: Literal["float32", "bfloat16"] | None = setting(None)
+    #: tf32 lets a GPU round float32's products to 10 bits. Weights and evaluation are always
+    #: float32.
+    precision: Literal["float32", "tf32", "bfloat16"] | None = setting(None)
+    #: Make a GPU give the same bits each time, as a CPU does anyway. It may be much slower.
+    deterministic: bool = setting(False, role="free")
     #: Start from this run's weights, with its vocabulary and architecture: to train on, or to adapt
     #: it to new text. Without --data, the text is that run's. On that text, the rate is by
     #: default a quarter of the usual one.

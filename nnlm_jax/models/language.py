@@ -20,7 +20,7 @@ from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import BOS, UNK_ID, Vocab
 from nnlm_jax.layers.basic import RowsInUse
-from nnlm_jax.layers.encoders import Projected
+from nnlm_jax.layers.encoders import OnlyLooksUp, Projected
 from nnlm_jax.layers.heads import (
     FullSoftmax,
     Head,
@@ -253,7 +253,7 @@ class LanguageConfig(TrainConfig):
 
     def _goes_by_rows(self, model: LanguageModel) -> bool:
         can = (
-            getattr(model.encoder, "only_looks_up", False)
+            isinstance(model.encoder, OnlyLooksUp)
             and model.head.uses_few_rows
             and type(model) is LanguageModel
             and type(self).optimizer is LanguageConfig.optimizer

@@ -9,7 +9,7 @@ In HLBL each Cᵢ is diagonal, and r̂ meets the nodes on the word's path in a t
 """
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 import flax.linen as nn
 import jax
@@ -24,6 +24,7 @@ from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import Table, rows
 from nnlm_jax.layers.dropout import dropout
+from nnlm_jax.layers.encoders import OnlyLooksUp
 from nnlm_jax.layers.heads import HierarchicalSoftmax
 from nnlm_jax.layers.trees import Tree, huffman_tree, learned_tree, random_tree
 from nnlm_jax.models.configs import NO_NOTES, FirstStage, Notes
@@ -32,12 +33,10 @@ from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, No
 _WINDOWS_AT_ONCE = 1 << 13
 
 
-class LBL(nn.Module):
+class LBL(nn.Module, OnlyLooksUp):
     diagonal: bool
     rate: float  # of dropout
     dtype: DTypeLike
-
-    only_looks_up: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch dim"]:

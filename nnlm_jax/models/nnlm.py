@@ -10,7 +10,7 @@ For "the girl opened her _":
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -22,18 +22,17 @@ from nnlm_jax.config import setting
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import Table, rms_norm, rows
 from nnlm_jax.layers.dropout import dropout
+from nnlm_jax.layers.encoders import OnlyLooksUp
 from nnlm_jax.layers.fused import weighted_sums
 from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, Noise
 from nnlm_jax.support.errors import UserError
 
 
-class NNLM(nn.Module):
+class NNLM(nn.Module, OnlyLooksUp):
     """The paper's network, from a window to h. The head then makes y = softmax(Uh + b2)."""
 
     hidden: int
     dtype: DTypeLike
-
-    only_looks_up: ClassVar[bool] = True  # ids in E, which lets a large table go by rows
 
     @nn.compact
     def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch hidden"]:
@@ -44,13 +43,11 @@ class NNLM(nn.Module):
         return h
 
 
-class TunedNNLM(nn.Module):
+class TunedNNLM(nn.Module, OnlyLooksUp):
     """The same, with what twenty years have added. Each setting turns one of those on or off."""
 
     config: "NNLMConfig"
     dtype: DTypeLike
-
-    only_looks_up: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch features"]:

@@ -97,7 +97,8 @@ class Job:
 
     @cached_property
     def model(self) -> TrainedModel:
-        return self.run.blueprint.model(self.config.precision or self.devices.precision)
+        precision = self.config.precision or self.devices.precision
+        return self.run.blueprint.model("float32" if precision == "tf32" else precision)
 
     @cached_property
     def examples(self) -> Examples:

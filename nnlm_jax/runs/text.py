@@ -8,6 +8,7 @@ from nnlm_jax.config import TextConfig
 from nnlm_jax.data.corpus import Corpus, NewWords, training_corpus
 from nnlm_jax.data.sources import BUILTIN, Data, Source, address_of
 from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.snapshot import Snapshot
 from nnlm_jax.support.errors import UserError
 
@@ -23,7 +24,8 @@ class TrainingText:
         """Under a parent's tokenizer and vocabulary, if there is one."""
         saved = parent.saved if parent else None
         tokenizer = saved.tokenizer if saved else Tokenizer.of(config)
-        new_words: NewWords = "add" if getattr(config, "grow_vocab", False) else "name"
+        grows = isinstance(config, TrainConfig) and config.grow_vocab
+        new_words: NewWords = "add" if grows else "name"
         key = repr([parent and parent.path, config.reading, new_words])
         if key not in self._prepared:
             self._prepared.clear()  # the others are in the cache on disk

@@ -28,7 +28,7 @@ from nnlm_jax.runs.text import TrainingText, default_out
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts, programs
-from nnlm_jax.training.capacity import check_weights_fit
+from nnlm_jax.training.capacity import check_weights_fit, within_memory
 from nnlm_jax.training.devices import find_devices
 from nnlm_jax.training.logbook import metrics_log, tensorboard_writer
 from nnlm_jax.training.loop import Loop, Watchers
@@ -113,6 +113,7 @@ class Training:
     began: float = field(default_factory=time.monotonic)
     extend: bool = False
 
+    @within_memory()
     def run(self) -> None:
         programs.forget_if_many()
         self.folder.check_usable()

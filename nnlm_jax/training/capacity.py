@@ -1,6 +1,8 @@
 """Refuses a run that can't fit, before it has taken the memory."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import jax
 from jaxtyping import PyTree
@@ -9,6 +11,21 @@ from nnlm_jax.support.errors import Unworkable
 from nnlm_jax.training.devices import Devices
 
 MAX_STEPS = 2**31 - 1  # the step, and optax's count, are int32
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """For what the checks below can't foresee, such as another process on the same GPU."""
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)[:200]):
+            raise
+        detail = str(error).partition("\n")[0].removeprefix("RESOURCE_EXHAUSTED: ")[:120]
+        raise Unworkable(
+            f"Training ran out of memory ({detail or 'on the host'}). Lower --batch-size, --dim or "
+            "--max-vocab, or stop other processes on the device. Earlier checkpoints are kept."
+        ) from error
 
 
 def check_steps(steps: int) -> None:

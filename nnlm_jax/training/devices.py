@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
-import psutil
 from jaxtyping import PyTree
 
+from nnlm_jax.support import machine
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
 from nnlm_jax.training.programs import Shared, Staging
@@ -28,6 +28,11 @@ def sum_over_devices(tree: PyTree) -> PyTree:
 def join_over_devices(tree: PyTree) -> PyTree:
     """Every device's arrays, end to end."""
     return jax.lax.all_gather(tree, _AXIS, tiled=True) if jax.lax.axis_size(_AXIS) > 1 else tree
+
+
+def as_on_first_device(tree: PyTree) -> PyTree:
+    is_first = jax.lax.axis_index(_AXIS) == 0
+    return sum_over_devices(jax.tree.map(lambda array: jax.numpy.where(is_first, array, 0), tree))
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Devices:
     def memory(self) -> float:
         """The bytes that each has."""
         if self.are_cpus:
-            return psutil.virtual_memory().total / len(self.local)
+            return machine.memory() / len(self.local)
         return (self.local.members[0].memory_stats() or {}).get("bytes_limit", math.inf)
 
     def replicate(self, tree: PyTree) -> PyTree:
@@ -94,9 +99,11 @@ class Devices:
 
         return jax.tree.map(split, batches)
 
-    def updating(self, update: Callable[..., Any]) -> Shared:
+    def updating(self, update: Callable[..., Any], deterministic: bool = False) -> Shared:
         """Compiles `update(state, shard, count, numbers)`, whose result is alike on each device."""
-        return Shared(update, Pmap(self.members, arguments=4, updates=True))
+        return Shared(
+            update, Pmap(self.members, arguments=4, updates=True, deterministic=deterministic)
+        )
 
     def mapping(self, function: Callable[..., Any]) -> Shared:
         """Compiles `function(params, shard)`, which gives a result for each device."""

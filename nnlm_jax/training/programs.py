@@ -7,7 +7,7 @@ would miss an encoder that has been edited in a notebook.
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -17,6 +17,8 @@ from jax.extend import core
 
 Function = Callable[..., Any]
 
+# Without these, a GPU adds in whatever order its threads come, and picks kernels by timing them.
+_SAME_BITS: Any = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotune_level": 0}
 _KEPT = 32  # about ten trainings' worth
 
 _programs: dict[bytes, "Program"] = {}
@@ -25,6 +27,8 @@ _programs: dict[bytes, "Program"] = {}
 @dataclass(frozen=True)
 class Staging:
     """How a function is compiled: by `jax.jit`, here."""
+
+    deterministic: bool = field(default=False, kw_only=True)
 
     def staged(self, function: Function) -> Any:
         return jax.jit(function)
@@ -40,7 +44,10 @@ class Program:
     def __init__(self, function: Function, staging: Staging, arguments: tuple[Any, ...]) -> None:
         self.function = function  # the latest to compute this, should JAX ever trace it again
         self.run = staging.staged(lambda *traced: self.function(*traced))
-        sizes = self.run.lower(*arguments).compile().memory_analysis()
+        compiled = self.run.lower(*arguments).compile(_SAME_BITS if staging.deterministic else None)
+        if staging.deterministic:  # `pmap` takes no options, so its own call would lack them
+            self.run = compiled
+        sizes = compiled.memory_analysis()
         self.bytes = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes if sizes else 0
 
 

@@ -1,7 +1,7 @@
 """An updater holds the weights and takes the steps. The loop doesn't know how."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -12,20 +12,27 @@ from jaxtyping import Array, PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.examples import Examples, batches, one_batch
+from nnlm_jax.data.batches.windows import ShuffledWindows
 from nnlm_jax.kernels.base import Kernel
 from nnlm_jax.models.base import Batch, TrainedModel
 from nnlm_jax.models.configs import Blueprint
+from nnlm_jax.support.machine import cores
 from nnlm_jax.training.capacity import check_step_fits
-from nnlm_jax.training.devices import Devices
+from nnlm_jax.training.cutting import Cut, OnlyPlaces
+from nnlm_jax.training.devices import Devices, as_on_first_device
 from nnlm_jax.training.step import Frozen, State, make_step, many, step_key
 
 Numbers = dict[str, Any]
+
+_PRODUCTS = {"float32": "highest", "tf32": "tensorfloat32"}
+_TEXTS_SHARE = 0.1  # of a device's memory, at most
 
 
 class Feed(NamedTuple):
     steps: int
     tokens: int  # this process's
     batches: Any  # in the form that its updater takes
+    epoch: int = 0
 
 
 class Updater(Protocol):
@@ -55,8 +62,18 @@ class Steps:
     batch_size: int
     frozen: Frozen
     singly: bool = False  # whether it takes just the first step, with no loop around it
+    products: str | None = None  # how exact those of float32 are. By default, as JAX has it
+    cut: Cut | None = None  # makes the examples, where the batches have only their places
+    realigned: bool = False  # whether every device ends with the first one's state
 
     def __call__(self, state: State, batches: Batch, count: Array, numbers: Numbers) -> Any:
+        if self.cut:
+            batches = self.cut(numbers["text"], numbers["keys"], batches)
+        with jax.default_matmul_precision(self.products) if self.products else nullcontext():
+            state, losses = self._taken(state, batches, count, numbers)
+        return as_on_first_device(state) if self.realigned else state, losses
+
+    def _taken(self, state: State, batches: Batch, count: Array, numbers: Numbers) -> Any:
         total = numbers.get("steps", self.total)
         optimizer = self.blueprint.optimizer(self.model, total, **numbers["rates"])
         step = make_step(self.model, optimizer, numbers["seed"], self.batch_size, self.frozen)
@@ -85,6 +102,12 @@ class PmapUpdater:
 
     def __init__(self, steps: Steps, examples: Examples, devices: Devices) -> None:
         self._steps, self._examples, self._devices = steps, examples, devices
+        if not devices.are_cpus:
+            # Each device adds rows' gradients up in its own order, so their tables would drift.
+            products = _PRODUCTS.get(steps.blueprint.config.precision)
+            self._steps = replace(steps, products=products, realigned=len(devices) > 1)
+            if type(examples) is ShuffledWindows:
+                self._cut_on_device(examples)
 
     def __str__(self) -> str:
         return str(self._devices)
@@ -92,7 +115,9 @@ class PmapUpdater:
     def begin(self, state: State) -> None:
         if self._devices.are_cpus and self._convolves(state):
             self._steps = replace(self._steps, singly=True)
-        self._update = self._devices.updating(self._steps)
+        self._update = self._devices.updating(
+            self._steps, self._steps.blueprint.config.deterministic
+        )
         self.state, (first,) = self._devices.replicate(state), self.feed(int(state.step), 1).batches
         self._numbers = self._most_numbers(self.state, first)
         program = self._update.program(self.state, first, 0, self._numbers)
@@ -103,20 +128,37 @@ class PmapUpdater:
     def feed(self, step: int, count: int) -> Feed:
         """Its batches are a list, with the shards of each call."""
         examples, singly = self._examples, self._steps.singly
-        ours = batches(examples, step, count, self._devices.share(examples.per_step))
+        share, threads = self._devices.share(examples.per_step), self._cutting_threads
+        ours = batches(examples, step, count, share, threads)
         room = 1 if singly else min(examples.steps_per_call, examples.steps_per_epoch)
         calls = (
             {k: array[i : i + room] for k, array in ours.items()} for i in range(0, count, room)
         )
         shards = [self._devices.shard(call, room, examples.per_step) for call in calls]
-        return Feed(count, round(ours["weight"].sum(dtype=np.float64)), shards)
+        tokens = round(ours["weight"].sum(dtype=np.float64))
+        return Feed(count, tokens, shards, step // examples.steps_per_epoch)
 
     def update(self, feed: Feed) -> NDArray[np.float64]:
-        losses = []
+        losses, numbers = [], self._numbers
+        if isinstance(self._examples, OnlyPlaces):
+            numbers = numbers | {"keys": self._examples.keys(feed.epoch)}
         for shards in feed.batches:
-            self.state, some = self._update(self.state, shards, feed.steps, self._numbers)
+            self.state, some = self._update(self.state, shards, feed.steps, numbers)
             losses.append(np.asarray(some, np.float64))
         return np.concatenate(losses)[: feed.steps]
+
+    @property
+    def _cutting_threads(self) -> int:
+        """A CPU needs its cores for the steps, and only windows are safe to cut side by side."""
+        is_slow = type(self._examples) is ShuffledWindows and not self._devices.are_cpus
+        return min(cores(), 8) if is_slow else 1
+
+    def _cut_on_device(self, examples: ShuffledWindows) -> None:
+        windows = examples.windows
+        if windows.ids.nbytes < _TEXTS_SHARE * self._devices.memory and len(windows) < 2**31:
+            self._examples = OnlyPlaces(**vars(examples))
+            cut = Cut(windows.width, windows.across_lines, windows.bos_id)
+            self._steps = replace(self._steps, cut=cut)
 
     def _convolves(self, state: State) -> bool:
         """Inside a loop, XLA takes 30 times as long over a convolution's gradient on a CPU."""
@@ -125,7 +167,10 @@ class PmapUpdater:
         return "conv_general" in str(jax.make_jaxpr(loss)(state.params, batch, key))
 
     def _most_numbers(self, state: State, first: PyTree) -> Numbers:
-        *wished, fewest = self._steps.arguments()
+        text = {}
+        if isinstance(examples := self._examples, OnlyPlaces):
+            text = {"text": self._devices.replicate(examples.text()), "keys": examples.keys(0)}
+        *wished, fewest = (numbers | text for numbers in self._steps.arguments())
         for numbers in wished:
             with suppress(Exception):  # any that is no tracer's fault comes again with the fewest
                 self._update.program(state, first, 0, numbers)

@@ -155,6 +155,16 @@ def test_workers_share_a_folder_and_take_over_from_a_killed_one(corpus, tmp_path
     assert sorted(table.seed) == [0, 1, 2, 3] and set(table.status) == {"complete"}
 
 
+@pytest.mark.slow
+def test_one_command_starts_several_workers(corpus, tmp_path, capfd):
+    command = ["sweep", "ngram", "--data", str(corpus), "--search", "order=1,2,3"]
+    assert main([*command, "--out", str(tmp_path), "--workers", "2"]) == 0
+    printed = capfd.readouterr()
+    assert printed.err.count(" of 3): ") == printed.out.count("complete") == 3
+    assert main([*command, "--out", str(tmp_path), "--lowercase", "--workers", "2"]) == 1
+    assert "2 of 2 workers stopped" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("after", [False, True])
 def test_a_torn_journal_line_is_dropped(corpus, tmp_path, after):
     """The first release went on to append a record to it."""

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import nnlm_jax
+from nnlm_jax.training import hosts, links, slurm
 
 slow = pytest.mark.slow
 
@@ -22,13 +23,13 @@ def start(corpus, tmp_path):
     """Starts `train` twice, with a cache each, as on two hosts. `second` is for process 1 alone."""
     started = []
 
-    def pair(model, settings, second=(), slurm=False):
+    def pair(model, settings, second=(), in_slurm=False):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         for i in range(2):
             flags = {"data": corpus, "out": tmp_path / "run"} | settings | dict(second if i else ())
             environment = {"HF_DATASETS_CACHE": str(tmp_path / f"cache-{i}")}
-            if slurm:
+            if in_slurm:
                 environment |= {
                     **dict.fromkeys(["SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_JOB_ID"], "2"),
                     **dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID"], str(i)),
@@ -65,7 +66,7 @@ def assert_alike(run, other):
 
 @slow
 @pytest.mark.parametrize(
-    ("model", "settings", "slurm"),
+    ("model", "settings", "in_slurm"),
     [
         ("nnlm", {"context": 3, "hidden": 24, "batch_size": 51, "devices": 2}, False),
         ("skipgram", {"sample": 0, "batch_size": 32}, True),  # one block, so process 1 has none
@@ -73,9 +74,9 @@ def assert_alike(run, other):
         ("hlbl", {"context": 3, "epochs": 1}, False),
     ],
 )
-def test_two_processes_train_the_model_of_one(start, corpus, tmp_path, model, settings, slurm):
+def test_two_processes_train_the_model_of_one(start, corpus, tmp_path, model, settings, in_slurm):
     settings = {"dim": 16, "epochs": 2} | settings
-    first, second = finished(start(model, settings, slurm=slurm))
+    first, second = finished(start(model, settings, in_slurm=in_slurm))
     assert "in 2 processes" in first and "epoch" in first and "epoch" not in second
     alone = nnlm_jax.train(model, corpus, tmp_path / "alone", **settings | {"devices": 1})
     assert_alike(nnlm_jax.load(tmp_path / "run"), alone)
@@ -126,8 +127,65 @@ def test_slurm_tasks_with_folders_of_their_own_train_apart(start, tmp_path):
         ({"processes": 2}, "all three"),
         ({"coordinator": "localhost", "processes": 2, "process_id": 0}, "HOST:PORT"),
         ({"coordinator": "localhost:1", "processes": 2, "process_id": 2}, "can't join"),
+        ({"coordinator": "127.0.0.1:0", "processes": 2, "process_id": 0}, "1 has not come"),
     ],
 )
-def test_flags_that_make_no_group(corpus, tmp_path, settings, cause):
+def test_flags_that_make_no_group(corpus, tmp_path, monkeypatch, settings, cause):
+    monkeypatch.setattr(links, "JOIN_SECONDS", 0.1)
     with pytest.raises(nnlm_jax.UserError, match=cause):
         nnlm_jax.train(data=corpus, out=tmp_path, **settings)
+
+
+def test_a_coordinator_that_has_gone_is_a_message(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(links, "JOIN_SECONDS", 0.1)
+    with socket.socket() as ours, pytest.raises(nnlm_jax.UserError, match="can't join.*refused"):
+        ours.bind(("127.0.0.1", 0))  # and it never listens
+        address = f"127.0.0.1:{ours.getsockname()[1]}"
+        nnlm_jax.train(data=corpus, out=tmp_path, coordinator=address, processes=2, process_id=1)
+    assert hosts.processes() == 1
+
+
+@pytest.mark.parametrize(
+    ("tasks_here", "variables", "gpus"),
+    [
+        (4, {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, [1]),
+        (2, {"CUDA_VISIBLE_DEVICES": "4,5,6,7"}, [2, 3]),
+        (1, {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),
+        (4, {"CUDA_VISIBLE_DEVICES": "0"}, None),
+        (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPUS_PER_TASK": "2"}, None),
+    ],
+)
+def test_a_slurm_task_takes_its_own_gpus(monkeypatch, tasks_here, variables, gpus):
+    monkeypatch.setattr(os, "environ", variables | {"SLURM_LOCALID": "1"})
+    assert slurm.own_gpus(tasks_here) == gpus
+
+
+@pytest.mark.parametrize("nodes", ["n07", "n07,b", "n[07-09,12],b[1-2]", "n[07]"])
+def test_the_coordinator_is_slurms_first_node(monkeypatch, nodes):
+    monkeypatch.setattr(os, "environ", {"SLURM_STEP_NODELIST": nodes, "SLURM_JOB_ID": "4097"})
+    assert slurm.coordinator() == "n07:61441"
+
+
+@slow
+@pytest.mark.parametrize("by", ["train", "the user"])
+def test_process_0_may_work_on_after_the_others_have_ended(corpus, tmp_path, by):
+    script = """
+import sys, time, jax, nnlm_jax
+from nnlm_jax.training import hosts
+data, out, address, by, rank = sys.argv[1:]
+hosts._PATIENCE_SECONDS, place = 4, {}
+if by == "train":
+    place = {"coordinator": address, "processes": 2, "process_id": int(rank)}
+else:
+    hosts.socket.gethostname = lambda: "127.0.0.1"
+    jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
+run = nnlm_jax.train("glove", data, out, dim=4, epochs=1, **place)
+if rank == "0":
+    time.sleep(8)
+    run.export(f"{out}.txt")
+"""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command = [sys.executable, "-c", script, corpus, tmp_path / "run", address, by]
+    finished([subprocess.Popen([*command, rank], stdout=subprocess.PIPE) for rank in "01"])
+    assert "girl" in nnlm_jax.load_vectors(tmp_path / "run.txt")

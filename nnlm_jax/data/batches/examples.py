@@ -1,5 +1,7 @@
 """What the training loop needs of a model's examples."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -32,11 +34,20 @@ class Examples(Protocol):
         """
 
 
-def batches(examples: Examples, step: int, count: int, share: slice = slice(None)) -> Batches:
+def batches(
+    examples: Examples, step: int, count: int, share: slice = slice(None), threads: int = 1
+) -> Batches:
     """A share of the batches of `count` steps, which must all be in one epoch."""
     epoch, first = divmod(step, examples.steps_per_epoch)
     starts = np.arange(first, first + count)[:, None] * examples.per_step
-    return examples.at(epoch, starts + np.arange(examples.per_step)[share])
+    places = starts + np.arange(examples.per_step)[share]
+    if min(threads, count) <= 1:
+        return examples.at(epoch, places)
+    with ThreadPoolExecutor(threads) as pool:
+        parts = [
+            *pool.map(partial(examples.at, epoch), np.array_split(places, min(threads, count)))
+        ]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def one_batch(examples: Examples, step: int) -> Batches:
