@@ -23,7 +23,7 @@ TIMED_TOKENS = 100_000
 def speeds(text: list[list[str]], head: str, out: Path) -> dict[str, float]:
     """Tokens a second."""
     settings = {"diagonal": True, "min_count": 1, "valid_share": 0, "batch_size": 1024, "epochs": 1}
-    run = nnlm_jax.train("lbl", text, out, head=head, **settings)
+    run = nnlm_jax.train("lbl", text, out, head=head, table_updates="whole", **settings)
     run.evaluate(text[:1])  # compiles
     began = time.monotonic()
     scoring = run.evaluate(text[:1])["predictions"] / (time.monotonic() - began)

@@ -27,6 +27,7 @@ def main(
     weight_decay: float = RECIPE["weight_decay"],
     output_dropout: float = RECIPE["output_dropout"],
     pointer: int = RECIPE["pointer"],
+    output_temperature: float = RECIPE["output_temperature"],
 ) -> None:
     """
     Args:
@@ -37,9 +38,11 @@ def main(
         weight_decay: AdamW's.
         output_dropout: The share that training drops of the vector that meets U.
         pointer: How many tokens it sees. The same weights without it are saved as `network`.
+        output_temperature: What the logits are divided by, outside training.
     """
     tuned = {"epochs": epochs, "weight_decay": weight_decay, "output_dropout": output_dropout}
     settings = RECIPE | tuned | {"min_count": min_count, "pointer": pointer}
+    settings["output_temperature"] = output_temperature
     ngram = nnlm_jax.train("ngram", data, out / "ngram", min_count=min_count, order=5)
     nnlm = nnlm_jax.train(data=data, out=out / "nnlm", **settings)
     # The pointer takes no part in training, so this is the run that had none.

@@ -16,6 +16,7 @@ highway: true
 input_dropout: 0.3
 dropout: 0.15
 output_dropout: 0.1
+output_temperature: 1.12
 weight_decay: 0.25
 epochs: 12
 patience: 0  # most of the gain comes late, as the learning rate falls

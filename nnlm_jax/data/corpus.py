@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 NewWords = Literal["add", "name"] | None
 
 _PHRASE_ROUNDS = 2  # so a phrase has up to four words
-_UNSPACED = "If the text has no spaces between words, use --tokenizer jieba or --tokenizer chars."
+_UNSPACED = "If the text has no spaces between words, use --tokenizer chars or --tokenizer jieba."
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,7 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables)
     features: int | None  # the width of U's rows; None ties U to E
     pointer: Pointer | None = None
     large_tables: tuple[str, ...] = ()
+    temperature: float = 1.0  # outside training
 
     blank_id: ClassVar[int] = UNK_ID
 
@@ -86,6 +87,8 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables)
     def log_prob(self, context: Contexts, target: Words) -> PerWord:
         if self.pointer:
             return -self.held_out_loss(self.evidence(context, target))
+        if self.temperature != 1:
+            return jnp.take_along_axis(self._log_y(context), target[:, None], axis=1)[:, 0]
         return self.head.log_prob(self.encoder(self.E, context, None), self.U, target)
 
     def loss(self, batch: Batch, key: RandomKey, used: Used = MappingProxyType({})) -> PerWord:
@@ -132,7 +135,8 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables)
 
     def _log_y(self, context: Contexts) -> Float[Array, "batch vocab"]:
         seen = context[:, -self.pointer.encoders_window :] if self.pointer else context
-        return self.head(self.encoder(self.E, seen, None), self.U)
+        log_y = self.head(self.encoder(self.E, seen, None), self.U)
+        return log_y if self.temperature == 1 else nn.log_softmax(log_y / self.temperature)
 
     @property
     def _is_tied(self) -> bool:
@@ -171,6 +175,9 @@ class LanguageConfig(TrainConfig):
     #: Add a pointer, which copies words from this many tokens before. Its few weights are fitted on
     #: the validation text after each epoch. It gains most with --across-lines, at about 512.
     pointer: int = setting(0, 0, 4096, "shape")
+    #: Outside training, divide the logits by this. A long run on a short text grows too sure of
+    #: itself, and does better at about 1.1.
+    output_temperature: float = setting(1.0, 0.1, 10)
     #: The size of a word's vector.
     dim: int = setting(96, 1, 16_384, "shape")
     #: sampled: trains several times faster than the full softmax. hierarchical: a Huffman tree,
@@ -240,9 +247,13 @@ class LanguageConfig(TrainConfig):
 
     def completed(self, model: Any) -> Any:
         if not isinstance(model, LanguageModel):
-            if self.pointer or self.table_updates == "rows":
-                raise Mistake("--pointer and --table-updates rows need a LanguageModel from build.")
+            if self.pointer or self.table_updates == "rows" or self.output_temperature != 1:
+                raise Mistake(
+                    "--pointer, --output-temperature and --table-updates rows need a "
+                    "LanguageModel from build."
+                )
             return model
+        model = model.clone(temperature=self.output_temperature)
         if self._goes_by_rows(model):
             model = model.clone(large_tables=("E",) if model.features is None else ("E", "U"))
         if self.pointer:

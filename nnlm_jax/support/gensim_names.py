@@ -11,7 +11,7 @@ INSTEAD = {
     "sg": "the model's name: skipgram for sg=1, and cbow for sg=0",
     "hs": "head='hierarchical'",
     "iter": "epochs",
-    "workers": "nothing: all the process's cores are used",
+    "workers": "nothing: a run takes all its cores. The command sweep has --workers",
     "ns_exponent": "noise_power",
     "max_final_vocab": "max_vocab",
     "max_vocab_size": "max_vocab",

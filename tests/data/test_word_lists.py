@@ -68,5 +68,5 @@ def test_the_run_keeps_its_lists_and_the_cache_sees_an_edit(corpus, tmp_path):
 
 
 def test_unspaced_text_is_told_of_the_tokenizers(tmp_path):
-    with pytest.raises(UserError, match="leaves no word.*jieba.*chars"):
+    with pytest.raises(UserError, match="leaves no word.*chars.*jieba"):
         nnlm_jax.train("cbow", ["孔明曰不可", "玄德大喜"], tmp_path)

@@ -118,3 +118,13 @@ def test_without_validation_text_it_says_so(stories, tmp_path, capsys):
     run = nnlm_jax.train("hlbl", stories, tmp_path, pointer=20, valid_share=0, **SETTINGS)
     assert "keeps its starting weights" in capsys.readouterr().err
     assert sum(p for _, p in run.predict("so then", 1000)) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_temperature_flattens_the_scores_and_leaves_training_alone(run, corpus, small, tmp_path):
+    warm = nnlm_jax.train(data=corpus, out=tmp_path, output_temperature=2, **small)
+    assert warm.metrics[-1]["train_loss"] == run.metrics[-1]["train_loss"]
+    warm.params = run.params
+    roots = {word: p**0.5 for word, p in run.predict("the girl", 99)}
+    expected = {word: root / sum(roots.values()) for word, root in roots.items()}
+    assert dict(warm.predict("the girl", 99)) == pytest.approx(expected, 1e-4)
+    assert 10 ** warm.full_scores("the girl rode")[2][0] == pytest.approx(expected["rode"], 1e-4)
