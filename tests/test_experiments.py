@@ -376,7 +376,9 @@ def test_table_updates(data, tmp_path):
 
 def test_drift(tmp_path):
     random = np.random.default_rng(0)
-    topics = np.arange(2000).repeat(50) % 997 % 40  # each has five words, and lasts for 50 tokens
+    topics = random.integers(150, size=4000).repeat(
+        50
+    )  # each has five words, and lasts for 50 tokens
     words = 5 * topics + random.integers(5, size=len(topics))
     (text := tmp_path / "text.txt").write_text(" ".join(f"w{word}" for word in words))
     experiment("drift.py", "--data", text, "--out", tmp_path / "out", "--pairs", "3")
