@@ -96,15 +96,19 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables)
         dropout_key, head_key = jax.random.split(key)
         noise = batch["position"] ^ jax.random.bits(dropout_key)
         E, context = self.E, batch["context"]
+        U: Any = self.U
         if used:
             E, context = used["E"].values, used["E"].slots[context]
+            U = used["E" if self.features is None else "U"]
         h = self.encoder(E, context, noise)
-        return self.head.loss(h, used.get(self._output_table, self.U), batch["target"], head_key)
+        return self.head.loss(h, U, batch["target"], head_key)
 
     def rows_used(self, batch: Batch, key: RandomKey) -> dict[str, Array]:
-        ids = {"E": batch["context"].ravel()}
+        inputs = batch["context"].ravel()
         outputs = self.head.rows_used(batch["target"], jax.random.split(key)[1])
-        return ids | ({"E": jnp.append(ids["E"], outputs)} if self._is_tied else {"U": outputs})
+        if self.features is None:
+            return {"E": jnp.append(inputs, outputs)}
+        return {"E": inputs, "U": outputs}
 
     @property
     def held_out_weights(self) -> str | None:  # type: ignore[override]
@@ -137,14 +141,6 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables)
         seen = context[:, -self.pointer.encoders_window :] if self.pointer else context
         log_y = self.head(self.encoder(self.E, seen, None), self.U)
         return log_y if self.temperature == 1 else nn.log_softmax(log_y / self.temperature)
-
-    @property
-    def _is_tied(self) -> bool:
-        return self.features is None
-
-    @property
-    def _output_table(self) -> str:
-        return "E" if self._is_tied else "U"
 
     @nn.nowrap
     def initial_params(self, seed: Any) -> PyTree:

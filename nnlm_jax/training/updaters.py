@@ -103,8 +103,8 @@ class PmapUpdater:
     def __init__(self, steps: Steps, examples: Examples, devices: Devices) -> None:
         self._steps, self._examples, self._devices = steps, examples, devices
         if not devices.are_cpus:
-            # Each device adds rows' gradients up in its own order, so their tables would drift.
             products = _PRODUCTS.get(steps.blueprint.config.precision)
+            # Each device adds rows' gradients up in its own order, so their tables would drift.
             self._steps = replace(steps, products=products, realigned=len(devices) > 1)
             if type(examples) is ShuffledWindows:
                 self._cut_on_device(examples)
@@ -147,7 +147,7 @@ class PmapUpdater:
             losses.append(np.asarray(some, np.float64))
         return np.concatenate(losses)[: feed.steps]
 
-    @property
+    @cached_property
     def _cutting_threads(self) -> int:
         """A CPU needs its cores for the steps, and only windows are safe to cut side by side."""
         is_slow = type(self._examples) is ShuffledWindows and not self._devices.are_cpus

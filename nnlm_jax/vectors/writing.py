@@ -6,15 +6,11 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.support.files import foreign_kind, replacing
 from nnlm_jax.vectors.reading import metadata_of
+from nnlm_jax.vectors.table import Matrix
 from nnlm_jax.vectors.text_rows import FRACTION, LINES_INSPECTED, NUMBER, text_rows
-
-Matrix = NDArray[np.float32]
 
 
 def write_binary(path: Path, words: Sequence[str], vectors: Matrix, header: bool) -> None:
