@@ -73,7 +73,9 @@ def _log_sum_forward(h: Array, table: Array, skip: Array | None) -> tuple[Array,
 def _log_sum_backward(saved: tuple, grad: Array) -> tuple[Array, Array, None]:
     h, table, exponentials, total = saved
     scale = (grad / total)[:, None]
-    return scale * (exponentials @ table), exponentials.T @ (scale * h), None
+    # Transposing the small factor is three times as fast on a CPU, if XLA is kept from undoing it.
+    kept = jax.lax.optimization_barrier
+    return scale * (exponentials @ table), kept(kept((scale * h).T) @ exponentials).T, None
 
 
 _log_sum_exp = jax.custom_vjp(lambda *inputs: _log_sum_forward(*inputs)[0])
