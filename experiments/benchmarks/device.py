@@ -45,8 +45,12 @@ def write_text(folder: Path, tokens: int, words: int) -> Path:
     return text
 
 
+def data_for(model: str, text: Path) -> Path:
+    return text.with_name("table.csv") if MODELS[model]().label_column else text
+
+
 def last_loss(model: str, text: Path, out: Path) -> float:
-    data = text.with_name("table.csv") if MODELS[model]().label_column else text
+    data = data_for(model, text)
     same = {"precision": "float32", "updater": "pmap", "batch_size": 256, "dim": 16, "epochs": 2}
     return nnlm_jax.train(model, data, out / model, **same).metrics[-1]["train_loss"]
 

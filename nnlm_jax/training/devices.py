@@ -17,7 +17,7 @@ from nnlm_jax.training import hosts
 from nnlm_jax.training.programs import Shared, Staging
 
 _AXIS = "devices"
-_ACCELERATOR_ROOM = 4
+ACCELERATOR_ROOM = 4
 
 
 def sum_over_devices(tree: PyTree) -> PyTree:
@@ -69,7 +69,7 @@ class Devices:
     @property
     def room(self) -> int:
         """How many times a CPU's largest default batch suits them."""
-        return 1 if self.are_cpus else _ACCELERATOR_ROOM
+        return 1 if self.are_cpus else ACCELERATOR_ROOM
 
     @property
     def memory(self) -> float:
