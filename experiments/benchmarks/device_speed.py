@@ -37,7 +37,7 @@ def main(
         models: Those to measure.
         peer: Whether to run PyTorch.
     """
-    # A process that opens a run takes most of a GPU's memory, so all training comes first.
+    # Opening a run takes the device, and a TPU serves one process. So all training comes first.
     device, rows = timed(sys.executable, "-c", DEVICE).lines[-1][1].strip(), []
     for model in models:
         source, flags = (data, ["--min-count", 1]) if model == "nnlm" else (text, [])

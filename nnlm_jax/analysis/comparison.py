@@ -127,10 +127,12 @@ class Comparison:
     @property
     def caveat(self) -> str:
         lone = [row.name for row in self._rows if len(row.seeds) == 1 and row.seeds[0] is not None]
+        if not lone or len(self) == 1:
+            return ""
         return (
             f"With one seed of {listed(lone, 4)}, the interval leaves out how much its seeds "
             "differ, so a gain may be luck. Sweep with --seeds 3."
-        ) * (bool(lone) and len(self) > 1)
+        )
 
     @property
     def has_gains(self) -> bool:
@@ -233,7 +235,9 @@ def _named(runs: Sequence[Any], model: Models) -> Iterator[tuple[str, Snapshot]]
             if len(finished) < len(table):
                 log.warning(f"left out: {len(table) - len(finished)} incomplete trials of {run}")
             for first in finished:
-                name = sweep.path.resolve().name + f"/{settings[first][0].name}" * (len(table) > 1)
+                name = sweep.path.resolve().name
+                if len(table) > 1:
+                    name += f"/{settings[first][0].name}"
                 yield from ((name, restore(path, kinds=kinds)) for path in settings[first])
         else:
             yield Path(run).expanduser().resolve().name, restore(run, kinds=kinds)

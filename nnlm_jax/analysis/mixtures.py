@@ -58,8 +58,8 @@ class Mixture(Run):
 
 
 def mix(
-    run: Run | str | os.PathLike[str],
-    other: Run | str | os.PathLike[str],
+    run: Run | Folder,
+    other: Run | Folder,
     data: Data = None,
     split: str | None = None,
     *,

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 Table = Float[Array, "rows dim"]
+Contexts = Int[Array, "batch window"]
 
 
 class RowsInUse(NamedTuple):

@@ -13,10 +13,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
+from nnlm_jax.layers.basic import Contexts
 from nnlm_jax.support.errors import Mistake
 
-Contexts = Int[Array, "batch window"]
-PerWord = Float[Array, "batch vocab"]
+Distribution = Float[Array, "batch vocab"]
 Places = Int[Array, "batch places"]
 PerPlace = Float[Array, "batch places"]
 
@@ -105,7 +105,7 @@ class Pointer(nn.Module):
     encoders_window: int
     bos_id: int
 
-    def __call__(self, log_y: PerWord, context: Contexts) -> PerWord:
+    def __call__(self, log_y: Distribution, context: Contexts) -> Distribution:
         words, at_places = self._at_places(log_y, context)
         networks, shares = self._log_shares(words, at_places)
         examples = jnp.arange(len(words))[:, None]
@@ -117,14 +117,16 @@ class Pointer(nn.Module):
         hits = jnp.where(known.words == known.target[:, None], shares, _NEVER)
         return jnp.logaddexp(networks + known.targets_log_y, nn.logsumexp(hits, axis=1))
 
-    def evidence(self, log_y: PerWord, context: Contexts, target: Int[Array, " batch"]) -> Evidence:
+    def evidence(
+        self, log_y: Distribution, context: Contexts, target: Int[Array, " batch"]
+    ) -> Evidence:
         targets_log_y = jnp.take_along_axis(log_y, target[:, None], axis=1)[:, 0]
         return Evidence(*self._at_places(log_y, context), target, targets_log_y)
 
-    def shares(self, log_y: PerWord, context: Contexts) -> PerPlace:
+    def shares(self, log_y: Distribution, context: Contexts) -> PerPlace:
         return jnp.exp(self._log_shares(*self._at_places(log_y, context))[1])
 
-    def _at_places(self, log_y: PerWord, context: Contexts) -> tuple[Places, PerPlace]:
+    def _at_places(self, log_y: Distribution, context: Contexts) -> tuple[Places, PerPlace]:
         words = context[:, -self.places :]
         return words, jnp.take_along_axis(log_y, words, axis=1, mode="clip")
 

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, PyTree, UInt32
+from jaxtyping import Array, Float, PyTree, UInt32
 from numpy.typing import NDArray
 
 from nnlm_jax.config import setting
 from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import BOS, UNK_ID, Vocab
-from nnlm_jax.layers.basic import RowsInUse
+from nnlm_jax.layers.basic import Contexts, RowsInUse
 from nnlm_jax.layers.encoders import OnlyLooksUp, Projected
 from nnlm_jax.layers.heads import (
     FullSoftmax,
@@ -44,7 +44,6 @@ from nnlm_jax.models.base import (
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.support.errors import Mistake, UserError, listed
 
-Contexts = Int[Array, "batch window"]
 # A random number an example, for dropout. None in evaluation.
 Noise = UInt32[Array, " batch"] | None
 

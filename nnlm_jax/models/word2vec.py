@@ -24,6 +24,7 @@ from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.kernels.base import Kernel
+from nnlm_jax.layers.basic import Table
 from nnlm_jax.layers.block_heads import (
     BlockHead,
     Hierarchical,
@@ -43,7 +44,6 @@ from nnlm_jax.support.errors import UserError
 _SHORT_TEXT = 1_000_000  # tokens, below which time is no matter
 
 Vector = Float[Array, " dim"]
-Table = Float[Array, "rows dim"]
 Around = Float[Array, "blocks centres places dim"]  # the vectors on both sides of each centre
 Inside = Float[Array, "blocks centres places"]  # 1 within the centre's drawn radius and its line
 

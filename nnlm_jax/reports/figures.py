@@ -1,7 +1,6 @@
 """The figures of runs and sweeps, which `plots` makes public."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -15,14 +14,13 @@ from nnlm_jax.data.vocab import EOS
 from nnlm_jax.reports.histories import Runs, histories
 from nnlm_jax.reports.labels import FONT_SIZE, placed
 from nnlm_jax.runs.run import Run, load, snapshot_of
+from nnlm_jax.runs.snapshot import Folder
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.charts import COLOURS, as_text, bars, cell, go, panels, styled
 from nnlm_jax.support.errors import UserError, missing_extra
 from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS
 from nnlm_jax.vectors.queries import Vectors
 from nnlm_jax.vectors.table import unit, word_list
-
-Folder = str | os.PathLike[str]
 
 _LOSS_POINTS = 200
 _MAP_SIZE = 700, 620  # a saved figure's width, unless it is given more

@@ -47,7 +47,7 @@ class Origin:
             request = _fixed(request, {"dim": vectors.vector_size}, "--init-vectors")
         elif config.freeze_vectors:
             raise UserError("--freeze-vectors needs --init-vectors.")
-        config = request.config
+        config = request.config  # as they have fixed it
         return cls(config, parent, vectors)
 
     def given_rows(self, vocab: Vocab) -> dict[int, np.ndarray]:
