@@ -1,11 +1,9 @@
 """The best fixed-window recipe found, alone and mixed with a 5-gram. The same command resumes.
 
-It was tuned on Penn Treebank's validation split. The network's window crosses line ends.
+It was tuned on Penn Treebank's validation split. The network's window crosses line ends. Each row
+of the table adds one part, and is compared with the first.
 
 python experiments/ptb_best.py --data ptb/ --out runs/best
-
-Brown's validation split asks for less training and more restraint:
---min-count 4 --epochs 6 --weight-decay 0.5 --output-dropout 0.2
 """
 
 from pathlib import Path
@@ -32,12 +30,13 @@ def main(
     """
     Args:
         data: The text, with train, valid and test files.
-        out: The folder for the runs `nnlm` and `ngram`, the table and the figure.
+        out: The folder for the table, the figure, and the runs `nnlm` and `ngram`. `network` has
+            the first one's weights without the pointer, and `plain` without the temperature too.
         min_count: Rarer words become <unk>.
         epochs: For the network.
         weight_decay: AdamW's.
         output_dropout: The share that training drops of the vector that meets U.
-        pointer: How many tokens it sees. The same weights without it are saved as `network`.
+        pointer: How many tokens it sees.
         output_temperature: What the logits are divided by, outside training.
     """
     tuned = {"epochs": epochs, "weight_decay": weight_decay, "output_dropout": output_dropout}
@@ -45,25 +44,32 @@ def main(
     settings["output_temperature"] = output_temperature
     ngram = nnlm_jax.train("ngram", data, out / "ngram", min_count=min_count, order=5)
     nnlm = nnlm_jax.train(data=data, out=out / "nnlm", **settings)
-    # The pointer takes no part in training, so this is the run that had none.
-    parts = nnlm_jax.prepare(data=data, **settings | {"pointer": 0})
-    network = parts.save({name: nnlm.params[name] for name in parts.params}, out / "network")
 
-    rows = [{"model": name} for name in ("NNLM", "Kneser-Ney 5-gram", "mixed", "no pointer")]
-    for split in ("valid", None):  # None: the test split, where there is one
-        mixture = nnlm_jax.mix(nnlm, ngram, split=split)
-        scores = [*mixture["perplexities"], mixture["perplexity"]]
-        scores.append(network.evaluate(split=split)["perplexity"])
-        for row, score in zip(rows, scores, strict=True):
-            row |= {mixture["split"]: score, "ratio": score / scores[1]}
-    rows[0] |= {"seconds": training_seconds(nnlm), "weight": mixture["weight"]}
-    save_table(rows, out / "ptb_best.csv")
-    parts_gains = nnlm_jax.compare(network, nnlm, nnlm_jax.Mixture([nnlm, ngram]))
-    columns = ["run", "perplexity", "difference", "low", "high", "p"]
-    save_table(parts_gains[columns].to_dict("records"), out / "parts.csv")
+    def without(name: str, **parts_off: float) -> nnlm_jax.Run:
+        """Neither the pointer nor the temperature takes part in training."""
+        parts = nnlm_jax.prepare(data=data, **settings | parts_off)
+        return parts.save({key: nnlm.params[key] for key in parts.params}, out / name)
+
+    runs = {
+        "the network": without("plain", pointer=0, output_temperature=1),
+        "with its temperature": without("network", pointer=0),
+        "and its pointer": nnlm,
+    }
+    valid = [run.metrics[-1]["valid_perplexity"] for run in runs.values()][:-1]
+    fit = nnlm_jax.mix(nnlm, ngram, split="valid")
+    valid += [fit["perplexities"][0], fit["perplexity"], fit["perplexities"][1]]
+    runs["mixed"] = nnlm_jax.Mixture([nnlm, ngram], [fit["weight"], 1 - fit["weight"]])
+    runs["Kneser-Ney 5-gram"] = ngram
+
+    table = nnlm_jax.compare(*runs.values())[["perplexity", "difference", "low", "high"]]
+    table = table.rename(columns={"perplexity": "test"})
+    table.insert(0, "model", list(runs))
+    table.insert(1, "valid", valid)
+    table.loc[0, "seconds"], table.loc[3, "weight"] = training_seconds(nnlm), fit["weight"]
+    save_table(table.to_dict("records"), out / "ptb_best.csv")
 
     curve = [(m["epoch"], m["valid_perplexity"]) for m in nnlm.metrics if "valid_perplexity" in m]
-    counted = [(epoch, rows[1]["valid"]) for epoch in (curve[0][0], curve[-1][0])]
+    counted = [(epoch, valid[-1]) for epoch in (curve[0][0], curve[-1][0])]
     curves = {"Kneser-Ney 5-gram": counted, "NNLM": curve}
     save_curves(curves, "epoch", "validation perplexity", out / "ptb_best.png")
 

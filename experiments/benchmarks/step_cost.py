@@ -1,13 +1,17 @@
 """The NNLM's step: its cost by the vocabulary's size, and beside its matrix products alone.
 
-The text is made up: every word once, and the rest by Zipf's law. Run nothing else meanwhile.
+The text has every word once. The rest is drawn by Zipf's law, or is the start of --data. Run
+nothing else meanwhile.
 
 python experiments/benchmarks/step_cost.py --out runs/step
 """
 
 import itertools
+import sys
 import tempfile
 import time
+from collections import Counter
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -27,6 +31,15 @@ def made_up(words: int, tokens: int) -> list[list[str]]:
     drawn = random.choice(words, tokens - words, p=chances / chances.sum())
     ids = random.permutation(np.r_[:words, drawn]).astype(str)
     return [line.tolist() for line in np.array_split(ids, tokens // 25)]
+
+
+def abridged(text: list[str], words: int, tokens: int) -> list[list[str]]:
+    """Any but the most frequent words are <unk>."""
+    kept = dict(Counter(text).most_common(words))
+    if len(kept) < words:
+        sys.exit(f"The text has only {len(kept):,} words. Lower --sizes.")
+    start = [word if word in kept else "<unk>" for word in text[: tokens - words]]
+    return [start, list(kept)]
 
 
 def step_seconds(text: list[list[str]], **settings: object) -> float:
@@ -58,6 +71,7 @@ def main(
     sizes: tuple[int, ...] = (10_000, 50_000, 250_000),
     tokens: int = 500_000,
     whole: bool = False,
+    data: Path | None = None,
 ) -> None:
     """
     Args:
@@ -65,9 +79,11 @@ def main(
         sizes: The vocabularies. Each step is set against the first's.
         tokens: The text's length.
         whole: Time --table-updates whole, in the default's place.
+        data: A plain text file, with white space between its words.
     """
     out.mkdir(parents=True, exist_ok=True)
-    texts, rows = {size: made_up(size, tokens) for size in sizes}, []
+    make = partial(abridged, data.read_text("utf-8").split()) if data else made_up
+    texts, rows = {size: make(size, tokens) for size in sizes}, []
     for head, size in itertools.product(("sampled", "hierarchical"), sizes):
         seconds = step_seconds(texts[size], head=head, table_updates="whole" if whole else None)
         row = {"head": head, "words": size, "milliseconds": 1000 * seconds}
