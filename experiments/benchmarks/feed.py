@@ -7,6 +7,7 @@ python experiments/benchmarks/feed.py --out runs/feed
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import tyro
@@ -16,6 +17,7 @@ from harness import save_table
 import nnlm_jax
 from nnlm_jax.data.batches.examples import Examples, batches
 from nnlm_jax.data.batches.windows import ShuffledWindows
+from nnlm_jax.kernels.windows import CompiledWindows
 from nnlm_jax.support.machine import cores
 from nnlm_jax.training.cutting import OnlyPlaces
 from nnlm_jax.training.devices import ACCELERATOR_ROOM
@@ -31,6 +33,7 @@ def gpus_examples(model: str, data: Path, **settings: object) -> tuple[Examples,
 
 def epoch_seconds(examples: Examples, threads: int) -> float:
     steps, per_call = examples.steps_per_epoch, examples.steps_per_call
+    batches(examples, steps, 1)  # compiles, in another epoch
     began = time.perf_counter()
     for step in range(0, steps, per_call):
         batches(examples, step, min(per_call, steps - step), threads=threads)
@@ -56,7 +59,8 @@ def main(out: Path, tokens: int = 10_000_000, models: tuple[str, ...] = TRAINED)
             examples, length = gpus_examples(model, data_for(model, text), **settings)
             ways = {"one thread": (examples, 1)}
             if isinstance(examples, ShuffledWindows):
-                ways[f"{cores()} threads"] = examples, cores()
+                fast = replace(examples, windows=CompiledWindows(**vars(examples.windows)))
+                ways = {"one thread": (fast, 1), f"{cores()} threads": (fast, cores())}
                 ways["cut on the device"] = OnlyPlaces(**vars(examples)), 1
             speeds = {way: length / epoch_seconds(*how) / 1e6 for way, how in ways.items()}
             rows.append({"model": name, "batch_size": examples.batch_size} | speeds)

@@ -26,6 +26,7 @@ Numbers = dict[str, Any]
 
 _PRODUCTS = {"float32": "highest", "tf32": "tensorfloat32"}
 _TEXTS_SHARE = 0.1  # of a device's memory, at most
+_MOST_THREADS = 8
 
 
 class Feed(NamedTuple):
@@ -102,12 +103,13 @@ class PmapUpdater:
 
     def __init__(self, steps: Steps, examples: Examples, devices: Devices) -> None:
         self._steps, self._examples, self._devices = steps, examples, devices
+        self._threads = 1  # that cut its batches
         if not devices.are_cpus:
             products = _PRODUCTS.get(steps.blueprint.config.precision)
             # Each device adds rows' gradients up in its own order, so their tables would drift.
             self._steps = replace(steps, products=products, realigned=len(devices) > 1)
             if type(examples) is ShuffledWindows:
-                self._cut_on_device(examples)
+                self._cut_fast(examples)
 
     def __str__(self) -> str:
         return str(self._devices)
@@ -128,8 +130,7 @@ class PmapUpdater:
     def feed(self, step: int, count: int) -> Feed:
         """Its batches are a list, with the shards of each call."""
         examples, singly = self._examples, self._steps.singly
-        share, threads = self._devices.share(examples.per_step), self._cutting_threads
-        ours = batches(examples, step, count, share, threads)
+        ours = batches(examples, step, count, self._devices.share(examples.per_step), self._threads)
         room = 1 if singly else min(examples.steps_per_call, examples.steps_per_epoch)
         calls = (
             {k: array[i : i + room] for k, array in ours.items()} for i in range(0, count, room)
@@ -147,18 +148,18 @@ class PmapUpdater:
             losses.append(np.asarray(some, np.float64))
         return np.concatenate(losses)[: feed.steps]
 
-    @cached_property
-    def _cutting_threads(self) -> int:
-        """A CPU needs its cores for the steps, and only windows are safe to cut side by side."""
-        is_slow = type(self._examples) is ShuffledWindows and not self._devices.are_cpus
-        return min(cores(), 8) if is_slow else 1
-
-    def _cut_on_device(self, examples: ShuffledWindows) -> None:
+    def _cut_fast(self, examples: ShuffledWindows) -> None:
+        """On the device, if the text fits there. Else by a kernel, on several threads."""
         windows = examples.windows
         if windows.ids.nbytes < _TEXTS_SHARE * self._devices.memory and len(windows) < 2**31:
             self._examples = OnlyPlaces(**vars(examples))
             cut = Cut(windows.width, windows.across_lines, windows.bos_id)
             self._steps = replace(self._steps, cut=cut)
+        else:
+            from nnlm_jax.kernels.windows import CompiledWindows
+
+            self._examples = replace(examples, windows=CompiledWindows(**vars(windows)))
+            self._threads = min(cores(), _MOST_THREADS)
 
     def _convolves(self, state: State) -> bool:
         """Inside a loop, XLA takes 30 times as long over a convolution's gradient on a CPU."""

@@ -97,7 +97,11 @@ def test_windows_cut_on_the_device_are_the_hosts(size, across_lines):
 
 
 @pytest.mark.slow
-def test_a_gpus_way_trains_the_same_model(run, corpus, small, tmp_path, as_on_a_gpu):
+@pytest.mark.parametrize("room_for_text", [0, 0.1])
+def test_a_gpus_way_trains_the_same_model(
+    run, corpus, small, tmp_path, monkeypatch, as_on_a_gpu, room_for_text
+):
+    monkeypatch.setattr("nnlm_jax.training.updaters._TEXTS_SHARE", room_for_text)
     settings = {"precision": "float32", "devices": 2, "deterministic": True}
     other = nnlm_jax.train(data=corpus, out=tmp_path, **small | settings)
     np.testing.assert_allclose(other.params["E"], run.params["E"], atol=1e-3)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.examples import Batches, Places
@@ -27,23 +26,17 @@ class Windows:
         return len(self.ids)
 
     def contexts(self, positions: NDArray[np.int64]) -> NDArray[np.int32]:
-        """Whole rows are copied, and then only the places before each one's start are written."""
-        at = positions.ravel()
-        context = np.empty((len(at), self.width), np.int32)
-        if len(self.ids) >= self.width:
-            context = sliding_window_view(self.ids, self.width)[np.maximum(at - self.width, 0)]
-        if len(early := np.flatnonzero(at < self.width)):
-            context[early] = self.ids.take(at[early, None] + np.arange(-self.width, 0), mode="clip")
-        seen = np.minimum(
-            at - self.starts[np.searchsorted(self.starts, at, "right") - 1], self.width
-        )
+        before = positions[..., None] + np.arange(-self.width, 0)
+        context = self.ids.take(before, mode="clip")
+        outside = before < self.start_of(positions)[..., None]
         if not self.across_lines:
-            ends = np.ones((len(at), self.width + 1), bool)
-            np.equal(context[:, ::-1], EOS_ID, out=ends[:, :-1])
-            seen = np.minimum(seen, ends.argmax(1))
-        outside = np.arange(self.width, 0, -1, dtype=np.int32) > seen.astype(np.int32)[:, None]
-        np.putmask(context, outside, self.bos_id)
-        return context.reshape(*positions.shape, self.width)
+            outside |= np.logical_or.accumulate(context[..., ::-1] == EOS_ID, -1)[..., ::-1]
+        context[outside] = self.bos_id
+        return context
+
+    def start_of(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where each one's file or passage begins."""
+        return self.starts[np.searchsorted(self.starts, positions, "right") - 1]
 
     def in_order(self, size: int) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
         for start in range(0, len(self), size):

@@ -7,6 +7,7 @@ import nnlm_jax
 from nnlm_jax.data.batches.examples import batches
 from nnlm_jax.data.batches.order import shuffled
 from nnlm_jax.data.batches.windows import ShuffledWindows, Windows
+from nnlm_jax.kernels.windows import CompiledWindows
 
 BOS, EOS = 99, 1
 a_file = st.lists(st.lists(st.integers(2, 9), min_size=1, max_size=7), min_size=1, max_size=4)
@@ -26,6 +27,7 @@ def test_windows_match_a_plain_loop(files, width, across_lines):
                 ids.append(token)
     windows = Windows(np.array(ids), np.array(starts), width, across_lines, BOS)
     assert windows.contexts(np.arange(len(ids))).tolist() == expected
+    assert CompiledWindows(**vars(windows)).contexts(np.arange(len(ids))).tolist() == expected
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**32 - 1))
