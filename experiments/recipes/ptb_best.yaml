@@ -9,14 +9,15 @@ pointer: 1024
 near: 4
 pools: 3
 dim: 256
-hidden: 256
-blocks: 1
+hidden: 384
+blocks: 2
 highway: true
 
 input_dropout: 0.3
-dropout: 0.15
+dropout: 0.2
 output_dropout: 0.1
-output_temperature: 1.12
-weight_decay: 0.25
-epochs: 12
+output_temperature: 1.1
+learning_rate: 0.004
+weight_decay: 0.4
+epochs: 10
 patience: 0  # most of the gain comes late, as the learning rate falls
