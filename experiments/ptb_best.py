@@ -39,9 +39,14 @@ def main(
         pointer: How many tokens it sees.
         output_temperature: What the logits are divided by, outside training.
     """
-    tuned = {"epochs": epochs, "weight_decay": weight_decay, "output_dropout": output_dropout}
-    settings = RECIPE | tuned | {"min_count": min_count, "pointer": pointer}
-    settings["output_temperature"] = output_temperature
+    settings = RECIPE | {
+        "min_count": min_count,
+        "epochs": epochs,
+        "weight_decay": weight_decay,
+        "output_dropout": output_dropout,
+        "pointer": pointer,
+        "output_temperature": output_temperature,
+    }
     ngram = nnlm_jax.train("ngram", data, out / "ngram", min_count=min_count, order=5)
     nnlm = nnlm_jax.train(data=data, out=out / "nnlm", **settings)
 
@@ -50,16 +55,18 @@ def main(
         parts = nnlm_jax.prepare(data=data, **settings | parts_off)
         return parts.save({key: nnlm.params[key] for key in parts.params}, out / name)
 
-    runs = {
-        "the network": without("plain", pointer=0, output_temperature=1),
-        "with its temperature": without("network", pointer=0),
-        "and its pointer": nnlm,
-    }
-    valid = [run.metrics[-1]["valid_perplexity"] for run in runs.values()][:-1]
+    plain = without("plain", pointer=0, output_temperature=1)
+    network = without("network", pointer=0)
     fit = nnlm_jax.mix(nnlm, ngram, split="valid")
+    runs = {
+        "the network": plain,
+        "with its temperature": network,
+        "and its pointer": nnlm,
+        "mixed": nnlm_jax.Mixture([nnlm, ngram], [fit["weight"], 1 - fit["weight"]]),
+        "Kneser-Ney 5-gram": ngram,
+    }
+    valid = [run.metrics[-1]["valid_perplexity"] for run in (plain, network)]
     valid += [fit["perplexities"][0], fit["perplexity"], fit["perplexities"][1]]
-    runs["mixed"] = nnlm_jax.Mixture([nnlm, ngram], [fit["weight"], 1 - fit["weight"]])
-    runs["Kneser-Ney 5-gram"] = ngram
 
     table = nnlm_jax.compare(*runs.values())[["perplexity", "difference", "low", "high"]]
     table = table.rename(columns={"perplexity": "test"})
