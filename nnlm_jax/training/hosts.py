@@ -1,27 +1,93 @@
-"""Several processes as one run, through `jax.distributed`. A lone process is a group of one."""
+"""Several processes as one run, through `jax.distributed`. A lone process is a group of one.
+
+Gradients travel by JAX's collectives. Signals, scores and error messages travel as lines of JSON,
+over a socket from process 0 to each of the others, because JAX's own means lose too much (0.10):
+
+- `jax.distributed.initialize` aborts the interpreter when a process fails to join, and can't be
+  undone for Slurm tasks that turn out to be separate runs. Under Slurm it gives every task one GPU.
+- `multihost_utils.process_allgather` fails where the processes have different numbers of devices,
+  and hangs both sides when one reports an error while the other is inside a training step.
+"""
 
 import atexit
+import json
 import os
+import re
 import signal
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import dataclass
+from io import BufferedRWPair
+from typing import Any, Protocol
 
 import jax
 import numpy as np
+import psutil
 
-from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.training import links, slurm
-from nnlm_jax.training.links import Group, Halted, Lost
 
+JOIN_SECONDS = 300
+_HELLO_SECONDS = 10  # for a new connection to say which process it is
 _PATIENCE_SECONDS = 30  # for a heartbeat, and for the others to exit after a failure
-_WEEK = 7 * 24 * 3600  # for them to exit otherwise: process 0 may have more to do
+_SHUTDOWN_SECONDS = 7 * 24 * 3600  # after training, process 0 may have much more to do
+_LONGEST_LINE = 1 << 24
 _LOOPBACK = ("localhost", "127.", "::1")
+_LOST = "Another process has stopped; see its log. The same commands resume the run."
 
-_group: Group | None = None  # once this process has looked for others
+
+class HostOptions(Protocol):
+    @property
+    def coordinator(self) -> str | None: ...
+    @property
+    def processes(self) -> int | None: ...
+    @property
+    def process_id(self) -> int | None: ...
+
+
+class _PeerFailed(UserError):
+    """Another process has sent its error message, or has gone without one."""
+
+
+@dataclass(frozen=True)
+class _Group:
+    rank: int = 0
+    size: int = 1
+    links: tuple[BufferedRWPair, ...] = ()  # process 0 has one to each; the others have one to it
+
+    def gather(self, value: Any) -> list[Any]:
+        if self.rank:
+            self.send({"value": value})
+            return self._receive(self.links[0])
+        values = [value, *map(self._receive, self.links)]
+        self.send({"value": values})
+        return values
+
+    def send(self, message: dict[str, Any]) -> None:
+        for link in self.links:
+            with suppress(OSError):  # the next read will find the link broken
+                _write(link, message)
+
+    def close(self) -> None:
+        for link in self.links:
+            link.close()
+
+    def _receive(self, link: BufferedRWPair) -> Any:
+        try:
+            message = json.loads(link.readline(_LONGEST_LINE))
+        except (OSError, ValueError) as error:
+            self.close()
+            raise _PeerFailed(_LOST) from error
+        if "error" in message:
+            if not self.rank:
+                self.send(message)
+            raise _PeerFailed(message["error"])
+        return message["value"]
+
+
+_group: _Group | None = None  # set once this process has looked for others
 
 
 def processes() -> int:
@@ -31,18 +97,18 @@ def processes() -> int:
 
 
 def leads() -> bool:
-    """Whether this is the process that writes."""
+    """Whether this is process 0, which writes the run's files."""
     return processes() == 1 or (_group.rank if _group else jax.process_index()) == 0
 
 
-def join(config: TrainConfig, out: str) -> None:
-    """Meets the other processes, if the settings or the cluster say that there are any."""
+def join(options: HostOptions, out: str) -> None:
+    """Joins the other processes, if the options or the cluster say that there are any."""
     global _group
-    given = config.coordinator, config.processes, config.process_id
-    if _group is None and config.processes != 1 and not jax.distributed.is_initialized():
-        if given != (None,) * 3 or slurm.tasks() > 1:
+    given = options.coordinator, options.processes, options.process_id
+    if _group is None and options.processes != 1 and not jax.distributed.is_initialized():
+        if given != (None,) * 3 or _slurm_tasks() > 1:
             try:
-                _group = _met(*given, out)
+                _group = _rendezvous(*given, out)
             except (OSError, RuntimeError) as error:
                 raise UserError(
                     f"This process can't join the others: {error}. To train alone, give "
@@ -54,8 +120,8 @@ def join(config: TrainConfig, out: str) -> None:
 
 
 def gather(value: Any = None) -> list[Any]:
-    """Waits for all the processes, and gives each one's value, which must fit JSON."""
-    return [value] if processes() == 1 else _linked().gather(value)
+    """Waits for all the processes, and returns each one's value, which must fit JSON."""
+    return [value] if processes() == 1 else _connected_group().gather(value)
 
 
 def check_alike(facts: dict[str, Any]) -> None:
@@ -67,35 +133,35 @@ def check_alike(facts: dict[str, Any]) -> None:
 
 @contextmanager
 def together() -> Iterator[None]:
-    """A failure in one process becomes a message in the others, and not a wait without end."""
+    """Turns a failure in one process into a message in the others, so that they don't hang."""
     if processes() == 1:
         yield
         return
-    level, group = log.level, _linked()
+    level, group = log.level, _connected_group()
     log.setLevel(level if leads() else "WARNING")
     try:
         yield
     except Exception as error:
         cause = error.__cause__ or error
-        in_a_collective = "Gloo" in str(cause) and not isinstance(cause, UserError)  # CPUs' own
-        if isinstance(error, Lost) or in_a_collective:
+        in_a_collective = "Gloo" in str(cause) and not isinstance(cause, UserError)  # on CPUs
+        if str(error) == _LOST or in_a_collective:
             atexit.register(os._exit, 1)  # JAX's own exit would wait for the lost process
-            raise Lost from error
-        if not isinstance(error, Halted):
-            group.fail(str(error))
-        if hasattr(signal, "alarm"):  # one that is inside a step will never hear
+            raise UserError(_LOST) from error
+        if not isinstance(error, _PeerFailed):  # the others read this at their next gather
+            group.send({"error": f"Process {group.rank} has stopped: {error}"})
+        if hasattr(signal, "alarm"):  # a process inside a step never gathers, so don't wait for it
             atexit.register(signal.alarm, _PATIENCE_SECONDS)
         raise
     finally:
         log.setLevel(level)
 
 
-def _met(address: Any, size: Any, rank: Any, out: str) -> Group:
-    """They meet before JAX does, as a join of its own that fails aborts the process."""
-    asked, in_slurm = (address, size, rank) != (None,) * 3, slurm.tasks() > 1
+def _rendezvous(address: Any, size: Any, rank: Any, out: str) -> _Group:
+    """Connects the processes to one another, and then starts JAX's coordinator on the same port."""
+    explicit, in_slurm = (address, size, rank) != (None,) * 3, _slurm_tasks() > 1
     if in_slurm:
-        address, size = address or slurm.coordinator(), size or slurm.tasks()
-        rank = slurm.task() if rank is None else rank
+        address, size = address or _slurm_coordinator(), size or _slurm_tasks()
+        rank = int(os.environ["SLURM_PROCID"]) if rank is None else rank
     if None in (address, size, rank):
         raise UserError("Give all three of --coordinator, --processes and --process-id.")
     host, _, port = address.rpartition(":")
@@ -105,18 +171,18 @@ def _met(address: Any, size: Any, rank: Any, out: str) -> Group:
         raise OSError(f"--process-id must be below --processes, {size}")
     bind = address if host.startswith(_LOOPBACK) else os.environ.get("JAX_COORDINATOR_BIND_ADDRESS")
     if rank:
-        group = links.joined(host, int(port), rank, size)
+        group = _connect(host, int(port), rank, size)
     else:
         own = (bind or "").rpartition(":")[0].strip("[]")
-        group = links.hosted(links.listening("" if own == "::" else own, int(port)), size)
+        group = _accept(_listen("" if own == "::" else own, int(port)), size)
 
     nodes, outs = zip(*group.gather([socket.gethostname(), out]), strict=True)
-    if in_slurm and (gpus := slurm.own_gpus(nodes.count(nodes[rank]))):
+    if in_slurm and (gpus := _slurm_gpus(nodes.count(nodes[rank]))):
         for maker in ("cuda", "rocm"):
             jax.config.update(f"jax_{maker}_visible_devices", ",".join(map(str, gpus)))
-    if not asked and len(set(outs)) == size:  # each task has a run of its own
+    if not explicit and len(set(outs)) == size:  # each task has a run of its own
         group.close()
-        return Group()
+        return _Group()
     _start_jax(
         address, size, rank, cluster_detection_method="deactivate", coordinator_bind_address=bind
     )
@@ -125,22 +191,105 @@ def _met(address: Any, size: Any, rank: Any, out: str) -> Group:
 
 def _start_jax(*place: Any, **options: Any) -> None:
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
-    options |= {"heartbeat_timeout_seconds": _PATIENCE_SECONDS, "shutdown_timeout_seconds": _WEEK}
+    options["heartbeat_timeout_seconds"] = _PATIENCE_SECONDS
+    options["shutdown_timeout_seconds"] = _SHUTDOWN_SECONDS
     jax.distributed.initialize(*place, **options)
 
 
-def _linked() -> Group:
-    """Where JAX has met the others first, as on a pod, it carries the address to them."""
+def _connected_group() -> _Group:
+    """Where JAX joined the processes first, as on a TPU pod, it broadcasts process 0's address."""
     global _group
     if _group is None:
         from jax.experimental.multihost_utils import broadcast_one_to_all
 
         rank, size = jax.process_index(), jax.process_count()
-        # A host's name may resolve only on that host, so it sends its address.
+        # A host's name may resolve only on that host, so process 0 sends its IP address.
         host = "" if rank else socket.gethostbyname(socket.gethostname())
-        server = None if rank else links.listening(host, 0)
-        ours = f"{host}:{server.getsockname()[1]}" if server else ""
-        told = broadcast_one_to_all(np.frombuffer(ours.encode().ljust(32), np.uint8))
-        host, port = np.uint8(told).tobytes().decode().split(":")
-        _group = links.hosted(server, size) if server else links.joined(host, int(port), rank, size)
+        server = None if rank else _listen(host, 0)
+        address = f"{host}:{server.getsockname()[1]}" if server else ""
+        received = broadcast_one_to_all(np.frombuffer(address.encode().ljust(32), np.uint8))
+        host, port = np.uint8(received).tobytes().decode().split(":")
+        _group = _accept(server, size) if server else _connect(host, int(port), rank, size)
     return _group
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """An empty `host` means all of this machine's addresses."""
+    both = not host and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=both)
+
+
+def _accept(server: socket.socket, size: int) -> _Group:
+    """Process 0 waits for all the others to connect, and then frees the port."""
+    links: dict[int, BufferedRWPair] = {}
+    deadline = time.monotonic() + JOIN_SECONDS
+    with server:
+        while missing := sorted(set(range(1, size)) - links.keys()):
+            if (left := deadline - time.monotonic()) <= 0:
+                raise OSError(f"process {missing[0]} has not come in {JOIN_SECONDS} seconds")
+            server.settimeout(left)
+            with suppress(OSError, ValueError, TypeError), server.accept()[0] as connection:
+                connection.settimeout(_HELLO_SECONDS)
+                rank, their_size = json.loads((link := connection.makefile("rwb")).readline(100))
+                if rank in missing and their_size == size:
+                    links[rank] = _without_timeout(connection, link)
+                else:
+                    reason = f"Process 0 expects {size} processes, each with its own --process-id."
+                    _write(link, {"error": reason})
+    return _Group(0, size, tuple(links[rank] for rank in sorted(links)))
+
+
+def _connect(host: str, port: int, rank: int, size: int) -> _Group:
+    deadline = time.monotonic() + JOIN_SECONDS
+    while True:
+        try:
+            with socket.create_connection((host, port), _HELLO_SECONDS) as connection:
+                _write(link := connection.makefile("rwb"), [rank, size])
+                return _Group(rank, size, (_without_timeout(connection, link),))
+        except OSError as error:
+            if isinstance(error, socket.gaierror) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+
+
+def _without_timeout(connection: socket.socket, link: BufferedRWPair) -> BufferedRWPair:
+    connection.settimeout(None)  # JAX's heartbeat detects a lost host
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return link
+
+
+def _write(link: BufferedRWPair, message: Any) -> None:
+    link.write(json.dumps(message).encode() + b"\n")
+    link.flush()
+
+
+def _slurm_tasks() -> int:
+    """How many tasks of `srun` run this command.
+
+    A command started from the shell of `srun -n 4 --pty bash` inherits the step's variables, but
+    runs in task 0 alone. Unlike a task that Slurm starts, it has an ancestor with a terminal.
+    """
+    with suppress(psutil.Error):
+        if "SLURM_PTY_PORT" in os.environ and any(p.terminal() for p in psutil.Process().parents()):
+            return 1
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+
+
+def _slurm_coordinator() -> str:
+    """The first node of a list such as node[07-09,12],other, at the port that JAX would choose."""
+    nodes = re.sub(r"\[(\d+)[^]]*]", r"\1", os.environ["SLURM_STEP_NODELIST"])
+    port = os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(os.environ["SLURM_JOB_ID"]) % 4096
+    return os.environ.get("JAX_COORDINATOR_ADDRESS") or f"{nodes.partition(',')[0]}:{port}"
+
+
+def _slurm_gpus(tasks_on_node: int) -> list[int] | None:
+    """This task's share of the GPUs that it sees, or None if it should use all of them."""
+    visible = len([name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name])
+    # --gpus-per-task binds GPUs to tasks, unless --gpu-bind=none turns that off.
+    binding = os.environ.get("SLURM_GPU_BIND") or os.environ.get("SLURM_GPUS_PER_TASK", "none")
+    is_bound = not binding.endswith("none") or "JAX_LOCAL_DEVICE_IDS" in os.environ
+    if is_bound or tasks_on_node == 1 or visible < tasks_on_node:
+        return None
+    each = visible // tasks_on_node
+    return [each * int(os.environ["SLURM_LOCALID"]) + i for i in range(each)]

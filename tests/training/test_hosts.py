@@ -7,13 +7,15 @@ import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import jax
 import numpy as np
+import psutil
 import pytest
 
 import nnlm_jax
-from nnlm_jax.training import hosts, links, slurm
+from nnlm_jax.training import hosts
 
 slow = pytest.mark.slow
 
@@ -105,7 +107,11 @@ def test_when_one_stops_so_does_the_other_and_both_resume(start, corpus, tmp_pat
 @slow
 @pytest.mark.parametrize(
     ("second", "cause"),
-    [({"seed": 1}, "differ in --seed"), ({"min_count": 9999}, "leaves no word")],
+    [
+        ({"seed": 1}, "differ in --seed"),
+        ({"devices": 2}, "differ in their devices"),
+        ({"min_count": 9999}, "leaves no word"),
+    ],
 )
 def test_a_mistake_in_one_is_a_message_in_both(start, tmp_path, second, cause):
     for process in start("skipgram", {}, second):
@@ -131,13 +137,13 @@ def test_slurm_tasks_with_folders_of_their_own_train_apart(start, tmp_path):
     ],
 )
 def test_flags_that_make_no_group(corpus, tmp_path, monkeypatch, settings, cause):
-    monkeypatch.setattr(links, "JOIN_SECONDS", 0.1)
+    monkeypatch.setattr(hosts, "JOIN_SECONDS", 0.1)
     with pytest.raises(nnlm_jax.UserError, match=cause):
         nnlm_jax.train(data=corpus, out=tmp_path, **settings)
 
 
 def test_a_coordinator_that_has_gone_is_a_message(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(links, "JOIN_SECONDS", 0.1)
+    monkeypatch.setattr(hosts, "JOIN_SECONDS", 0.1)
     with socket.socket() as ours, pytest.raises(nnlm_jax.UserError, match="can't join.*refused"):
         ours.bind(("127.0.0.1", 0))  # and it never listens
         address = f"127.0.0.1:{ours.getsockname()[1]}"
@@ -153,17 +159,40 @@ def test_a_coordinator_that_has_gone_is_a_message(corpus, tmp_path, monkeypatch)
         (1, {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),
         (4, {"CUDA_VISIBLE_DEVICES": "0"}, None),
         (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPUS_PER_TASK": "2"}, None),
+        (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPU_BIND": "closest"}, None),
+        (2, {"CUDA_VISIBLE_DEVICES": "0,1", "JAX_LOCAL_DEVICE_IDS": "0"}, None),
+        (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPU_BIND": "verbose,none"}, [1]),
+        (
+            2,
+            {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPUS_PER_TASK": "1", "SLURM_GPU_BIND": "none"},
+            [1],
+        ),
     ],
 )
 def test_a_slurm_task_takes_its_own_gpus(monkeypatch, tasks_here, variables, gpus):
     monkeypatch.setattr(os, "environ", variables | {"SLURM_LOCALID": "1"})
-    assert slurm.own_gpus(tasks_here) == gpus
+    assert hosts._slurm_gpus(tasks_here) == gpus
+
+
+@pytest.mark.parametrize(
+    ("variables", "terminals", "tasks"),
+    [
+        ({"SLURM_PTY_PORT": "1"}, [None, "/dev/pts/0", None], 1),  # a kernel, under the shell
+        ({"SLURM_PTY_PORT": "1"}, [None], 4),  # srun --pty nnlm-jax, or srun from that shell
+        ({}, ["/dev/pts/0"], 4),
+    ],
+)
+def test_a_command_from_an_interactive_shell_is_one_task(monkeypatch, variables, terminals, tasks):
+    parents = [SimpleNamespace(terminal=lambda name=name: name) for name in terminals]
+    monkeypatch.setattr(psutil.Process, "parents", lambda self: parents)
+    monkeypatch.setattr(os, "environ", variables | {"SLURM_STEP_NUM_TASKS": "4"})
+    assert hosts._slurm_tasks() == tasks
 
 
 @pytest.mark.parametrize("nodes", ["n07", "n07,b", "n[07-09,12],b[1-2]", "n[07]"])
 def test_the_coordinator_is_slurms_first_node(monkeypatch, nodes):
     monkeypatch.setattr(os, "environ", {"SLURM_STEP_NODELIST": nodes, "SLURM_JOB_ID": "4097"})
-    assert slurm.coordinator() == "n07:61441"
+    assert hosts._slurm_coordinator() == "n07:61441"
 
 
 @slow
