@@ -1,14 +1,17 @@
-"""The rows of a CSV, TSV, JSON or Parquet file. Cells are as typed: `NA` and `007` are words."""
+"""The rows of a CSV, TSV, JSON or Parquet file. Cells are as typed: `NA` and `007` are words.
+
+The readers of vector files and of benchmarks share the functions at the top, which skip empty rows,
+split a line and choose a separator. Only the test for a header belongs to each format: a table's
+names the text column, and the others' lacks the numbers that the rows below it have.
+"""
 
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any
-
-import pyarrow as pa
 
 from nnlm_jax.config import TextConfig
 from nnlm_jax.support.archives import File, reading
@@ -18,17 +21,41 @@ from nnlm_jax.support.files import checked, kind_of, open_text
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
-_SEPARATORS = ",;\t|"  # a "CSV" has semicolons where the comma is a decimal mark
+SEPARATORS = ",;\t|"  # a "CSV" has semicolons where the comma is a decimal mark
+MOST_TITLES = 10  # lines above a header
+_EMPTY_ROW = re.compile(rf'(""|[\s{SEPARATORS}])*+')
+_STATED_SEPARATOR = re.compile(r'"?sep=(.?)"?[,;\s]*', re.IGNORECASE)  # Excel's first line
 _LINES_INSPECTED = 1000
-_MOST_TITLES = 10
 _LIKE_A_NAME = re.compile(r"(?!\d)[\w.:-]{,16}( \w{,16})?", re.ASCII)
 
 _parsed = partial(json.loads, parse_int=str, parse_float=str, parse_constant=lambda name: None)
 
 
+def filled_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """The lines with their numbers, from 1, without empty rows or Excel's `sep=;`."""
+    for number, line in enumerate(lines, 1):
+        if not (_EMPTY_ROW.fullmatch(line) or _STATED_SEPARATOR.fullmatch(line)):
+            yield number, line
+
+
+def split_line(line: str, separator: str, **dialect: Any) -> list[str]:
+    """The cells of one line, as a spreadsheet quotes them. An invalid line is a single cell."""
+    try:
+        return next(csv.reader([line.rstrip(f" {separator}")], delimiter=separator, **dialect))
+    except csv.Error:
+        return [line]
+
+
+def best_separator(
+    lines: Sequence[str], separators: Iterable[str], score: Callable[[str, str], int]
+) -> str:
+    """The separator with the highest total `score(line, separator)`; on a tie, the first."""
+    return max(separators, key=lambda separator: sum(score(line, separator) for line in lines))
+
+
 def is_header(line: str, column: str | None) -> bool:
-    """Whether it names the text column."""
-    names = (cell.strip().strip('"').lower() for cell in re.split(f"[{_SEPARATORS}]", line))
+    """Whether the line names the text column."""
+    names = (cell.strip().strip('"').lower() for cell in re.split(f"[{SEPARATORS}]", line))
     return (column or "text").lower() in names
 
 
@@ -83,23 +110,24 @@ def _records(file: File, config: TextConfig, separator: str, quoting: Any) -> It
 
 def _header_place(lines: list[str], separator: str, column: str | None) -> tuple[int, str]:
     """How many lines lie above the header, and its separator."""
-    filled = [i for i, line in enumerate(lines) if line.strip().strip(_SEPARATORS)]
-    if filled and (stated := re.fullmatch(r'"?sep=(.)"?[,;\t]*\n', lines[filled[0]], re.I)):
-        separator, filled = stated[1], filled[1:]  # Excel's way to say it
+    if not (filled := list(filled_lines(lines))):
+        return len(lines), separator
+    for stated in filter(None, map(_STATED_SEPARATOR.fullmatch, lines[: filled[0][0]])):
+        separator = stated[1] or separator
+    candidates = separator + SEPARATORS
 
     def separator_of(line: str) -> str:
-        return separator if separator in line else max(separator + _SEPARATORS, key=line.count)
+        return separator if separator in line else best_separator([line], candidates, str.count)
 
-    if not filled:
-        return len(lines), separator
     # Only a header that names the text column shows that the lone cells above it are titles.
-    for i in filled[:_MOST_TITLES]:
-        mark = separator_of(lines[i])
-        above = csv.reader((lines[j] for j in filled if j < i), delimiter=mark)
-        has_titles = mark in lines[i] and not any("".join(row[1:]).strip() for row in above)
-        if has_titles and is_header(lines[i], column):
-            return i, mark
-    return filled[0], separator_of(lines[filled[0]])
+    for i, (number, line) in enumerate(filled[:MOST_TITLES]):
+        mark = separator_of(line)
+        above = csv.reader((title for _, title in filled[:i]), delimiter=mark)
+        has_titles = mark in line and not any("".join(row[1:]).strip() for row in above)
+        if has_titles and is_header(line, column):
+            return number - 1, mark
+    number, line = filled[0]
+    return number - 1, separator_of(line)
 
 
 def _under_header(records: Iterator[Record], file: File, config: TextConfig) -> Iterator[Any]:
@@ -157,6 +185,7 @@ def _json(text: str, file: File, line: int) -> Any:
 
 
 def _parquet_rows(file: File, config: TextConfig) -> Iterator[Any]:
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
     with reading(file), file.open("rb") as stream:

@@ -1,13 +1,13 @@
 """Reads files of analogies and of rated word pairs, in the layouts that they are published in."""
 
-import csv
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, takewhile, zip_longest
 from pathlib import Path
 from statistics import fmean
 
+from nnlm_jax.data.table_files import MOST_TITLES, best_separator, filled_lines, split_line
 from nnlm_jax.support.archives import one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
@@ -18,7 +18,6 @@ Columns = Mapping[int, Sequence[str]]
 
 _MARKS = "\t;,|: "
 _LINES_INSPECTED = 100
-_MOST_TITLES = 10
 _WORD = re.compile(r"(word|term|concept|w)[ _]?[1-4abcd]|target", re.IGNORECASE)
 _SECTION = re.compile("type|category|section|relation", re.IGNORECASE)
 _RATING = re.compile("sim|score|rating|human|mean|av[ge]|relat|gold", re.IGNORECASE)
@@ -34,7 +33,7 @@ def questions_in(path: Path, encoding: str) -> Iterator[tuple[str, Cells]]:
     """Each analogy's section, and its four words."""
     lines = _lines(path, encoding)
     sample = [line for _, line in lines[:_LINES_INSPECTED] if not line.startswith(":")]
-    mark = _best_mark(sample, lambda cells: len(cells) == 4 or len(_named(cells, _WORD)) == 4)
+    mark = best_separator(sample, _MARKS, _is_question)
     section, header = "", Cells()
     for number, line in lines:
         cells = _cells(line, mark)
@@ -59,7 +58,7 @@ def rated_pairs(
     """The pairs with their ratings, and which column those are from."""
     lines = _lines(path, encoding)
     sample = [line for _, line in lines[:_LINES_INSPECTED]]
-    mark = mark or _best_mark(sample, lambda cells: len(cells) > 2 and _has_numbers(cells[-9:], 1))
+    mark = mark or best_separator(sample, _MARKS, _is_rated_pair)
     rows = [_cells(line, mark) for _, line in lines]
     columns = dict(enumerate(zip_longest(*(row[:99] for row in rows[-999:]), fillvalue="")))
     numeric = [i for i, cells in columns.items() if _has_numbers(cells, len(cells) / 2)]
@@ -68,7 +67,7 @@ def rated_pairs(
         cells = [row[i] for i in numeric if i < len(row) and not _NO_VALUE.fullmatch(row[i])]
         return len(row) < 3 or None in map(_number, cells)
 
-    above = len([*takewhile(is_heading, rows[:_MOST_TITLES])])
+    above = len([*takewhile(is_heading, rows[:MOST_TITLES])])
     if not (body := rows[above:]):
         return [], ""
     # Under spaces, a name such as "Word 1" falls apart.
@@ -150,16 +149,16 @@ def _lines(path: Path, encoding: str) -> list[tuple[int, str]]:
     """The numbered lines that are neither blank nor comments."""
     with open_text(file := one_file(path), encoding) as stream:
         lines = [line.replace("\ufeff", "") for line in checked(stream, file, encoding)]
-    numbered = enumerate((line.lstrip(" ").rstrip() for line in lines), 1)
-    return [
-        (number, line)
-        for number, line in numbered
-        if line.strip(',;"') and not line.startswith(("#", "sep="))
-    ]
+    numbered = filled_lines(line.lstrip(" ").rstrip() for line in lines)
+    return [(number, line) for number, line in numbered if not line.startswith("#")]
 
 
-def _best_mark(lines: list[str], fits: Callable[[Cells], bool]) -> str:
-    return max(_MARKS, key=lambda mark: sum(fits(_cells(line, mark)) for line in lines))
+def _is_question(line: str, mark: str) -> bool:
+    return len(cells := _cells(line, mark)) == 4 or len(_named(cells, _WORD)) == 4
+
+
+def _is_rated_pair(line: str, mark: str) -> bool:
+    return len(cells := _cells(line, mark)) > 2 and _has_numbers(cells[-9:], 1)
 
 
 def _cells(line: str, mark: str) -> Cells:
@@ -167,11 +166,7 @@ def _cells(line: str, mark: str) -> Cells:
         return line.split()
     if mark == ":" or len(mark) > 1:  # a:b::c:d
         return [cell.strip() for cell in line.split(mark) if cell]
-    try:
-        cells = next(csv.reader([line.rstrip(mark)], delimiter=mark, skipinitialspace=True), [])
-    except csv.Error:
-        return [line]
-    return [cell.strip() for cell in cells]
+    return [cell.strip() for cell in split_line(line, mark, skipinitialspace=True)]
 
 
 def _named(header: Cells, name: re.Pattern[str]) -> list[int]:

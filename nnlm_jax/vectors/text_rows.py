@@ -1,16 +1,15 @@
 """Vectors as text: a word and its numbers on each line. The first lines show the layout."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nnlm_jax.data.table_files import best_separator, filled_lines, split_line
 from nnlm_jax.support.errors import UserError
 
 MAX_DIMENSIONS = 65_536
@@ -21,8 +20,7 @@ HEADER = re.compile(r"(?!0,1\s*$)[ \t]*([0-9]{1,18})[ \t,]+([0-9]{1,18})\s*")
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 FRACTION = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 _WORDS_COLUMN = re.compile(r"(word|token|term|key|name|id|index|vocab|unnamed: 0|)s?", re.I)
-
-Splitter = Callable[[str], list[str]]
+_SEPARATORS = ("", "\t", " ", ",", ";", "|")  # "" is word2vec's own layout, which quotes nothing
 
 
 class Row(NamedTuple):
@@ -39,8 +37,7 @@ def text_rows(
     lines: Iterable[str], name: object, no_header: bool | None, words: Iterator[str] | None = None
 ) -> tuple[int | None, Iterator[Row]]:
     """The count that a header gives, and the rows. `words` are for a file that has none."""
-    numbered = enumerate((line.rstrip("\n") for line in lines), 1)
-    rest = ((number, line) for number, line in numbered if line.strip().strip(",;"))
+    rest = filled_lines(line.rstrip("\n") for line in lines)
     first = list(islice(rest, LINES_INSPECTED))
     if not first:
         return None, iter(())
@@ -48,8 +45,9 @@ def text_rows(
     if no_header is False and not header:
         raise UserError(f"{name} doesn't begin with a header, such as '400000 100'.")
     first = first[bool(header) :]
-    split = max(_SPLITTERS, key=lambda each: sum(_numbers_in(each(line)) for _, line in first))
-    sample = [split(line) for _, line in first]
+    inspected = [line for _, line in first]
+    mark = best_separator(inspected, _SEPARATORS, lambda *split: _numbers_in(_fields(*split)))
+    sample = [_fields(line, mark) for line in inspected]
     if not no_header and len(sample) > 1 and _names_columns(*sample[:2]):
         first, sample = first[1:], sample[1:]
 
@@ -63,7 +61,7 @@ def text_rows(
         )
     size = checked_size(size + (words is not None), name)
     rows = (
-        _row(number, [*islice(words or (), 1), *split(line)], size, name, line[0] in " \t")
+        _row(number, [*islice(words or (), 1), *_fields(line, mark)], size, name, line[0] in " \t")
         for number, line in chain(first, rest)
     )
     return int(header[1]) if header else None, rows
@@ -86,18 +84,14 @@ def _at_spaces(line: str) -> list[str]:
     return [field for field in line.replace("\t", " ").split(" ") if field]
 
 
-def _at_mark(line: str, mark: str) -> list[str]:
-    """As a spreadsheet saves it, perhaps with quotation marks and decimal commas."""
-    try:
-        word, *cells = next(csv.reader([line.rstrip(f" {mark}")], delimiter=mark)) or [""]
-    except csv.Error:
-        return [line]
+def _fields(line: str, mark: str) -> list[str]:
+    """The word and its numbers. A spreadsheet may have added quotation marks and decimal commas."""
+    if not mark:
+        return _at_spaces(line)
+    word, *cells = split_line(line, mark) or [""]
     numbers = [cell.strip().replace(",", ".") for cell in cells]
     start, _, end = word.replace("\t", " ").rpartition(" ")
     return [start, end, *numbers] if start and FRACTION.fullmatch(end) else [word, *numbers]
-
-
-_SPLITTERS: list[Splitter] = [_at_spaces, *(partial(_at_mark, mark=mark) for mark in "\t ,;")]
 
 
 def _numbers_in(fields: list[str]) -> int:

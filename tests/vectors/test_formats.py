@@ -64,6 +64,8 @@ def test_glove_and_projector_files(ours, tmp_path):
         ("no-suffix", binary()),
         ("text.bin", "2 3\n" + TEXT),
         ("a.bin.txt", "2 3\n" + TEXT),
+        ("a.csv", "sep=;\n" + TEXT.replace(" ", ";") + '"";"";"";""\n'),
+        ("a.psv", TEXT.replace(" ", "|")),
         ("a.tsv", "word\t0\t1\t2\n" + TEXT.replace(" ", "\t")),
         ("a.txt", "V1 V2 V3\n" + TEXT),
         ("a.csv", ",0,1,2\n" + TEXT.replace(" ", ",")),
