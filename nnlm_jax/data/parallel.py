@@ -1,8 +1,9 @@
-"""Tokenises text a portion at a time, on several cores once it has proved long.
+"""Tokenises text a portion at a time, on several cores once the text has proved long.
 
-Arrow cuts at white space, on threads. Other tokenizers run in plain processes on pipes, as a
-`multiprocessing` pool would fork JAX's threads or run the user's script again, and would outlive a
-killed parent.
+Arrow splits at white space, on threads. Other tokenizers run in subprocesses, each with its own
+pipes. A `multiprocessing` pool would fork JAX's threads or run the user's script again. loky's does
+neither, but it hangs if a worker is killed while sending a result, and its workers outlive a killed
+parent.
 """
 
 import os
@@ -30,7 +31,7 @@ from nnlm_jax.support.errors import UserError
 
 PORTION_SIZE = 1 << 22  # characters, or tokens
 PORTIONS_ALONE = 2  # before workers are worth starting
-_MOST_WORKERS = 8  # more would wait for the process that reads
+_MOST_WORKERS = 8  # more would only wait for the parent, which reads the text
 
 T = TypeVar("T", bound=Sized)
 Job = tuple[int, list[Piece]]
@@ -39,7 +40,7 @@ Job = tuple[int, list[Piece]]
 class Portion(NamedTuple):
     part: int
     types: list[str]
-    tokens: NDArray[np.int32]  # as places in `types`
+    tokens: NDArray[np.int32]  # as indices into `types`
 
 
 def portion_of(part: int, stream: Iterable[list[str]]) -> Portion:
@@ -63,28 +64,28 @@ def grouped(parts: Iterable[Iterable[T]]) -> Iterator[tuple[int, list[T]]]:
 
 
 def tokenised(parts: Iterable[Iterable[Piece]], tokenizer: Tokenizer) -> Iterator[Portion]:
-    """A portion can't see the one before, so it may begin with a `</s>` too many."""
+    """Portions are tokenised independently, so one may begin with a redundant `</s>`."""
     jobs = grouped(chain(pieces, ["\n"]) for pieces in parts)
     if tokenizer.name == "whitespace" and not any(tokenizer.lists):
         yield from map_ahead(lambda job: _at_white_space(job, tokenizer), jobs)
         return
     size, cores = 0, machine.cores()
     for job in jobs:
-        yield _done(job, tokenizer)
+        yield _tokenise(job, tokenizer)
         size += sum(map(len, job[1]))
         if size >= PORTIONS_ALONE * PORTION_SIZE and cores > 1:
             yield from _by_workers(jobs, tokenizer, min(cores, _MOST_WORKERS))
 
 
-def _done(job: Job, tokenizer: Tokenizer) -> Portion:
+def _tokenise(job: Job, tokenizer: Tokenizer) -> Portion:
     return portion_of(job[0], tokenizer.stream(job[1], close=False, last=""))
 
 
 def _at_white_space(job: Job, tokenizer: Tokenizer) -> Portion:
-    """As `_done`, with no Python object for each token."""
+    """The same result as `_tokenise`, with no Python object for each token."""
     pieces = [piece for piece in job[1] if isinstance(piece, str)]
     if len(pieces) < len(job[1]):
-        return _done(job, tokenizer)
+        return _tokenise(job, tokenizer)
     lines = " ".join(f"{piece}{EOS}" if piece.endswith("\n") else piece for piece in pieces)
     text = f"{BOS} {tokenizer.normalised(lines)} {BOS}".encode()  # so `<s>` is the first type
     # Through buffers, as Arrow's own conversions would import pandas.
@@ -133,9 +134,9 @@ def _send(message: object, pipe: IO[bytes]) -> None:
 
 
 def serve() -> None:
-    """A worker's life. It ends when either pipe closes."""
+    """A worker's main loop, which ends when either pipe closes."""
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         tokenizer = Tokenizer(*pickle.load(sys.stdin.buffer))
         while True:
-            _send(_done(pickle.load(sys.stdin.buffer), tokenizer), sys.stdout.buffer)
+            _send(_tokenise(pickle.load(sys.stdin.buffer), tokenizer), sys.stdout.buffer)
     os._exit(0)  # or Python would try the closed pipe again, and complain

@@ -1,4 +1,8 @@
-"""The files in a .zip or .tar, read where they lie. A path may go on inside an archive."""
+"""The files in a .zip or .tar, read without unpacking it. A path may continue inside an archive.
+
+fsspec's TarFileSystem doesn't recognise .tgz or .txz, and decompresses from the start at each seek
+backwards: 300 files (12 MB) of a .tar.gz took it 9.7 s to read in name order, against 0.2 s here.
+"""
 
 import lzma
 import os
@@ -20,14 +24,14 @@ from nnlm_jax.support.errors import UserError, listed
 ARCHIVE = re.compile(r"\.(zip|tgz|tbz2|txz|tar(\.(gz|bz2|xz))?)$", re.IGNORECASE)
 OTHER_ARCHIVE = re.compile(r"\.(7z|rar|zst|lz4)$", re.IGNORECASE)
 
-_ABOUT_THE_REST = re.compile(r"^(readme|licen[cs]e)|\.(md|json|html|pdf)$", re.IGNORECASE)
+_DOCUMENTATION = re.compile(r"^(readme|licen[cs]e)|\.(md|json|html|pdf)$", re.IGNORECASE)
 _MOST_REWINDS = 16
-_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
+_READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 
 
 @dataclass(frozen=True)
 class Member:
-    """As much of a `Path` as the readers use."""
+    """A file in an archive, with the part of `Path`'s interface that the readers use."""
 
     path: Path  # as if the archive were a folder
     opener: Callable[[], Any]
@@ -54,7 +58,7 @@ def reading(file: File) -> Iterator[None]:
     """Names the file in any error of reading or unpacking it."""
     try:
         yield
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(":")
         raise UserError(f"{file} can't be read: {reason}.") from error
 
@@ -85,7 +89,7 @@ def one_file(path: Path) -> File:
     """The file itself, or the one that an archive holds beside its README and the like."""
     if (found := members(path)) is None:
         return path
-    found = [member for member in found if not _ABOUT_THE_REST.search(member.name)] or found
+    found = [member for member in found if not _DOCUMENTATION.search(member.name)] or found
     if len(found) > 1:
         names = listed(member.path.relative_to(path) for member in found)
         raise UserError(f"{path} holds several files: {names}. Name one, as in {found[0]}")
@@ -102,7 +106,7 @@ def _tarred(path: Path) -> dict[str, Callable[[], Any]]:
     archive: Any = tarfile.open(path)  # noqa: SIM115 (its members hold it open)
     files = [info for info in archive if info.isfile() or info.islnk()]
     if len(files) > _MOST_REWINDS and path.suffix.lower() != ".tar":
-        # Each step back in a compressed stream would unpack it again from its start.
+        # Decompress once, since each seek backwards would start again from the beginning.
         with archive:
             archive.fileobj.seek(0)
             shutil.copyfileobj(archive.fileobj, plain := tempfile.TemporaryFile())  # noqa: SIM115

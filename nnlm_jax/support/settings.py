@@ -48,7 +48,7 @@ def setting(
 
 @dataclass(frozen=True)
 class Spec:
-    """What one setting may be."""
+    """The type and the limits of one setting."""
 
     name: str
     kind: Any
@@ -63,7 +63,7 @@ class Spec:
         return _options(self.kind)
 
     def checked(self, value: Any) -> Any:
-        """As a plain Python value: a sweep passes NumPy numbers, and JSON has no tuples."""
+        """The value in its declared type: a sweep passes NumPy numbers, and JSON has no tuples."""
         try:
             value = _as_type(value, self.kind)
         except TypeError:
@@ -121,7 +121,7 @@ def as_json(value: Any) -> Any:
 
 
 def hashable(value: Any) -> Any:
-    """A setting from JSON, fit for a table's cell."""
+    """A setting from JSON, with its lists as tuples, so that it can be a table's cell."""
     return tuple(map(hashable, value)) if isinstance(value, list) else value
 
 
@@ -142,6 +142,8 @@ def _is_saveable(kind: Any) -> bool:
 
 
 def _as_type(value: Any, kind: Any) -> Any:
+    # Not pydantic's TypeAdapter: its strict mode refuses np.int64(3) and a list for a tuple, its
+    # lax mode takes True and "3" for an int, and loading it adds 0.17 s to a 0.35 s command.
     origin, inner = get_origin(kind) or kind, get_args(kind)
     if origin in (Union, types.UnionType):
         for option in inner:
