@@ -10,8 +10,8 @@ _PUNCTUATION = re.compile(r"([,;:.?!](?=[\s)]|$)|\((?!\))|(?<!\()\))")
 
 
 def builtin_lines() -> Iterator[str]:
-    """Its prose, a sentence a line, with spaces around the punctuation."""
-    # Topics quote one another at length; a repeat that was held out would flatter the model.
+    """The reference's prose, one sentence per line, with spaces around the punctuation."""
+    # Topics quote one another at length. Repeats are dropped, or they would leak into validation.
     seen = set()
     for name in sorted(topics):
         for paragraph in topics[name].split("\n\n"):

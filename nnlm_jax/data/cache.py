@@ -1,4 +1,4 @@
-"""Keeps prepared data beside the `datasets` cache, in folders named for their content."""
+"""Keeps prepared data beside the `datasets` cache, in folders named by a hash of their content."""
 
 import hashlib
 import json
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
 
 
 def entries() -> list[Entry]:
-    """The whole ones, the latest used first."""
+    """The complete entries, the most recently used first."""
     found = []
     for folder in cache_root().glob("[0-9a-f]" * 32):
         size = sum(file.stat().st_size for file in folder.iterdir())
@@ -55,7 +55,7 @@ def entries() -> list[Entry]:
 
 
 def remove(folder: Path) -> None:
-    """It goes at once, so nobody meets half of it."""
+    """Renames the folder before deleting it, so that no reader finds half of an entry."""
     with _scratch() as scratch:
         try:
             folder.rename(scratch / "old")
@@ -64,17 +64,17 @@ def remove(folder: Path) -> None:
 
 
 def remove_dead() -> None:
-    """The scratch folders of commands that were killed. A living one holds its folder's lock."""
+    """Removes the scratch folders of killed commands. A running command holds its folder's lock."""
     for scratch in cache_root().glob("partial-*"):
-        with suppress(OSError):  # as is filelock's Timeout
-            # An empty one may be about to be locked.
+        with suppress(OSError):  # filelock's Timeout is an OSError too
+            # A new, empty folder may be about to be locked.
             if (scratch / "entry").exists() or time.time() - scratch.stat().st_mtime > 60:
                 filelock.FileLock(scratch / _LOCK).acquire(blocking=False).lock.release()
                 shutil.rmtree(scratch)
 
 
 def content_of(source: Source) -> object:
-    """Stands for the source's bytes, not its path or age. None if only reading it can tell."""
+    """A cache key for the source's bytes, whatever its path or age. None unless it is all files."""
     if not all(part.files for parts in source.splits.values() for part in parts):
         return None
     return {
@@ -85,19 +85,19 @@ def content_of(source: Source) -> object:
 
 @contextmanager
 def filling(folder: Path, about: str) -> Iterator[Path]:
-    """A folder to fill, which becomes `folder` whole or not at all."""
+    """Yields a staging folder, which atomically becomes `folder` if the block succeeds."""
     with _scratch() as scratch:
         (staged := scratch / "entry").mkdir()
         (staged / _ABOUT).write_text(about, "utf-8", "backslashreplace")
         try:
             yield staged
         except OSError as error:
-            error.filename = error.filename or str(folder.parent)  # a full disk's error has none
+            error.filename = error.filename or str(folder.parent)  # a full disk's error names none
             raise
         try:
             staged.rename(folder)
         except OSError:
-            if not folder.exists():  # else another process has just prepared the same
+            if not folder.exists():  # else another process has just made the same entry
                 raise
 
 
@@ -111,7 +111,7 @@ def _scratch() -> Iterator[Path]:
 
 
 def _datasets_cache() -> Path:
-    """Where `datasets` has it, or would have it once imported."""
+    """The cache folder of `datasets`, found without importing that library."""
     if config := sys.modules.get("datasets.config"):
         return Path(config.HF_DATASETS_CACHE)
     home = os.getenv("HF_HOME", Path(os.getenv("XDG_CACHE_HOME", "~/.cache"), "huggingface"))

@@ -15,8 +15,8 @@ _FEWEST_TOKENS = 50
 def hold_out(ids: NDArray[np.int32], lines: int, share: float) -> tuple[list[Span], list[Span]]:
     """Spans to train on and spans to validate on, which together cover `ids`.
 
-    Evenly spaced passages are held out, not scattered lines: they keep their context for
-    `--across-lines`, and share less with the training text. Only a very long line is cut.
+    Evenly spaced passages are held out. Unlike scattered lines, passages keep their context for
+    `--across-lines`, and have less in common with the training text. Only a very long line is cut.
     """
     tokens = share * len(ids)
     count = max(
@@ -35,7 +35,7 @@ def hold_out(ids: NDArray[np.int32], lines: int, share: float) -> tuple[list[Spa
 
 
 def _line_start(ids: NDArray[np.int32], position: int, reach: int) -> int:
-    """The start of the line that holds `position`, if that is within reach."""
+    """The start of the line that holds `position`, if within `reach`; else `position`."""
     first = max(position - reach, 0)
     ends = np.flatnonzero(ids[first:position] == EOS_ID)
     return first + int(ends[-1]) + 1 if len(ends) else position

@@ -30,15 +30,15 @@ def classes_of(labels: Sequence[str], name: str) -> list[str]:
             f"{name} has {len(counts):,} different labels in {len(labels):,} rows, too many to be "
             f"classes: {listed(counts, 3)}. Is --label the right column?"
         )
-    spellings = Counter(map(_loosely, counts))
-    if alike := sorted(label for label in counts if spellings[_loosely(label)] > 1):
+    spellings = Counter(map(_normalised, counts))
+    if alike := sorted(label for label in counts if spellings[_normalised(label)] > 1):
         log.warning(f"{name}: labels that look alike are separate classes: {listed(alike)}")
     if lone := [label for label, rows in counts.items() if rows == 1]:
         log.warning(f"{name}: a class with only one row may be a slip: {listed(lone)}")
     return sorted(counts)
 
 
-def _loosely(label: str) -> str:
+def _normalised(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").removesuffix(".")
 
 

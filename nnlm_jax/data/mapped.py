@@ -1,4 +1,4 @@
-"""Arrays as long as a corpus. They stay on disk, and a pass over one keeps little in memory."""
+"""Memory-mapped arrays as long as a corpus. A pass over one keeps little of it in memory."""
 
 import mmap
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 
 def column(file: Path) -> NDArray[np.int32]:
-    """The one column of an Arrow stream of one batch."""
+    """Maps the only column of an Arrow stream that has a single record batch."""
     with file.open("rb") as opened:
         pages = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
     whole = pa.py_buffer(pages)
@@ -19,7 +19,7 @@ def column(file: Path) -> NDArray[np.int32]:
 
 
 def chunks(array: np.ndarray, size: int, overlap: int = 0) -> Iterator[np.ndarray]:
-    """Of a mapped array, each one's pages are given back once it has been used."""
+    """The array in chunks. If it is memory-mapped, its pages are released after each chunk."""
     pages: object = array
     while isinstance(pages, np.ndarray):
         pages = pages.base

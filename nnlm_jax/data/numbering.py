@@ -1,4 +1,4 @@
-"""The one pass over a source's text: it numbers each token in order of first appearance."""
+"""The single pass over a source's text, which numbers the types in order of first appearance."""
 
 import tempfile
 from collections import defaultdict
@@ -29,11 +29,11 @@ Stream = Iterable[list[str]]
 
 @dataclass(frozen=True)
 class Numbered:
-    """Stretches of numbered text, memory-mapped from a file that vanishes with the process."""
+    """Spans of numbered tokens, memory-mapped from a temporary file."""
 
     numbers: NDArray[np.int32]
     spans: list[Span]  # a window stays inside one span
-    labels: Sequence[str] = ()  # of labelled text, each line's
+    labels: Sequence[str] = ()  # each line's label, if the text has labels
 
     def __len__(self) -> int:
         return sum(stop - start for start, stop in self.spans)
@@ -52,7 +52,7 @@ class Numbered:
         return counts
 
     def within(self, spans: Sequence[Span]) -> "Numbered":
-        """Only these spans, cut again wherever a file begins."""
+        """The text restricted to these spans, which are split wherever a source file begins."""
         starts = np.array([start for start, _ in self.spans])
         cut: list[Span] = []
         for start, stop in spans:
@@ -93,7 +93,7 @@ class Numbering:
         return self._numbered(tokenised(content, self._tokenizer), labels, "reading")
 
     def rewrite(self, text: Numbered, change: Callable[[Stream], Stream]) -> Numbered:
-        """The text with each span's tokens changed."""
+        """The text that results from applying `change` to each span's tokens."""
         types = np.array(self.types, object)
         spans = (replace(text, spans=[span]).chunks() for span in text.spans)
         streams = (change(types[chunk].tolist() for chunk in chunks) for chunks in spans)
@@ -102,7 +102,7 @@ class Numbering:
     def _numbered(
         self, portions: Iterable[Portion], labels: Sequence[str], task: str, mid_line: bool = False
     ) -> Numbered:
-        """`mid_line` says that a part may begin inside a line, and so with its `</s>`."""
+        """With `mid_line`, a part may begin inside a line, so a leading `</s>` is kept."""
         spans, total = [], 0
         with (
             tempfile.TemporaryFile(dir=self._scratch) as file,

@@ -1,4 +1,4 @@
-"""Phrases (Mikolov et al., 2013): `new york` becomes `new_york`, if the two keep close company."""
+"""Phrases (Mikolov et al., 2013): `new york` becomes `new_york`, if the two often co-occur."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 
@@ -12,38 +12,38 @@ DISCOUNT = 5  # δ, which keeps two rare words from making a phrase by chance
 
 
 def find_phrases(text: Numbered, types: Sequence[str], threshold: float) -> frozenset[Pair]:
-    """The pairs whose (count(ab) - δ) × tokens / (count(a) × count(b)) passes the threshold."""
+    """The pairs whose (count(ab) - δ) × tokens / (count(a) × count(b)) exceeds the threshold."""
     counts = text.counts(len(types))
     counts[EOS_ID] = 0
     tokens = counts.sum()
-    # count(ab) is at most either word's count, so the others have no chance.
+    # count(ab) is at most either word's count, so only these words can reach the threshold.
     possible = (counts > DISCOUNT) & (counts * threshold < tokens)
     possible &= np.array([any(map(str.isalnum, token)) for token in types])  # no punctuation
     possible[: EOS_ID + 1] = False
 
-    keys, together = np.zeros(0, np.int64), np.zeros(0)
-    waiting: list[NDArray[np.int64]] = []
+    keys, pair_counts = np.zeros(0, np.int64), np.zeros(0)
+    pending: list[NDArray[np.int64]] = []
     for chunk in text.chunks(overlap=1):
         at = np.flatnonzero(possible[chunk[:-1]] & possible[chunk[1:]])
-        waiting.append(chunk[at].astype(np.int64) << 32 | chunk[at + 1])
-        if sum(map(len, waiting)) > len(keys):  # no more often, so that merging stays linear
-            keys, together, waiting = *_merged(keys, together, waiting), []
-    keys, together = _merged(keys, together, waiting)
+        pending.append(chunk[at].astype(np.int64) << 32 | chunk[at + 1])
+        if sum(map(len, pending)) > len(keys):  # merging more often would take quadratic time
+            keys, pair_counts, pending = *_merged(keys, pair_counts, pending), []
+    keys, pair_counts = _merged(keys, pair_counts, pending)
 
     a, b = keys >> 32, keys & 0xFFFFFFFF
-    kept = (together - DISCOUNT) * tokens / counts[a] / counts[b] > threshold
+    kept = (pair_counts - DISCOUNT) * tokens / counts[a] / counts[b] > threshold
     return frozenset((types[i], types[j]) for i, j in zip(a[kept], b[kept], strict=True))
 
 
 def with_phrases(stream: Iterable[list[str]], rounds: Iterable[Set[Pair]]) -> Iterable[list[str]]:
-    """Each round joins pairs from left to right, so a later one can lengthen a phrase."""
+    """Each round joins pairs from left to right, so a later round can lengthen a phrase."""
     for pairs in rounds:
         stream = _joined(stream, pairs)
     return stream
 
 
 def _joined(stream: Iterable[list[str]], pairs: Set[Pair]) -> Iterator[list[str]]:
-    beginnings, held = {a for a, _ in pairs} - {EOS}, ""
+    first_words, held = {a for a, _ in pairs} - {EOS}, ""
     for tokens in stream:
         joined = []
         for token in tokens:
@@ -53,7 +53,7 @@ def _joined(stream: Iterable[list[str]], pairs: Set[Pair]) -> Iterator[list[str]
                     joined.append(first + JOINER + token)
                     continue
                 joined.append(first)
-            if token in beginnings:
+            if token in first_words:
                 held = token
             else:
                 joined.append(token)

@@ -19,7 +19,7 @@ _NUMBER_OR_DATE = re.compile(r"[\s\d.,:/eETZ%+-]*\d[\s%Z]*|\s*")
 
 
 def row_pieces(rows: Iterable[Any], column: str | None, name: str) -> Iterator[Piece]:
-    """Each row's text as whole lines. A row is a string, a token list, or a record with one."""
+    """Each row's text as whole lines. A row is a string, a token list, or a record of those."""
     rows = iter(rows)
     first = list(islice(rows, _ROWS_INSPECTED))
     records = [row for row in first if isinstance(row, Mapping)]
@@ -83,7 +83,7 @@ def text_column(rows: Sequence[Row], column: str | None, name: str) -> str:
     if column is None and not any(str(key).strip().lower() == "text" for key in keys):
         named = [key for key in keys if key != ""]
         found = [key for key in named if any(_is_text(row.get(key)) for row in rows)]
-        # Lists of integers beside a text are its tags.
+        # Lists of integers are tokens only if no column has text. Beside text, they are its tags.
         found = found or [key for key in named if any(as_tokens(row.get(key)) for row in rows)]
         if len(found) == 1:
             log.info(f"{name}: reading the column under the header {listed(found)}")
@@ -108,7 +108,7 @@ def _column(rows: Sequence[Row], wanted: str, name: str, flag: str) -> str:
 
 
 def is_missing(cell: Any) -> bool:
-    """None, or one of pandas' marks for an empty cell."""
+    """Whether the cell is None, or one of pandas' missing values."""
     return cell is None or (not isinstance(cell, Iterable) and str(cell) in ("nan", "<NA>", "NaT"))
 
 

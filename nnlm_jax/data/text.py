@@ -10,7 +10,7 @@ import numpy as np
 from nnlm_jax.support.archives import File
 from nnlm_jax.support.files import checked, open_text
 
-# Text, which ends its line if it ends in "\n", or a whole line that is tokenised already.
+# A piece is a string, which ends a line only if it ends in "\n", or a whole line as a token list.
 Piece = str | list[str]
 
 
@@ -36,7 +36,7 @@ def string_pieces(text: str) -> Iterator[str]:
 
 
 def as_tokens(items: object) -> list[str] | None:
-    """Strings or integers in a list, an array or a set, which is sorted. None for anything else."""
+    """A list, array or set (sorted) of strings or integers as tokens; None for anything else."""
     if isinstance(items, np.ndarray):
         items = items.tolist()
     if not isinstance(items, list | tuple | range | Set):

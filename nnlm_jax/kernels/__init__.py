@@ -1,1 +1,1 @@
-"""A CPU's fast steps, in NumPy and Numba alone. Each is held to its model's step in JAX."""
+"""Fast training steps for a CPU, in NumPy and Numba. Tests compare each with its step in JAX."""

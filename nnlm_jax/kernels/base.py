@@ -1,4 +1,4 @@
-"""What the updater needs of a kernel. Importing it costs nothing, as it needs no Numba."""
+"""The interface between the updater and a kernel. This module doesn't import Numba."""
 
 from typing import Any, Protocol
 
@@ -14,23 +14,23 @@ Places = NDArray[np.uint32]
 
 class Kernel(Protocol):
     def size(self, params: Tables, examples: int) -> int:
-        """The bytes that `load` would take."""
+        """The bytes of memory that `load` would allocate."""
 
     def load(self, params: Tables, moments: Any, frozen: np.ndarray | None, examples: int) -> None:
-        """Copies the state into its own layout, with room for a step of so many examples."""
+        """Copies the state into the kernel's layout, with buffers for `examples` in a step."""
 
     def unload(self) -> tuple[Tables, Any]:
-        """A copy of the weights and of the optimiser's state, as JAX has them."""
+        """A copy of the weights and of the optimiser's state, in JAX's layout."""
 
     def prepared(self, batches: Tables, steps: NDArray[np.int64], bits: NDArray[np.uint32]) -> Any:
-        """What `run` takes, from these steps' batches and their keys' random bits."""
+        """The argument of `run`, made from these steps' batches and their keys' random bits."""
 
     def run(self, prepared: Any) -> NDArray[np.float64]:
-        """Takes the steps, and gives each one's summed loss."""
+        """Takes the training steps, and returns each step's summed loss."""
 
 
 def checked_ids(ids: np.ndarray, rows: int) -> NDArray[np.uint32]:
-    """A kernel checks no bounds, so every id comes in through here."""
+    """Kernels don't check bounds, so every id must pass this check first."""
     ids = np.ascontiguousarray(ids, np.int32).view(np.uint32)
     if ids.max(initial=0) >= rows:
         raise UserError(

@@ -8,8 +8,8 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, njit, types
 
-# Sums may be reordered, for vectors, but a NaN stays one. Nothing here allocates, so no array's
-# references need counting.
+# Sums may be reordered, so that they vectorise, but NaNs still propagate. No kernel allocates, so
+# Numba's reference counting is off.
 _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "reassoc"},
     "error_model": "numpy",
@@ -17,23 +17,24 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 
-intrinsic: Any = extending.intrinsic  # whose callers leave its first argument out
+intrinsic: Any = extending.intrinsic  # untyped, as callers omit an intrinsic's first argument
 
 
 def part(function: Callable[..., Any], inline: bool = False) -> Any:
-    """For one that only kernels call."""
+    """Compiles a helper that only kernels call."""
     options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": inline}
     return njit(**options)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """For a part that is called so often that passing it its arrays would show."""
+    """Compiles and inlines a helper that is called too often to afford passing its arrays."""
     return part(function, inline=True)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """It runs without Python's lock, and is kept on disk where a folder can be written."""
-    # Numba would notice an edit only in the kernel's own file, and not in those of its parts.
+    """Compiles an entry point that releases the GIL, and caches it if a folder is writable."""
+    # Numba's cache notices edits only in the kernel's own file, so the name carries a checksum of
+    # the helpers' files too.
     sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
     function.__qualname__ += f"_{zlib.crc32(sources):x}"
     try:
@@ -44,7 +45,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 @intrinsic
 def short_loops(_: Any) -> Any:
-    """Keeps LLVM from unrolling its caller's loops: over a few turns, that only adds branches."""
+    """Keeps LLVM from unrolling the caller's loops, as unrolling a short loop adds branches."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.function.attributes.add("optsize")
@@ -54,7 +55,7 @@ def short_loops(_: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, item: Any) -> Any:
-    """Starts to bring in the cache line of an item, counted flat. A wrong one does no harm."""
+    """Prefetches the cache line at a flat index. An index out of bounds is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         first = context.make_array(array)(context, builder, values[0]).data

@@ -1,4 +1,4 @@
-"""GloVe's step under AdaGrad. It waits on memory, so one thread runs it while another feeds it."""
+"""GloVe's AdaGrad step. It is memory-bound, so one thread runs it while another makes batches."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,26 +11,26 @@ from nnlm_jax.kernels.base import Floats, Places, Tables, checked_ids
 from nnlm_jax.kernels.compiling import inlined, kernel, prefetch
 from nnlm_jax.kernels.strips import axpy, dot, load, store, zeros
 
-Side = tuple[Floats, Floats]  # a table in strips, and each row's small numbers
+Side = tuple[Floats, Floats]  # a table in strips, and each row's scalars
 f32 = np.float32
 
-# A row's small numbers, side by side. A context's bias shares its row's sum of squares.
+# The columns of a row's scalars. A context's bias shares its row's sum of squared gradients.
 _BIAS, _SQUARES, _BIAS_SQUARES, _RATE = range(4)
 
 
 @inlined
 def _fetch(side: Side, row: int) -> None:
-    """One at a time, amid other work: asking for many rows at once gains nothing."""
-    table, numbers = side
-    prefetch(numbers, row * numbers.shape[1])
+    """Prefetches one row, between other work. Prefetching many rows at once gains nothing."""
+    table, scalars = side
+    prefetch(scalars, row * scalars.shape[1])
     strips.fetch(table[0], row)
 
 
 @inlined
-def _differentiate(
+def _gradients(
     word: int,
     contexts: Places,
-    coming: Places,
+    upcoming: Places,
     f: Floats,
     log_X: Floats,
     words: Side,
@@ -38,48 +38,48 @@ def _differentiate(
     dim: int,
     slopes: Floats,
     w: Floats,
-    by_w: Floats,
+    grad_w: Floats,
 ) -> float:
-    """One word's loss. It keeps w and the gradients, and adds their squares to the sums."""
+    """Returns one word's loss. Stores w and the gradients, and updates AdaGrad's sums."""
     (E, of_word), (U, of_context) = words, others
     for n in range(len(contexts)):
         slopes[n] = of_word[word, _BIAS] + of_context[contexts[n], _BIAS] - log_X[n]
-    length = f32(1)  # squared, of w and the 1 that meets b′
+    length = f32(1)  # the squared norm of [w, 1], where the 1 multiplies the bias b′
     for strip in range(len(E)):
         row, table = load(E[strip], word), U[strip]
         store(w, strip, row)
         length += dot(row, row)
         for n in range(len(contexts)):
-            _fetch(others, coming[n])
+            _fetch(others, upcoming[n])
             slopes[n] += dot(row, load(table, contexts[n]))
-    loss = by_b = f32(0)
+    loss = grad_b = f32(0)
     for n in range(len(contexts)):
         loss += f[n] * slopes[n] * slopes[n]
         slopes[n] *= f[n]
-        by_b += slopes[n]
+        grad_b += slopes[n]
     for n in range(len(contexts)):
         of_context[contexts[n], _SQUARES] += slopes[n] * slopes[n] * (length / f32(dim + 1))
     for strip in range(len(E)):
         grad, table = zeros(), U[strip]
         for n in range(len(contexts)):
             grad = axpy(slopes[n], load(table, contexts[n]), grad)
-        store(by_w, strip, grad)
+        store(grad_w, strip, grad)
         of_word[word, _SQUARES] += dot(grad, grad) / f32(dim)
-    of_word[word, _BIAS_SQUARES] += by_b * by_b
+    of_word[word, _BIAS_SQUARES] += grad_b * grad_b
     return float(loss) / 2
 
 
 @inlined
-def _descend(
+def _update(
     word: int,
     contexts: Places,
-    coming: Places,
+    upcoming: Places,
     words: Side,
     others: Side,
     rate: np.float32,
     slopes: Floats,
     w: Floats,
-    by_w: Floats,
+    grad_w: Floats,
 ) -> None:
     (E, of_word), (U, of_context) = words, others
     for n in range(len(contexts)):
@@ -89,10 +89,10 @@ def _descend(
         of_context[contexts[n], _BIAS] += slopes[n]
     step = -of_word[word, _RATE] / np.sqrt(of_word[word, _SQUARES])
     for strip in range(len(E)):
-        store(E[strip], word, axpy(step, load(by_w, strip), load(E[strip], word)))
+        store(E[strip], word, axpy(step, load(grad_w, strip), load(E[strip], word)))
         row, table = load(w, strip), U[strip]
         for n in range(len(contexts)):
-            _fetch(others, coming[n])
+            _fetch(others, upcoming[n])
             store(table, contexts[n], axpy(slopes[n], row, load(table, contexts[n])))
 
 
@@ -109,9 +109,9 @@ def _steps(
     rate: np.float32,
     slopes: Floats,
     w: Floats,
-    by_w: Floats,
+    grad_w: Floats,
 ) -> None:
-    """As in JAX, a step takes all its gradients and their squares before it moves any row."""
+    """As in JAX, a step computes all its gradients and their squares before updating any row."""
     size = word.shape[1]
     for step in range(len(word)):
         for i in range(size):
@@ -119,12 +119,12 @@ def _steps(
             _fetch(words, word[step, ahead])
             rows = word[step, i], contexts[step, i], contexts[step, ahead]
             cells = rows + (f[step, i], log_X[step, i])
-            losses[step] += _differentiate(*cells, words, others, dim, slopes[i], w[i], by_w[i])
+            losses[step] += _gradients(*cells, words, others, dim, slopes[i], w[i], grad_w[i])
         for i in range(size):
             ahead = min(i + 1, size - 1)
             _fetch(words, word[step, ahead])
             rows = word[step, i], contexts[step, i], contexts[step, ahead]
-            _descend(*rows, words, others, rate, slopes[i], w[i], by_w[i])
+            _update(*rows, words, others, rate, slopes[i], w[i], grad_w[i])
 
 
 @dataclass
@@ -144,7 +144,7 @@ class GloVeKernel:
         self._words = strips.cut(E), np.c_[b, moments["E"], moments["b"], rates].astype(f32, "C")
         self._others = strips.cut(U[:, :-1]), np.c_[U[:, -1], moments["U"]].astype(f32, "C")
         slopes = np.zeros((examples, self.cells), f32)
-        self._room = slopes, strips.blank(examples, count), strips.blank(examples, count)
+        self._buffers = slopes, strips.blank(examples, count), strips.blank(examples, count)
 
     def unload(self) -> tuple[Tables, Any]:
         (E, of_word), (U, of_context) = self._words, self._others
@@ -162,5 +162,6 @@ class GloVeKernel:
 
     def run(self, prepared: Any) -> NDArray[np.float64]:
         losses = np.zeros(len(prepared[0]))
-        _steps(*prepared, losses, self._words, self._others, self._dim, f32(self.rate), *self._room)
+        sides = self._words, self._others
+        _steps(*prepared, losses, *sides, self._dim, f32(self.rate), *self._buffers)
         return losses

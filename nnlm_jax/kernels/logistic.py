@@ -1,8 +1,9 @@
 """One step of -Σ |weight| log σ(± h·u), for any list of pairs of an input h and a row u.
 
-An input is the mean of a bag of E's rows. The pairs come in tiles: some inputs, each against the
-same few rows of U. A thread works on its own strips of both tables, so only scores pass between
-cores. As in JAX, every gradient is taken at the weights that the step began with.
+An input is the mean of a bag of E's rows. The pairs are grouped in tiles: a tile scores several
+inputs against the same few rows of U. Each thread owns some strips (blocks of columns) of both
+tables, so only scores pass between cores. As in JAX, every gradient is taken at the weights that
+the step began with.
 """
 
 from collections.abc import Callable
@@ -17,21 +18,21 @@ from nnlm_jax.kernels.strips import axpy, dot, dots, load, store, zeros
 
 f32, u64 = np.float32, np.uint64
 
-_AHEAD = 48  # rows
+_AHEAD = 48  # rows of U to prefetch
 
 
 class Plan(NamedTuple):
-    """A step's pairs. The lists are flat: `bags` and `tiles` say where each one's part starts."""
+    """A step's pairs. The lists are flat: `bags` and `tiles` hold offsets into the others."""
 
-    bags: Places  # [inputs + 1], in `members`
+    bags: Places  # [inputs + 1]: offsets into `members`
     members: Places  # rows of E
-    gains: Floats  # [inputs]: how much of its gradient each of its members gets
-    tiles: Places  # [tiles + 1, 3], in `ins`, in `outs` and in `weights`
+    gains: Floats  # [inputs]: the factor by which an input's gradient reaches each of its members
+    tiles: Places  # [tiles + 1, 3]: offsets into `ins`, `outs` and `weights`
     ins: Places  # inputs
-    times: Floats  # how often each of those counts
+    times: Floats  # how many times each of `ins` counts
     outs: Places  # rows of U
-    signs: Floats  # each one's weight; below 0 where it is to be pushed away
-    weights: Floats  # of a tile's ins × outs, which `score` works out
+    signs: Floats  # the weight of each of `outs`, which is below 0 for a negative example
+    weights: Floats  # the weight of each pair in a tile's ins × outs, filled in by `score`
 
 
 @inlined
@@ -51,7 +52,7 @@ def score(
     h: Floats,
     scores: Floats,
 ) -> None:
-    """One strip's part of each input, and of each pair's h·u."""
+    """Computes one strip's columns of each input, and its contribution to each pair's h·u."""
     short_loops()
     for i in range(inputs):
         first, stop, mean = plan.bags[i], plan.bags[i + 1], zeros()
@@ -59,7 +60,7 @@ def score(
         for at in range(first, stop):
             mean = axpy(share, load(E, plan.members[at]), mean)
         store(h, i, mean)
-    # U's rows are fetched at an even pace amid the work. Asked for at once, they would stall it.
+    # U's rows are prefetched at an even pace, as prefetching them all at once would stall the loop.
     pair, fetched, outs = u64(0), 0, int(plan.tiles[tiles, 1])
     pace = outs // max(int(plan.tiles[tiles, 0]), 1) + 1
     for t in range(tiles):
@@ -93,7 +94,7 @@ def _put(array: Floats, at: np.uint64, four: tuple[float, ...]) -> None:
 
 @part
 def differentiate(weights: Floats, scores: Floats, slopes: Floats, decay: float) -> float:
-    """From every strip's scores, the summed loss, and its slope down each score, times `decay`."""
+    """Sums the strips' scores, and returns the loss. `slopes` gets -decay × ∂loss/∂score."""
     for pair in range(len(weights)):
         slopes[pair] = scores[0, pair]
     for strip in range(1, len(scores)):
@@ -122,7 +123,7 @@ def descend(
     E_rates: Floats,
     U_rates: Floats,
 ) -> None:
-    """Updates one strip. `by_h` is all zeros before and after."""
+    """Updates one strip. `by_h`, the buffer for h's gradient, is all zeros before and after."""
     short_loops()
     pair = u64(0)
     for t in range(tiles):
@@ -157,19 +158,19 @@ def descend(
             store(E, row, axpy(gain * E_rates[row], grad, load(E, row)))
 
 
-# The library's exp and log are calls, which would keep the loop from being vectorised.
+# exp and log are approximated by polynomials, as calls to libm would prevent vectorisation.
 
 
-def _fitted(
+def _approximation(
     function: Callable[[np.ndarray], np.ndarray], stop: int, degree: int
 ) -> tuple[float, ...]:
-    """For `_polynomial`, to be close to the function from 0, where it is 0, to `stop`."""
+    """Coefficients for `_polynomial` that approximate a function with f(0) = 0 on [0, stop]."""
     series = np.polynomial.Chebyshev.interpolate(lambda x: function(x) / x, degree - 1, [0, stop])
     return tuple(series.convert(kind=np.polynomial.Polynomial).coef[::-1].astype(f32))
 
 
-_EXP_LESS_ONE = _fitted(lambda x: np.expm1(-x / 16), 16, 6)
-_TWICE_LOG_ONE_PLUS = _fitted(lambda x: 2 * np.log1p(x), 1, 7)
+_EXP_MINUS_ONE = _approximation(lambda x: np.expm1(-x / 16), 16, 6)
+_TWICE_LOG_ONE_PLUS = _approximation(lambda x: 2 * np.log1p(x), 1, 7)
 
 
 @part
@@ -182,8 +183,8 @@ def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
 
 @part
 def _exp_of_minus(x: np.float32) -> np.float32:
-    """That of a 16th of x, squared four times."""
-    e = f32(1) + _polynomial(_EXP_LESS_ONE, min(x, f32(16)))
+    """exp(-x), as exp(-x / 16) squared four times."""
+    e = f32(1) + _polynomial(_EXP_MINUS_ONE, min(x, f32(16)))
     for _ in range(4):
         e *= e
     return e

@@ -1,6 +1,7 @@
-"""A table cut into strips of 64 columns, and a strip's row as one value in vector registers.
+"""A table cut into strips of 64 columns, so that a strip's row fits in vector registers.
 
-The operations are LLVM's own on vectors, so each processor gets the widest that it has.
+The operations are LLVM's vector operations, which compile to the processor's widest SIMD
+instructions.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from nnlm_jax.kernels.base import Floats
 from nnlm_jax.kernels.compiling import part, prefetch
 
 WIDTH = 64
-_LINE = 64  # bytes, of a cache
+_CACHE_LINE = 64  # bytes in a cache line
 
 _INT, _VECTOR = ir.IntType(32), ir.VectorType(ir.FloatType(), WIDTH)
 
@@ -26,15 +27,15 @@ def count(dim: int) -> int:
 
 
 def blank(strips: int, rows: int) -> Floats:
-    """[strips, rows, WIDTH], with each row on whole cache lines."""
+    """Zeros of shape [strips, rows, WIDTH], with each row aligned to a cache line."""
     size = strips * rows * WIDTH
-    room = np.zeros(size + _LINE // 4, np.float32)
-    start = -room.ctypes.data % _LINE // 4
-    return room[start : start + size].reshape(strips, rows, WIDTH)
+    buffer = np.zeros(size + _CACHE_LINE // 4, np.float32)
+    start = -buffer.ctypes.data % _CACHE_LINE // 4
+    return buffer[start : start + size].reshape(strips, rows, WIDTH)
 
 
 def cut(table: np.ndarray) -> Floats:
-    """The last strip is filled up with zeros, whose gradients are zero too."""
+    """The table as strips. The last strip is padded with zeros, whose gradients are zero too."""
     strips = blank(count(table.shape[1]), len(table))
     for n, strip in enumerate(strips):
         columns = table[:, n * WIDTH : (n + 1) * WIDTH]
@@ -96,17 +97,17 @@ def zeros(context: Any, builder: Any) -> Any:
 
 @_operation(_ROW, _STRIP, types.intp)
 def load(context: Any, builder: Any, strip: Any, row: Any) -> Any:
-    return builder.load(_address(context, builder, strip, row), align=_LINE)
+    return builder.load(_address(context, builder, strip, row), align=_CACHE_LINE)
 
 
 @_operation(types.void, _STRIP, types.intp, _ROW)
 def store(context: Any, builder: Any, strip: Any, row: Any, value: Any) -> None:
-    builder.store(value, _address(context, builder, strip, row), align=_LINE)
+    builder.store(value, _address(context, builder, strip, row), align=_CACHE_LINE)
 
 
 @part
 def fetch(strip: Floats, row: int) -> None:
-    for column in range(0, WIDTH, _LINE // 4):
+    for column in range(0, WIDTH, _CACHE_LINE // 4):
         prefetch(strip, row * WIDTH + column)
 
 
@@ -118,7 +119,7 @@ def axpy(context: Any, builder: Any, a: Any, x: Any, y: Any) -> Any:
 
 
 def _products(builder: Any, x: Any, y: Any) -> Any:
-    """Eight numbers that add up to x·y."""
+    """Eight partial sums of x·y."""
     quarters = (range(at, at + WIDTH // 4) for at in range(0, WIDTH, WIDTH // 4))
     pairs = ((_lanes(builder, x, places), _lanes(builder, y, places)) for places in quarters)
     total, *rest = (builder.fmul(*pair, flags=["contract"]) for pair in pairs)
@@ -128,7 +129,7 @@ def _products(builder: Any, x: Any, y: Any) -> Any:
 
 
 def _sums(builder: Any, x: Any, y: Any, places: Any, gap: int) -> Any:
-    """Of x and then y: each lane of `places`, plus the one `gap` further on."""
+    """z[p] + z[p + gap] for each p in `places`, where z is x and y concatenated."""
     masks = (ir.VectorType(_INT, len(places))([p + n for p in places]) for n in (0, gap))
     return builder.fadd(*(builder.shuffle_vector(x, y, mask) for mask in masks))
 
@@ -143,7 +144,7 @@ def dot(context: Any, builder: Any, x: Any, y: Any) -> Any:
 
 @_operation(types.UniTuple(types.float32, 4), *[_ROW] * 5)
 def dots(context: Any, builder: Any, x: Any, *four: Any) -> Any:
-    """`dot` of x with each of four rows. Their lanes are added up together, which is less work."""
+    """`dot` of x with each of four rows. Reducing all four together takes fewer operations."""
     a, b, c, d = (_products(builder, x, y) for y in four)
     evens = (0, 2, 8, 10, 4, 6, 12, 14)  # in an order that keeps each lane in its half
     total = _sums(builder, _sums(builder, a, b, evens, 1), _sums(builder, c, d, evens, 1), evens, 1)

@@ -1,4 +1,4 @@
-"""The threads that share a step, and the barrier at which they meet."""
+"""The threads that share a step, and the barrier at which they synchronise."""
 
 import os
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from nnlm_jax.kernels.compiling import intrinsic, part
 Arrivals = NDArray[np.int64]
 
 _SPINS = 2000  # a microsecond or two, after which a waiting thread offers its core to others
-_OPEN = 1 << 62
+_OPEN = 1 << 62  # a count of arrivals that releases every barrier
 
 _yield = types.ExternalFunction(
     "SwitchToThread" if os.name == "nt" else "sched_yield", types.intc()
@@ -22,7 +22,7 @@ _yield = types.ExternalFunction(
 
 
 def together(work: Callable[[int, Arrivals], None], threads: int) -> None:
-    """Calls `work(n, arrivals)` on each thread. If one fails, the others wait for it no longer."""
+    """Calls `work(n, arrivals)` on each thread. If one fails, the others stop waiting for it."""
     arrivals = np.zeros(1, np.int64)
 
     def guarded(n: int) -> None:
@@ -58,7 +58,7 @@ def _arrived(_: Any, arrivals: Any) -> Any:
 
 @part
 def meet(arrivals: Arrivals, expected: int) -> None:
-    """Waits until there have been so many arrivals, this one included."""
+    """A barrier: waits until there have been `expected` arrivals, this thread's included."""
     _arrive(arrivals)
     spins = 0
     while _arrived(arrivals) < expected:

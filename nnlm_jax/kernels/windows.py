@@ -1,4 +1,4 @@
-"""Windows at the pace of a GPU, for a text that is too long to keep on one."""
+"""Cuts context windows fast enough to feed a GPU, for a text that is too long for its memory."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.kernels.compiling import kernel, prefetch
 
-_AHEAD = 16  # windows. Each lies far from the last, so fetching it is most of the work
+_AHEAD = 16  # windows to prefetch. They are scattered, so reading memory is most of the work
 _IDS_IN_A_CACHE_LINE = 16
 
 

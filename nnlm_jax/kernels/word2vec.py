@@ -25,19 +25,19 @@ _NONE = np.zeros(0, np.int32)
 class Inputs(NamedTuple):
     window: int
     averaged: bool  # whether an input is a window's mean, as in CBOW, and not each of its words
-    slots: int = 0  # if a word is a sample of its rows: how many, and where its rows are listed
-    starts: Ints = _NONE
+    slots: int = 0  # for subwords: how many of a word's rows are sampled to represent it
+    starts: Ints = _NONE  # each word's offset into `rows`
     rows: Ints = _NONE
 
 
 class Outputs(NamedTuple):
-    """Each word's path in a tree, or else its own row and some noise words."""
+    """A word's targets: its path in a hierarchical softmax, or its own row and noise words."""
 
     starts: Ints = _NONE
-    path: Ints = _NONE  # twice the node, and 1 more where the turn is positive
-    shared: int = 0  # noise words a block
-    weight: float = 0.0  # of each
-    edges: Ints = _NONE  # as `NoiseWords` has them
+    path: Ints = _NONE  # 2 × node, plus 1 where the branch is positive
+    shared: int = 0  # noise words per block
+    weight: float = 0.0  # of each noise word
+    edges: Ints = _NONE  # this and `guide` are those of `NoiseWords`
     guide: Ints = _NONE
     shift: int = 0
 
@@ -59,13 +59,13 @@ def _scrambled(bits: np.uint32) -> np.uint32:
 
 @part
 def _random(noise: np.uint32, column: int, stream: int) -> np.uint32:
-    """As `layers.dropout.random_bits`."""
+    """The same hash as `layers.dropout.random_bits`."""
     return _scrambled(u32(_scrambled(noise) + _scrambled(u32(column + (stream << 24)))))
 
 
 @part
 def _add_words(plan: Plan, i: int, words: Places, inputs: Inputs, noise: np.uint32) -> None:
-    """Makes an input of each of a block's words, from input i on."""
+    """Adds each of a block's words to the plan as an input, numbered from i."""
     short_loops()
     at, slots = plan.bags[i], u32(inputs.slots)
     for place, word in enumerate(words):
@@ -92,14 +92,14 @@ def _add_centres(
     noise: np.uint32,
     uses: Floats,
 ) -> tuple[int, int]:
-    """A tile for each centre: its inputs against its row or its path. Gives the next i and t."""
+    """Adds a tile for each centre word: its context against its targets. Returns the next i, t."""
     short_loops()
     base, window, start, stop = i, inputs.window, 0, 0
     ins, outs, pair = plan.tiles[t, 0], plan.tiles[t, 1], plan.tiles[t, 2]
     for centre in range(window, len(words) - window):
         if words[centre] <= EOS_ID:
             continue
-        if centre >= stop:  # in another line
+        if centre >= stop:  # the centre has moved into another line
             start, stop = _line_around(words, centre)
         radius = 1 + (int(_random(noise, centre - window, _RADII) >> u32(16)) * window >> 16)
         first = max(centre - radius, start)
@@ -145,7 +145,7 @@ def _line_around(words: Places, place: int) -> tuple[int, int]:
 
 @part
 def _point(n: int, shared: int, noise: np.uint32) -> int:
-    """Where in the distribution a block's nth noise word is drawn, as in `NoiseWords`."""
+    """The point of the cumulative distribution for a block's nth noise word, as in `NoiseWords`."""
     stride = u32((2**31 - 1) // shared)
     return n * int(stride) + int(u32(_random(noise, n, _NOISE) % stride))
 
@@ -154,13 +154,13 @@ def _point(n: int, shared: int, noise: np.uint32) -> int:
 def _add_noise(
     plan: Plan, i: int, t: int, outputs: Outputs, noise: np.uint32, uses: Floats
 ) -> None:
-    """Tile t: a block's inputs against its noise words, as often as each predicts a centre."""
+    """Adds tile t: a block's inputs against its noise words, weighted by each input's uses."""
     short_loops()
     first, outs = plan.tiles[t, 0], plan.tiles[t, 1]
     for n in range(outputs.shared):
         point = _point(n, outputs.shared, noise)
         word = outputs.guide[point >> outputs.shift]
-        word += outputs.edges[word] <= point  # which is mostly enough, and is no branch
+        word += outputs.edges[word] <= point  # usually enough, and needs no branch
         while outputs.edges[word] <= point:
             word += 1
         plan.outs[outs + n], plan.signs[outs + n] = word, -outputs.weight
@@ -180,8 +180,8 @@ def _fetch_all(strip: Floats, rates: Floats, rows: Places) -> None:
 
 
 @part
-def _foresee(words: Places, inputs: Inputs, outputs: Outputs, noise: np.uint32) -> None:
-    """Fetches what listing this block will look up, as it would wait for each in turn."""
+def _prefetch_block(words: Places, inputs: Inputs, outputs: Outputs, noise: np.uint32) -> None:
+    """Prefetches the entries that planning this block will read, to overlap their cache misses."""
     short_loops()
     if outputs.shared:
         for n in range(outputs.shared):
@@ -212,14 +212,14 @@ def _steps(
     threads: int,
     arrivals: Arrivals,
 ) -> None:
-    """One thread's part of some steps. Each lists all the pairs itself, so none has to be sent."""
+    """One thread's share of some steps. Every thread builds the whole plan, so none is shared."""
     (E, U, E_rates, U_rates), (plan, by_h, slopes, uses) = tables, own
     for step in range(len(words)):
         i = t = 0
         for block in range(words.shape[1]):
             text, bits, first = words[step, block], noise[step, block], i
             ahead = min(block + 1, words.shape[1] - 1)
-            _foresee(words[step, ahead], inputs, outputs, noise[step, ahead])
+            _prefetch_block(words[step, ahead], inputs, outputs, noise[step, ahead])
             for place in range(len(uses)):
                 uses[place] = 0
             if not inputs.averaged:
@@ -230,7 +230,7 @@ def _steps(
                 t += 1
             members = plan.members[plan.bags[first] : plan.bags[i]] if inputs.slots else text
             _fetch_all(E[thread], E_rates, members)
-        # In turn, so that a thread which is ahead overwrites nothing that another still reads.
+        # Two buffers alternate, so a thread that is ahead can't overwrite scores still being read.
         ours = scores[step % 2]
         for strip in range(thread, len(E), threads):
             score(plan, i, t, E[strip], U[strip], U_rates, h[strip], ours[strip])
@@ -246,8 +246,8 @@ class Word2VecKernel:
     outputs: Outputs
     words: int  # in the vocabulary
     centres: int  # in a block
-    rates: Tables  # each row's at the start
-    steps: int  # over which they fall to 0
+    rates: Tables  # each row's initial learning rate
+    steps: int  # over which the learning rates fall to 0
     threads: int = field(default_factory=cores)
 
     def size(self, params: Tables, examples: int) -> int:
@@ -274,7 +274,7 @@ class Word2VecKernel:
             uses = np.zeros(self.centres + 2 * self.inputs.window, f32)
             return plan, strips.blank(1, inputs)[0], np.zeros(pairs, f32), uses
 
-        self._own = [own() for _ in range(min(self.threads, count))]
+        self._per_thread = [own() for _ in range(min(self.threads, count))]
 
     def unload(self) -> tuple[Tables, Any]:
         E, U = (strips.joined(table, self._dim) for table in self._tables[:2])
@@ -288,13 +288,13 @@ class Word2VecKernel:
         return words, noise, (1 - steps / self.steps).astype(f32)
 
     def run(self, prepared: Any) -> NDArray[np.float64]:
-        # No steps only compile, which Ctrl-C can cut short on this thread alone.
-        threads = len(self._own) if len(prepared[0]) else 1
+        # A call with no steps only compiles. It stays on this thread, so that Ctrl-C can stop it.
+        threads = len(self._per_thread) if len(prepared[0]) else 1
         losses = np.zeros((threads, len(prepared[0])))
         shared = self.inputs, self.outputs, self._tables, self._h, self._scores
 
         def work(n: int, arrivals: Arrivals) -> None:
-            _steps(*prepared, losses[n], *shared, self._own[n], n, threads, arrivals)
+            _steps(*prepared, losses[n], *shared, self._per_thread[n], n, threads, arrivals)
 
         together(work, threads)
         return losses[0]

@@ -1,4 +1,4 @@
-"""Randomness that an example carries with it, so that no device count changes a model."""
+"""Randomness derived from each example's own seed, so that the device count changes no result."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt32
@@ -14,10 +14,10 @@ def dropout(
 
 
 def random_bits(noise: UInt32[Array, " batch"], n: int, stream: int) -> UInt32[Array, "batch n"]:
-    """n random numbers for each example, hashed from the one that it has.
+    """n random numbers for each example, hashed from its seed in `noise`.
 
-    So an example gets the same whichever device has it. The hash also costs a CPU far less than
-    `jax.random` would.
+    An example gets the same numbers on whichever device it is. On a CPU the hash is also far
+    cheaper than `jax.random`.
     """
     columns = jnp.arange(n, dtype=jnp.uint32) + (stream << 24)
     return _scramble(_scramble(noise)[:, None] + _scramble(columns))

@@ -1,4 +1,4 @@
-"""Operations whose gradients are written out, as that is faster on a CPU."""
+"""Operations with custom gradients, which are faster on a CPU than JAX's automatic ones."""
 
 import math
 from functools import reduce
@@ -17,8 +17,8 @@ def weighted_sums(
 ) -> list[Float[Array, "batch dim"]]:
     """einsum("kn,bnd->kbd", weights, table[ids]) for fixed weights, which get no gradient.
 
-    It goes a position at a time, forwards and backwards, so [batch, n, dim] is never written out.
-    On a CPU that takes a quarter off the default model's step.
+    Both passes handle one position at a time, so [batch, n, dim] is never materialised. On a CPU
+    that makes the default model's step a quarter shorter.
     """
     return [
         reduce(jnp.add, (w * rows(table, at) for w, at in zip(row, ids.T, strict=True)))
@@ -53,10 +53,11 @@ def log_sum_exp(
 ) -> Float[Array, " batch"]:
     """logsumexp(h @ table.T + bias) for each example, over the rows that it doesn't `skip`.
 
-    A pass over [batch, rows] costs a CPU nearly half as much as the product. So the bias rides in
-    the product as one more column, and the gradient reuses the exponentials as they are.
+    On a CPU, an elementwise pass over [batch, rows] costs nearly half as much as the matrix
+    product. So the bias is folded into the product as one more column, and the gradient reuses the
+    unnormalised exponentials.
     """
-    if jnp.dtype(dtype) != jnp.float32:  # the bias needs more bits than the product would give it
+    if jnp.dtype(dtype) != jnp.float32:  # the bias needs more precision than the product has
         logits = product(h, table, dtype) + bias
         return jax.nn.logsumexp(logits if skip is None else jnp.where(skip, -1e30, logits), axis=1)
     return _log_sum_exp(jnp.c_[h, jnp.ones(len(h))], jnp.c_[table, bias], skip)

@@ -1,4 +1,4 @@
-"""Noise words: the wrong answers that negative sampling and ranking train against."""
+"""Noise words: the negative examples for negative sampling and for ranking losses."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,12 +20,13 @@ class NoiseWords:
         weights = np.where(np.arange(len(counts)) > EOS_ID, counts**power, 0)
         self.chances = weights / weights.sum()
         self.edges = np.round(np.cumsum(self.chances) * (2**31 - 1)).astype(np.int32)
-        # Where the search for a point starts, by its leading bits, which leaves a step or two.
+        # A guide table: a point's leading bits say where its search starts, leaving a step or two.
         cells = np.arange((1 << _GUIDE_BITS) + 1) << GUIDE_SHIFT
         self.guide = np.searchsorted(self.edges, cells, "right").astype(np.int32)
 
     def drawn(self, noise: UInt32[Array, " blocks"]) -> Int[Array, "blocks shared"]:
-        # One draw from each Kth of the distribution, which varies less than K independent ones.
+        # Stratified sampling: one draw from each of K equal slices has less variance than K
+        # independent draws.
         stride = (2**31 - 1) // self._shared
         offsets = (random_bits(noise, self._shared, 0) % stride).astype(jnp.int32)
         points = jnp.arange(self._shared) * stride + offsets

@@ -1,4 +1,4 @@
-"""A word's senses, as clusters of the contexts in which it stands (Huang et al., 2012)."""
+"""A word's senses, as clusters of the contexts in which it occurs (Huang et al., 2012)."""
 
 import tempfile
 from dataclasses import dataclass
@@ -15,15 +15,15 @@ Ids = NDArray[np.int32]
 Positions = NDArray[np.intp]
 Matrix = NDArray[np.float32]
 
-CONTEXTS_A_SENSE = 25  # the fewest occurrences that a word needs for each
-_CONTEXTS_A_WORD = 1000  # the most that are clustered
-_ROUNDS = 15
+CONTEXTS_A_SENSE = 25  # the fewest occurrences that a word needs per sense
+_CONTEXTS_PER_WORD = 1000  # the most occurrences of a word that are clustered
+_ITERATIONS = 15
 _CHUNK = 1 << 15
 
 
 @dataclass(frozen=True)
 class LineMeans:
-    """A context is the idf-weighted mean of the line, up to `reach` words away, at unit length."""
+    """A word's context: the normalised, idf-weighted mean of its line's words within `reach`."""
 
     vectors: Matrix
     idf: Matrix
@@ -40,7 +40,7 @@ class LineMeans:
 
     @cached_property
     def _weighted(self) -> Matrix:
-        # Less what all contexts have in common, which would make every cosine nearly 1.
+        # The corpus mean is subtracted, as it would make every cosine nearly 1.
         common = np.average(self.vectors, 0, self.counts * self.idf + 1e-9)
         return (self.idf[:, None] * (self.vectors - common)).astype(np.float32)
 
@@ -49,7 +49,8 @@ class LineMeans:
 class Senses:
     """`words[i]` has a sense at each of `centres[i]`, the commonest first.
 
-    A word's first sense keeps its row in a table, and the others' rows follow the vocabulary.
+    In an embedding table, a word's first sense keeps the word's row. The rows of all the other
+    senses come after the vocabulary's.
     """
 
     contexts: LineMeans
@@ -59,11 +60,11 @@ class Senses:
 
     @classmethod
     def clustered(cls, contexts: LineMeans, ids: Ids, words: Ids, each: int, seed: int) -> "Senses":
-        random, chances = np.random.default_rng(seed), np.zeros(len(contexts.counts))
-        chances[words] = _CONTEXTS_A_WORD / contexts.counts[words]
+        random, probabilities = np.random.default_rng(seed), np.zeros(len(contexts.counts))
+        probabilities[words] = _CONTEXTS_PER_WORD / contexts.counts[words]
         chunks = ((at, ids[at : at + _CHUNK]) for at in range(0, len(ids), _CHUNK))
         drawn = np.concatenate(
-            [at + np.flatnonzero(random.random(len(c)) < chances[c]) for at, c in chunks]
+            [at + np.flatnonzero(random.random(len(c)) < probabilities[c]) for at, c in chunks]
         )
         drawn = drawn[np.argsort(ids[drawn], kind="stable")]
         edges = np.append(np.searchsorted(ids[drawn], words), len(drawn))
@@ -76,13 +77,13 @@ class Senses:
 
     @cached_property
     def owners(self) -> NDArray[np.intp]:
-        """The word of each row."""
+        """The id of the word to which each row of the table belongs."""
         later = self.words.repeat(self.shares.shape[1] - 1)
         return np.append(np.arange(len(self.contexts.counts)), later)
 
     @cached_property
     def rows(self) -> NDArray[np.intp]:
-        """[words, senses]"""
+        """Each sense's row in the table, as [words, senses]."""
         later = np.arange(len(self.contexts.counts), len(self.owners))
         return np.c_[self.words, later.reshape(len(self.words), self.shares.shape[1] - 1)]
 
@@ -102,7 +103,7 @@ class Senses:
         return rows
 
     def relabelled(self, ids: Ids) -> Ids:
-        """The text as rows. On disk, as it is corpus-sized."""
+        """The text with each word replaced by its sense's row. The result is memory-mapped."""
         with tempfile.TemporaryFile(dir=cache.cache_root()) as file:
             for at in range(0, len(ids), _CHUNK):
                 file.write(self.rows_at(ids, np.arange(at, min(at + _CHUNK, len(ids)))).data)
@@ -113,7 +114,7 @@ class Senses:
 def spherical_k_means(points: Matrix, k: int, random: np.random.Generator) -> tuple[Matrix, Matrix]:
     """The clusters' directions, and their shares of the points, largest first."""
     centres = points[random.choice(len(points), k, replace=False)]
-    for _ in range(_ROUNDS):
+    for _ in range(_ITERATIONS):
         members = np.eye(k, dtype=np.float32)[(points @ centres.T).argmax(1)]
         centres = _unit(members.T @ points)
     order = np.argsort(-members.sum(0), kind="stable")
@@ -121,17 +122,17 @@ def spherical_k_means(points: Matrix, k: int, random: np.random.Generator) -> tu
 
 
 def inverse_document_frequencies(ids: Ids, words: int, longest: int) -> Matrix:
-    """log(documents / those with the word). A line is one, or is cut into ones of `longest`."""
-    having, documents = np.zeros(words), 0
+    """log(documents / those with the word). A document is a line, cut every `longest` tokens."""
+    containing, documents = np.zeros(words), 0
     size = longest * 4096
     for at in range(0, len(ids), size):
         chunk = ids[at : at + size]
         places, begins = np.arange(len(chunk)), np.append(True, chunk[:-1] == EOS_ID)
         in_line = places - np.maximum.accumulate(np.where(begins, places, 0))
         document = np.cumsum(in_line % longest == 0)
-        having += np.bincount(np.unique(document * words + chunk) % words, minlength=words)
+        containing += np.bincount(np.unique(document * words + chunk) % words, minlength=words)
         documents += int(document[-1])
-    idf = np.log((1 + documents) / np.maximum(having, 1))
+    idf = np.log((1 + documents) / np.maximum(containing, 1))
     idf[: EOS_ID + 1] = 0
     return idf.astype(np.float32)
 

@@ -10,8 +10,8 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-_SPARE_LEVELS = 3  # beyond a balanced tree's. A step costs as much as the longest path.
-_ROUNDS = 8
+_EXTRA_LEVELS = 3  # allowed beyond a balanced tree's depth; the longest path sets a step's cost
+_ITERATIONS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,26 +50,26 @@ def huffman_tree(counts: NDArray[np.int64]) -> Tree:
 
 
 def random_tree(words: int, seed: int) -> Tree:
-    """Balanced, with the words in random places."""
+    """A balanced tree, with the words at random leaves."""
     order = np.random.default_rng(seed).permutation(words)
     return _split_tree(order, lambda members, _: np.arange(len(members)) < len(members) // 2)
 
 
 def learned_tree(points: NDArray[np.floating], weights: NDArray[np.floating]) -> Tree:
     """Splits the words in two by 2-means on their points, and then each half again."""
-    deepest = math.ceil(math.log2(len(points))) + _SPARE_LEVELS
+    deepest = math.ceil(math.log2(len(points))) + _EXTRA_LEVELS
 
     def halves(members: NDArray[np.intp], depth: int) -> NDArray[np.bool_]:
         x, w = points[members], weights[members]
         x = x - w @ x / w.sum()
         axis = x[np.argmax(w * np.square(x).sum(1))]
-        for _ in range(_ROUNDS):  # towards the first principal component
+        for _ in range(_ITERATIONS):  # towards the first principal component
             axis = (w * (x @ axis)) @ x
             axis /= np.linalg.norm(axis) + 1e-30
-        # Neither half may have more words than the levels that are left can hold.
+        # Neither half may have more words than the remaining levels can hold.
         most = min(2 ** (deepest - depth - 1), len(x) - 1)
         middle = 0.0
-        for _ in range(_ROUNDS):
+        for _ in range(_ITERATIONS):
             places = x @ axis
             left = np.zeros(len(x), bool)
             left[np.argsort(places)[: np.clip((places < middle).sum(), len(x) - most, most)]] = True
@@ -85,20 +85,20 @@ def _split_tree(
 ) -> Tree:
     root = 2 * len(words) - 2
     parents, branches = np.full(root + 1, root), np.zeros(root + 1, np.int8)
-    waiting, numbers = deque([(root, words, 0)]), count(root - 1, -1)
-    while waiting:
-        node, members, depth = waiting.popleft()
+    queue, numbers = deque([(root, words, 0)]), count(root - 1, -1)
+    while queue:
+        node, members, depth = queue.popleft()
         left = halves(members, depth) if len(members) > 2 else np.array([True, False])
         for sign, half in ((-1, members[left]), (1, members[~left])):
             child = next(numbers) if len(half) > 1 else half[0]
             parents[child], branches[child] = node, sign
             if len(half) > 1:
-                waiting.append((child, half, depth + 1))
+                queue.append((child, half, depth + 1))
     return _tree_of(parents, branches)
 
 
 def _tree_of(parents: NDArray[np.intp], branches: NDArray[np.int8]) -> Tree:
-    """From each one's parent and branch: the words first, then the inner nodes, the root last."""
+    """Builds the paths from each node's parent and branch. Words come first, and the root last."""
     root = len(parents) - 1
     words = root // 2 + 1
     climb = [np.arange(words)]
@@ -106,7 +106,7 @@ def _tree_of(parents: NDArray[np.intp], branches: NDArray[np.int8]) -> Tree:
         climb.append(parents[climb[-1]])
     upwards = np.stack(climb, 1)
     depths = (upwards != root).sum(1)
-    level = depths[:, None] - 1 - np.arange(depths.max())  # turns each path round
+    level = depths[:, None] - 1 - np.arange(depths.max())  # reverses each path
     below = np.take_along_axis(upwards, np.maximum(level, 0), 1)
     nodes = np.where(level >= 0, root - parents[below], words - 1)
     return Tree(nodes.astype(np.int32), np.where(level >= 0, branches[below], 0).astype(np.int8))

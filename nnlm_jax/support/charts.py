@@ -17,7 +17,7 @@ COLOURS = qualitative.D3 + qualitative.Dark24
 
 
 def as_text(value: object) -> str:
-    """Plotly reads tags in a label and, in a notebook, TeX between dollar signs."""
+    """Escapes a label, in which Plotly would read HTML tags and, in a notebook, $TeX$."""
     return html.escape(inert(str(value)), quote=False).replace("$", "&#36;")
 
 
@@ -37,7 +37,7 @@ def cell(place: int) -> tuple[int, int]:
 
 
 def bars(labels: Sequence[str], heights: Sequence[float], title: str, unit: str) -> go.Figure:
-    # By place, as Plotly would merge the bars of a word that comes twice, and sort numerals.
+    # x is the index, as Plotly would merge the bars of a repeated word, and sort numerals.
     places, texts = list(range(len(labels))), [as_text(label) for label in labels]
     trace = go.Bar(x=places, y=heights, marker_color=COLOURS[0])
     figure = styled(go.Figure(trace), 340).update_layout(title=as_text(title), yaxis_title=unit)
@@ -45,7 +45,7 @@ def bars(labels: Sequence[str], heights: Sequence[float], title: str, unit: str)
 
 
 def with_dots(figure: go.Figure, heights: Sequence[float], unit: str) -> go.Figure:
-    """Over its bars, on an axis of their own."""
+    """Adds dots over a bar chart, on a second y axis."""
     dots = go.Scatter(y=heights, mode="markers", marker_color=COLOURS[1], yaxis="y2")
     title = {"text": unit, "font": {"color": COLOURS[1]}}
     axis = {"title": title, "overlaying": "y", "side": "right", "rangemode": "tozero"}

@@ -1,4 +1,4 @@
-"""What the program tells its user. All of it goes to stderr, so stdout holds results alone."""
+"""Log messages and progress bars. They all go to stderr, so that stdout holds only results."""
 
 import logging
 import re
@@ -12,7 +12,7 @@ import absl.logging
 from tqdm import tqdm
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
-_LIKE_A_FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)[-=+@\t\r']")  # a plain number is none
+_LIKE_A_FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)[-=+@\t\r']")  # but not a negative number
 
 
 class _AboveProgressBars(logging.Handler):
@@ -30,7 +30,7 @@ log.propagate = False
 def quieten_orbax() -> None:
     """When a file fails, Orbax raises one error, and its threads and tasks print the others.
 
-    This holds for the whole process, so it is for the command line alone.
+    This silences those others for the whole process, so only the command line calls it.
     """
 
     def unless_loop_closed(unraisable: Any) -> None:
@@ -51,7 +51,7 @@ def progress(description: str, **options: Any) -> tqdm:
 
 @contextmanager
 def noting_warnings() -> Iterator[list[str]]:
-    """They are shown too."""
+    """Yields a list that holds the block's warnings once it has ended. They are still printed."""
     noted = BufferingHandler(sys.maxsize)
     noted.setLevel(logging.WARNING)
     log.addHandler(noted)
@@ -63,7 +63,7 @@ def noting_warnings() -> Iterator[list[str]]:
 
 
 def inert(text: str) -> str:
-    """Without the control characters by which a corpus could command the terminal."""
+    """The text with its control characters escaped, so that a corpus can't command the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -72,5 +72,5 @@ def inert_lines(text: str) -> str:
 
 
 def as_cell(value: object) -> object:
-    """So that a spreadsheet takes no text for a formula. Dropping one leading ' undoes it."""
+    """Prefixes ' to text that a spreadsheet would take for a formula, or that begins with '."""
     return f"'{value}" if isinstance(value, str) and _LIKE_A_FORMULA.match(value) else value

@@ -24,7 +24,7 @@ def memory() -> int:
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """Those of the process's group, and of each above it. Version 2's controller has no name."""
+    """The limits of this process's cgroup and its ancestors. In v2, `controller` is empty."""
     group = Path()
     with suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():

@@ -1,4 +1,4 @@
-"""The user's own code: importing what they name, and saying where in it a fault lies."""
+"""Imports the user's own code, and reports its exceptions with the line that raised them."""
 
 import sys
 import sysconfig
@@ -16,7 +16,7 @@ _LIBRARIES.append(str(Path(__file__).parents[1]))
 
 
 def imported(address: str) -> Any:
-    """What "FILE.py:NAME" names. The file is run afresh, so an edit is never missed."""
+    """The object that "FILE.py:NAME" names. The file is run every time, so no edit is missed."""
     file, _, name = address.rpartition(":")
     path = Path(file).expanduser().absolute()
     if path.suffix != ".py" or not name.isidentifier():
@@ -25,10 +25,10 @@ def imported(address: str) -> Any:
         )
     if not path.is_file():
         raise UserError(f"{file}: no such file.")
-    # Under a name of its own, lest a file such as random.py take a library's place.
+    # The prefix keeps a file such as random.py from shadowing a library.
     module = sys.modules[f"own_{path.stem}"] = ModuleType(f"own_{path.stem}")
     module.__file__ = str(path)
-    if str(path.parent) not in sys.path:  # for its neighbours
+    if str(path.parent) not in sys.path:  # so that it can import the files beside it
         sys.path.append(str(path.parent))
     with blamed(f"{file} can't be imported"):
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
@@ -39,7 +39,7 @@ def imported(address: str) -> Any:
 
 @contextmanager
 def blamed(what: str) -> Iterator[None]:
-    """Turns an exception into a message that names the user's last line on the way to it."""
+    """Turns an exception into a message that names the innermost line of the user's code."""
     try:
         yield
     except UserError:
