@@ -1,5 +1,6 @@
 """What the experiment scripts share: scores, tables and figures."""
 
+import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -7,14 +8,8 @@ import pandas as pd
 from matplotlib.ticker import LogLocator
 
 import nnlm_jax
-from nnlm_jax.runs.run import snapshot_of
-from nnlm_jax.support.console import as_cell
 
 plt.rcParams["text.parse_math"] = False  # a label may hold a dollar sign
-
-
-def training_seconds(run: nnlm_jax.Run) -> float:
-    return snapshot_of(run).seconds
 
 
 def vector_scores(wv: nnlm_jax.Vectors, tests: Path) -> dict[str, float]:
@@ -27,6 +22,11 @@ def vector_scores(wv: nnlm_jax.Vectors, tests: Path) -> dict[str, float]:
     for file in sorted(tests.glob("*.tsv")):
         found[file.stem] = wv.evaluate_word_pairs(file)[1][0]
     return found
+
+
+def as_cell(value: object) -> object:
+    """A corpus's token, such as =1+1, must not run as a formula in a spreadsheet."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"[-=+@\t\r']", value) else value
 
 
 def save_table(rows: list[dict], path: Path) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from common import save_curves, save_table, training_seconds
+from common import save_curves, save_table
 from scipy.special import log_expit, log_softmax
 
 import nnlm_jax
@@ -51,7 +51,7 @@ def quality(data: Path, out: Path, epochs: int) -> None:
         for line in (line for line in run.metrics if "train_loss" in line):
             at_epoch = nnlm_jax.load(run.path, line["step"])
             score = line.get("valid_perplexity") or gap_perplexity(at_epoch, fives)
-            curves[model].setdefault(head, []).append((training_seconds(at_epoch), score))
+            curves[model].setdefault(head, []).append((at_epoch.training_seconds, score))
         seconds, score = curves[model][head][-1]
         rows.append({"model": model, "head": head, "seconds": seconds, "valid_perplexity": score})
     save_table(rows, out / "heads.csv")
@@ -71,7 +71,7 @@ def step_cost(out: Path, sizes: tuple[int, ...]) -> None:
             settings = {"min_count": 1, "valid_share": 0, "batch_size": 1024, "epochs": 1}
             folder = out / f"{model}-{head}-{size}"
             run = nnlm_jax.train(model, text, folder, head=head, **settings | SETTINGS[model])
-            cost = 1000 * training_seconds(run) / run.step
+            cost = 1000 * run.training_seconds / run.step
             rows.append({"model": model, "head": head, "words": size, "milliseconds": cost})
             curves[f"{model}, {head}"].append((size, cost))
     save_table(rows, out / "step_cost.csv")

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import tyro
-from common import save_bars, save_table, training_seconds
+from common import save_bars, save_table
 
 import nnlm_jax
 
@@ -54,7 +54,7 @@ def main(data: Path, out: Path, large: Path | None = None) -> None:
     for name, (model, settings) in MODELS.items():
         run = nnlm_jax.train(model, data, out / name, min_count=1, **settings)
         scores = {split: run.evaluate(split=split)["perplexity"] for split in ("valid", "test")}
-        rows.append({"model": name, "seconds": training_seconds(run)} | scores)
+        rows.append({"model": name, "seconds": run.training_seconds} | scores)
     random = next(row["test"] for row in rows if row["model"] == "hlbl-random")
     save_table([row | {"of_random": row["test"] / random} for row in rows], out / "lbl.csv")
     save_bars({row["model"]: {"test": row["test"]} for row in rows}, "perplexity", out / "lbl.png")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tyro
 import yaml
-from common import save_curves, save_table, training_seconds
+from common import save_curves, save_table
 
 import nnlm_jax
 
@@ -72,7 +72,7 @@ def main(
     table = table.rename(columns={"perplexity": "test"})
     table.insert(0, "model", list(runs))
     table.insert(1, "valid", valid)
-    table.loc[0, "seconds"], table.loc[3, "weight"] = training_seconds(nnlm), fit["weight"]
+    table.loc[0, "seconds"], table.loc[3, "weight"] = nnlm.training_seconds, fit["weight"]
     save_table(table.to_dict("records"), out / "ptb_best.csv")
 
     curve = [(m["epoch"], m["valid_perplexity"]) for m in nnlm.metrics if "valid_perplexity" in m]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from common import save_bars, save_table, training_seconds, vector_scores
+from common import save_bars, save_table, vector_scores
 
 import nnlm_jax
 
@@ -36,7 +36,7 @@ def main(
         nearest = [[word for word, _ in run.wv.most_similar(one, topn=5)] for one in kin]
         scores[corrupt] = {"kin": np.isin(nearest, kin).mean()}
         scores[corrupt] |= vector_scores(run.wv, tests) if tests else {}
-        facts = {"corrupt": corrupt, "seconds": training_seconds(run)}
+        facts = {"corrupt": corrupt, "seconds": run.training_seconds}
         rows.append(facts | scores[corrupt] | {f"near {kin[0]}": " ".join(nearest[0])})
     save_table(rows, out / "ranking.csv")
     save_bars(scores, "share, or Spearman's correlation", out / "ranking.png")

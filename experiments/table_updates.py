@@ -6,7 +6,7 @@ python experiments/table_updates.py --data wiki17m.txt --out runs/tables
 from pathlib import Path
 
 import tyro
-from common import save_table, training_seconds
+from common import save_table
 
 import nnlm_jax
 
@@ -32,7 +32,7 @@ def main(
         for way in ("whole", "rows"):
             run = nnlm_jax.train("nnlm", data, out / f"{head}-{way}", table_updates=way, **settings)
             row = {"head": head, "updates": way, "words": len(run.vocab)}
-            row["milliseconds"] = 1000 * training_seconds(run) / run.step
+            row["milliseconds"] = 1000 * run.training_seconds / run.step
             rows.append(row | {"valid": run.evaluate(split="valid")["perplexity"]})
     save_table(rows, out / "table_updates.csv")
 

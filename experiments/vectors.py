@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from common import save_bars, save_table, training_seconds
+from common import save_bars, save_table
 
 import nnlm_jax
 
@@ -77,7 +77,7 @@ def main(
         for file in pairs:
             _, (scores[name][file.stem], _), unknown = run.wv.evaluate_word_pairs(file)
             coverage[f"{file.stem} coverage"] = 1 - unknown / 100
-        rows.append({"model": name, "seconds": training_seconds(run)} | scores[name] | coverage)
+        rows.append({"model": name, "seconds": run.training_seconds} | scores[name] | coverage)
     save_table(rows, out / "vectors.csv")
     save_bars(scores, "share, or Spearman's correlation", out / "vectors.png")
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from nnlm_jax.reports.page import report
     from nnlm_jax.runs.own_loop import Parts, prepare
     from nnlm_jax.runs.run import Run, load
-    from nnlm_jax.runs.trainer import train
+    from nnlm_jax.runs.train import train
     from nnlm_jax.support.errors import UserError
     from nnlm_jax.support.settings import setting
     from nnlm_jax.sweeps.worker import sweep
@@ -66,7 +66,7 @@ _HOMES = {
     "report": "reports.page",
     "setting": "support.settings",
     "sweep": "sweeps.worker",
-    "train": "runs.trainer",
+    "train": "runs.train",
     "windows": "data.batches.dataset",
 }
 

@@ -1,22 +1,23 @@
-"""The settings that all models share. Each field is a flag, and its comment is its help."""
+"""Settings that don't describe a model: how its text is read, and where and how its run is kept.
+
+Each field is a flag, and its comment is that flag's help.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Literal, Self
 
 from nnlm_jax.support.errors import UserError, flag
 from nnlm_jax.support.files import check_encoding
 from nnlm_jax.support.settings import Role, as_json, check_names, setting, specs
 
-__all__ = ["TextConfig", "setting"]
+# The options that say where one command runs. Another command never inherits them.
+PLACEMENT = ("devices", "updater", "coordinator", "processes", "process_id")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextConfig:
     """How a source becomes ids. Every model's config starts from these."""
-
-    # For a setting that earlier runs lack, and whose default is not what they did: what they did.
-    when_absent: ClassVar[Mapping[str, Any]] = {"text_rules": 1}
 
     #: whitespace: the text is tokenised already. words: split off punctuation. chars. jieba:
     #: Chinese words. hf:NAME: a Hugging Face tokenizer, from the hub or a folder.
@@ -43,9 +44,6 @@ class TextConfig:
     phrases: bool = setting(False, role="shape")
     #: Under --phrases, how many times more often than by chance two words must meet.
     phrase_threshold: float = setting(100.0, 1, 1e18, "shape")
-    #: 1 reads text as the first release did, whose runs keep it: `words` cuts at invisible marks,
-    #: İ is lower-cased to i and a dot, and "training", "testing" and "eval" mark no split.
-    text_rules: int = setting(2, 1, 2, "shape")
 
     def __post_init__(self) -> None:
         for name, spec in specs(type(self)).items():
@@ -54,7 +52,7 @@ class TextConfig:
 
     @property
     def label_column(self) -> str | None:
-        """For a model that learns from labelled text."""
+        """The table's column of labels, for a model that learns from labelled text."""
         return None
 
     @property
@@ -81,3 +79,41 @@ class TextConfig:
     def as_saved(self) -> dict[str, Any]:
         """Every setting, as config.json has it."""
         return {name: as_json(getattr(self, name)) for name in specs(type(self))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """Where a run is trained and how it is kept. A run may resume under other values of these."""
+
+    #: How many of a process's devices share each batch. By default, every GPU or TPU core, or else
+    #: one CPU device, which uses all the cores. Without an accelerator, N makes N CPU devices.
+    devices: int | None = setting(None, 1, 1024, "free")
+    #: What takes the steps: pmap runs the model's JAX code, and a kernel the same step in Numba. By
+    #: default, the kernel, where the model has one and trains in float32 on one CPU device.
+    updater: Literal["kernel", "pmap"] | None = setting(None, role="free")
+    #: To train on several hosts: HOST:PORT of process 0. Slurm and TPU pods need no such flags.
+    coordinator: str | None = setting(None, role="free")
+    #: With --coordinator, how many processes there are. 1 keeps a Slurm task on its own.
+    processes: int | None = setting(None, 1, 4096, "free")
+    #: With --coordinator, which process this is, from 0.
+    process_id: int | None = setting(None, 0, 4095, "free")
+    #: Make a GPU give the same bits each time, as a CPU does anyway. It may be much slower.
+    deterministic: bool = setting(False, role="free")
+    #: Save every this many steps, as well as after each epoch. By default, every ten minutes.
+    checkpoint_every: int | None = setting(None, 1, role="free")
+    #: How many of the latest checkpoints to keep, besides the best.
+    keep: int = setting(2, 1, role="free")
+    #: Also write the metrics as TensorBoard events, in RUN/tensorboard.
+    tensorboard: bool = setting(False, role="free")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorTests:
+    """The test sets on which a model's word vectors are scored during training."""
+
+    #: Score the word vectors on this file of analogies after each epoch.
+    analogies: str | None = setting(None, role="free")
+    #: Score the word vectors on this file of rated word pairs after each epoch.
+    pairs: str | None = setting(None, role="free")
+    #: The ratings' column in --pairs, by name or by number from 1, where several could be it.
+    pairs_column: str | None = setting(None, role="free")

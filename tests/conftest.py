@@ -22,6 +22,7 @@ os.environ.update(
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
     NUMBA_BOUNDSCHECK="1",
     HF_DATASETS_CACHE=f"{SCRATCH.name}/data",
+    XDG_CACHE_HOME=f"{SCRATCH.name}/cache",
     HF_UPDATE_DOWNLOAD_COUNTS="0",
 )
 if "PYTEST_XDIST_WORKER" not in os.environ:  # the workers share their parent's
@@ -35,13 +36,6 @@ jax.config.update("jax_num_cpu_devices", 4)
 install_import_hook(
     ["nnlm_jax.layers", "nnlm_jax.models", "nnlm_jax.training.step"], "shapes.checked"
 )
-
-
-@pytest.fixture(scope="session", autouse=True)
-def keep_every_program():
-    from nnlm_jax.training import programs
-
-    programs._KEPT = 10**6
 
 
 def pytest_unconfigure():

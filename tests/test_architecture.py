@@ -22,7 +22,7 @@ LAYERS = [
         "inference",
         "runs",
     ),
-    *("analysis", "sweeps", "reports", "plots", "messages", "cli", "__main__", "__init__"),
+    *("analysis", "sweeps", "reports", "plots", "cli", "__main__", "__init__"),
 ]
 
 

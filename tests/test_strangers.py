@@ -4,7 +4,6 @@ import json
 import pickle
 import shutil
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -75,10 +74,14 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, name, edits
 
 
 @given(st.sampled_from(["log:1e-3..1e-2", "0.1,0.2", "1..9"]), EDITS)
-def test_a_mistyped_search_is_within_limits_or_refused(sound, edits):
-    with suppress(UserError):
+def test_a_mistyped_search_is_within_limits_or_refused_by_name(sound, edits):
+    try:
         space = Space({"learning-rate": edited(sound, edits).decode("latin-1")}, MODELS["nnlm"], {})
-        assert all(1e-12 <= value <= 1e30 for value in space.axes["learning_rate"])
+    except UserError as error:
+        assert edits and "--learning-rate" in str(error)
+    else:
+        values = list(space.axes["learning_rate"])
+        assert values and all(1e-12 <= value <= 1e30 for value in values)
 
 
 @pytest.mark.parametrize("name", ["config.json", "vocab.json", "metrics.jsonl"])
@@ -103,9 +106,9 @@ class Payload:
 
 def test_a_pickle_is_never_opened(run, tmp_path):
     payload, folder = Payload(tmp_path / "ran"), shutil.copytree(run.path, tmp_path / "run")
-    np.savez(folder / "notes.npz", frozen=np.array([payload]))
+    np.savez(folder / "artifacts.npz", frozen=np.array([payload]))
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"notes": ["frozen"]}))
+    (folder / "config.json").write_text(json.dumps(config | {"artifacts": "artifacts.npz"}))
     with pytest.raises(UserError, match="damaged"):
         nnlm_jax.load(folder)
     for name in ("vectors.bin", "vectors.kv"):

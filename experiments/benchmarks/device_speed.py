@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from harness import save_table, timed, timed_training, torch_peer, training_seconds, vector_scores
+from harness import save_table, timed, timed_training, torch_peer, vector_scores
 
 import nnlm_jax
 
@@ -57,7 +57,7 @@ def main(
         epochs = next(line["epoch"] for line in run.metrics if line["step"] == run.step)
         row = {"model": model, "device": device, "precision": run.config.precision}
         row["batch_size"] = run.config.batch_size
-        row["tokens_per_second"] = epochs * run.vocab.counts.sum() / training_seconds(run)
+        row["tokens_per_second"] = epochs * run.vocab.counts.sum() / run.training_seconds
         if model == "nnlm":
             rows.append(row | {"valid_perplexity": run.evaluate(split="valid")["perplexity"]})
         else:

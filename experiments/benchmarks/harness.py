@@ -15,7 +15,7 @@ import psutil
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from common import save_bars, save_curves, save_table, training_seconds, vector_scores
+from common import save_bars, save_curves, save_table, vector_scores
 
 __all__ = [
     "save_bars",
@@ -24,7 +24,6 @@ __all__ = [
     "timed",
     "timed_training",
     "torch_peer",
-    "training_seconds",
     "vector_scores",
 ]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 import tyro
-from harness import save_table, timed, training_seconds
+from harness import save_table, timed
 
 import nnlm_jax
 
@@ -53,7 +53,7 @@ def measure(data: Path, form: Form, copies: int, models: tuple[str, ...], out: P
         flags = f"--min-count {min_count} --valid-share 0 --epochs 1 {SETTINGS[model]}".split()
         command = ["-m", "nnlm_jax", "train", model, "--data", text, "--out", work / model, *flags]
         result = timed(sys.executable, *command, **cache)
-        steps = training_seconds(nnlm_jax.load(work / model))
+        steps = nnlm_jax.load(work / model).training_seconds
         found[model] = steps, result.seconds, result.private_gb
     text.unlink()
     return found

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import tyro
-from harness import save_table, timed, training_seconds
+from harness import save_table, timed
 
 import nnlm_jax
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import tyro
-from harness import save_table, training_seconds, vector_scores
+from harness import save_table, vector_scores
 
 import nnlm_jax
 
@@ -31,7 +31,7 @@ def main(
     for model in models:
         for size in batch_sizes:
             run = nnlm_jax.train(model, data, out / f"{model}-{size}", batch_size=size)
-            row = {"model": model, "batch_size": size, "seconds": training_seconds(run)}
+            row = {"model": model, "batch_size": size, "seconds": run.training_seconds}
             began = time.monotonic()
             run.wv.evaluate_word_analogies(tests / "questions-words.txt")  # over every word
             row["analogy_seconds"] = time.monotonic() - began

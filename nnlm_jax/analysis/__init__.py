@@ -1,1 +1,1 @@
-"""What is worked out from runs: mixtures, and tables of surprisal."""
+"""What is worked out from runs: mixtures and comparisons."""

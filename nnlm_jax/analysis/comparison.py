@@ -13,13 +13,15 @@ import pandas as pd
 
 from nnlm_jax.analysis import measures
 from nnlm_jax.analysis.measures import Measure, Perplexity, Scored
+from nnlm_jax.analysis.mixtures import Mixture, check_same_words
 from nnlm_jax.analysis.significance import Difference, Scores, difference
 from nnlm_jax.data.sources import Data, readable_again
 from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.inference.mixing import MixtureScorer
 from nnlm_jax.models.base import GivesLabels, PredictsWords
-from nnlm_jax.runs.request import config_classes
-from nnlm_jax.runs.run import Models, Run, snapshot_of
-from nnlm_jax.runs.snapshot import Folder, Snapshot, check_same_words, restore
+from nnlm_jax.runs.model_classes import config_classes
+from nnlm_jax.runs.restore import Folder
+from nnlm_jax.runs.run import Models, Run, load
 from nnlm_jax.runs.splits import split_to_score
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log
@@ -110,7 +112,7 @@ class Comparison:
         self._rows: list[_Row] = []
         for name, run in _named(runs, model):
             if not self._rows:
-                self._first, self._counts = run, run.saved.vocab.counts
+                self._first, self._counts = run, run.vocab.counts
                 text = readable_again(data), split, encoding, column
                 self._measures = _measures(run, text, pairs, analogies)
             self._add(name, run, has_data=data is not None)
@@ -192,43 +194,41 @@ class Comparison:
     def _best(self) -> _Row:
         return min(self._rows[1:], key=lambda row: row.scores(0).whole.mean())
 
-    def _add(self, name: str, run: Snapshot, has_data: bool) -> None:
-        saved, first = run.saved, self._first
+    def _add(self, name: str, run: Run, has_data: bool) -> None:
+        saved, first = run.spec, self._first
         scores_own_text = (
             isinstance(self._measures[0], Perplexity | measures.Accuracy) and not has_data
         )
         if not isinstance(self._measures[0], measures.Accuracy):
             check_same_words([first, run], "compared")
-        if scores_own_text and saved.fingerprint not in (first.saved.fingerprint, ""):
+        if scores_own_text and saved.fingerprint not in (first.spec.fingerprint, ""):
             raise UserError(
                 f"{run.path} was trained or validated on other text than {first.path}. Name text "
                 "that neither has trained on with --data."
             )
         if not self._counts.any():  # an ARPA file has none
-            self._counts = saved.vocab.counts[saved.vocab.encode(first.saved.vocab)]
+            self._counts = saved.vocab.counts[saved.vocab.encode(first.vocab)]
 
         settings = _settings(run)
         seed = settings.pop("seed", None)
         alike = (r for r in self._rows if (r.settings, r.text) == (settings, saved.fingerprint))
         # The same seed twice is no evidence of how seeds differ.
         if (row := next((r for r in alike if seed not in r.seeds), None)) is None:
-            leaves = jax.tree.leaves(run.abilities.params)
+            leaves = jax.tree.leaves(run.params)
             size = sum(leaf.size for leaf in leaves if leaf.dtype.kind == "f")
             self._rows.append(row := _Row(name, settings, saved.fingerprint, size))
         row.seeds.append(seed)
-        row.seconds.append(run.seconds if run.metrics else math.nan)
+        row.seconds.append(run.training_seconds)
         row.scored.append([measure(run) for measure in self._measures])
 
 
-def _named(runs: Sequence[Any], model: Models) -> Iterator[tuple[str, Snapshot]]:
+def _named(runs: Sequence[Any], model: Models) -> Iterator[tuple[str, Run]]:
     kinds = config_classes(model) + [type(run.config) for run in runs if isinstance(run, Run)]
     for run in runs:
         if isinstance(run, list | tuple):
             yield from _named(run, kinds)
         elif isinstance(run, Run):
-            snapshot = snapshot_of(run)
-            is_mixture = snapshot.saved.model == "mixture"
-            yield "mixture" if is_mixture else run.path.resolve().name, snapshot
+            yield "mixture" if isinstance(run, Mixture) else run.path.resolve().name, run
         elif (sweep := SweepFolder(run)).exists():
             table, settings = sweep.table().sort_values("trial"), sweep.settings()
             finished = table["trial"][table["status"] == "complete"].tolist()
@@ -238,19 +238,19 @@ def _named(runs: Sequence[Any], model: Models) -> Iterator[tuple[str, Snapshot]]
                 name = sweep.path.resolve().name
                 if len(table) > 1:
                     name += f"/{settings[first][0].name}"
-                yield from ((name, restore(path, kinds=kinds)) for path in settings[first])
+                yield from ((name, load(path, model=kinds)) for path in settings[first])
         else:
-            yield Path(run).expanduser().resolve().name, restore(run, kinds=kinds)
+            yield Path(run).expanduser().resolve().name, load(run, model=kinds)
 
 
-def _measures(first: Snapshot, text: Any, pairs: Any, analogies: Any) -> list[Measure]:
+def _measures(first: Run, text: Any, pairs: Any, analogies: Any) -> list[Measure]:
     data, split, encoding, column = text
     if not (pairs or analogies):
-        if first.abilities.has(PredictsWords):
-            return [Perplexity(*split_to_score(first.saved, *text), first.saved.vocab)]
-        if first.abilities.has(GivesLabels):
+        if isinstance(first.model, PredictsWords | MixtureScorer):
+            return [Perplexity(*split_to_score(first.spec, *text), first.vocab)]
+        if isinstance(first.model, GivesLabels):
             return [measures.Accuracy(text)]
-        own = first.saved.config.as_saved()
+        own = first.spec.config.as_saved()
         pairs, analogies, column = own["pairs"], own["analogies"], column or own["pairs_column"]
         if not (pairs or analogies):
             raise UserError("Word vectors are compared on a test set: give --pairs or --analogies.")
@@ -264,15 +264,15 @@ def _measures(first: Snapshot, text: Any, pairs: Any, analogies: Any) -> list[Me
     return found
 
 
-def _settings(run: Snapshot) -> dict[str, Any]:
+def _settings(run: Run) -> dict[str, Any]:
     """A mixture or an ARPA file has no metrics, and no settings of its own."""
-    saved = run.saved
+    saved = run.spec
     if not run.metrics:
-        return {"model": saved.model}
+        return {"model": saved.name}
     free, settings = saved.config.names("free"), saved.config.as_saved()
     own = {name: hashable(value) for name, value in settings.items() if name not in free}
     earlier = tuple(epochs for _, epochs in saved.extended)
-    return {"model": saved.model} | own | {"extended_from": earlier or None}
+    return {"model": saved.name} | own | saved.retired | {"extended_from": earlier or None}
 
 
 def _tidy(column: pd.Series) -> pd.Series:

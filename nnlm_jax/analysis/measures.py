@@ -12,9 +12,10 @@ from nnlm_jax.analysis.significance import means_less_one
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.sources import Data
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.inference.scoring import perplexity
-from nnlm_jax.inference.validation import ANALOGY_WORDS
-from nnlm_jax.runs.snapshot import Snapshot
+from nnlm_jax.inference.scoring import Sequences, perplexity, score
+from nnlm_jax.models.base import GivesLabels
+from nnlm_jax.runs.run import Run
+from nnlm_jax.runs.setup import ANALOGY_WORDS
 from nnlm_jax.runs.splits import split_to_score
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.vectors.queries import benchmarked
@@ -35,7 +36,7 @@ class Measure(Protocol):
     @property
     def name(self) -> str: ...
 
-    def __call__(self, run: Snapshot) -> Scored: ...
+    def __call__(self, run: Run) -> Scored: ...
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,10 @@ class Perplexity:
     vocab: Vocab  # of the text's ids
     name: str = "perplexity"
 
-    def __call__(self, run: Snapshot) -> Scored:
+    def __call__(self, run: Run) -> Scored:
         ids, groups = self.text.ids, passages(self.text.ids)
-        own_ids = run.saved.vocab.encode(self.vocab)[ids]
-        log_probs = run.abilities.language.log_probs(own_ids, self.text.starts)
+        own_ids = run.vocab.encode(self.vocab)[ids]
+        log_probs = score(run.scorer, Sequences(own_ids, np.array(self.text.starts)))
         return Scored(
             perplexity(math.fsum(log_probs), len(ids)),
             np.exp(-means_less_one(log_probs, groups)),
@@ -62,10 +63,11 @@ class Accuracy:
     text: tuple[Data, str | None, str | None, str | None]  # data, split, encoding, column
     name: str = "accuracy"
 
-    def __call__(self, run: Snapshot) -> Scored:
-        labels = run.abilities.labels
-        split, text = split_to_score(run.saved, *self.text)
-        right = labels.log_probs(text.ids).argmax(1) == np.array(text.labels)
+    def __call__(self, run: Run) -> Scored:
+        if not isinstance(run.model, GivesLabels):
+            raise UserError(f"{run.path} is a {run.spec.name} run, which knows no classes.")
+        split, text = split_to_score(run.spec, *self.text)
+        right = run.model.classify(run.params, text.ids).argmax(1) == np.array(text.labels)
         less_one = means_less_one(right, _at_random(len(right)))
         return Scored(right.mean(), less_one, f"{len(right):,} texts (split: {split})")
 
@@ -76,8 +78,8 @@ class AnalogyAccuracy:
     encoding: str
     name: str = "analogy_accuracy"
 
-    def __call__(self, run: Snapshot) -> Scored:
-        wv = run.abilities.vectors
+    def __call__(self, run: Run) -> Scored:
+        wv = run.wv
         (found,) = benchmarked(wv, self.file, None, ANALOGY_WORDS, self.encoding)
         # A set is made by crossing pairs, so the questions with one answer stand or fall together.
         words, groups = np.unique([wv.index_to_key[i] for i in found.answers], return_inverse=True)
@@ -92,8 +94,8 @@ class PairsSpearman:
     column: str | None
     name: str = "pairs_spearman"
 
-    def __call__(self, run: Snapshot) -> Scored:
-        wv = run.abilities.vectors
+    def __call__(self, run: Run) -> Scored:
+        wv = run.wv
         (found,) = benchmarked(wv, None, self.file, None, self.encoding, self.column)
         if found.covered < 4:
             raise UserError(

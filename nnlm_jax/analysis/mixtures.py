@@ -11,14 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.sources import Data
-from nnlm_jax.inference.abilities import Abilities
-from nnlm_jax.inference.mixing import LogProbs, Mixed, best_weights, mixed
-from nnlm_jax.inference.scoring import perplexity
-from nnlm_jax.runs.run import Run, snapshot_of
-from nnlm_jax.runs.snapshot import Folder, Snapshot, check_same_words
+from nnlm_jax.inference.mixing import MixtureScorer, best_weights, mixed
+from nnlm_jax.inference.scoring import LogProbs, Scorer, Sequences, perplexity
+from nnlm_jax.runs.restore import Folder
+from nnlm_jax.runs.run import Run, as_run, circumstances
 from nnlm_jax.runs.splits import split_to_score
 from nnlm_jax.support.console import log
-from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.errors import UserError, listed
 
 
 class Mixture(Run):
@@ -39,19 +38,25 @@ class Mixture(Run):
     def __init__(
         self, models: Iterable[Run | Folder], weights: ArrayLike | None = None, *, data: Data = None
     ) -> None:
-        if isinstance(models, str | os.PathLike | Run) or not (
-            parts := [*map(snapshot_of, models)]
-        ):
+        if isinstance(models, str | os.PathLike | Run) or not (runs := [*map(as_run, models)]):
             raise UserError("A mixture needs a list of models.")
-        together = _together(parts)
-        if weights is None:
-            weights = _fitted(together, data, None, None)
-        shares = np.array(weights, float)
-        if shares.shape != (len(parts),) or not (shares.min() >= 0 and 0 < shares.sum() < math.inf):
-            raise UserError(f"Give {len(parts)} weights of 0 or more, not {weights!r:.60}.")
-        self.weights = together.abilities.params["weights"] = shares / shares.sum()
-        self._names = [str(part.path) for part in parts]
-        super().__init__(together)
+        members = [run.scorer for run in runs]
+        check_same_words(runs, "mixed")
+        # An ARPA file has no fingerprint, and says nothing of how its text was read.
+        lead = next((run for run in runs if run.spec.fingerprint), runs[0])
+        model, self._names = MixtureScorer(members, lead.reader), [str(run.path) for run in runs]
+        super().__init__(
+            replace(lead.spec, name="mixture"), model, model.params, lead.path, lead.step
+        )
+
+        shares = np.array(_fitted(self, data, None, None) if weights is None else weights, float)
+        if shares.shape != (len(runs),) or not (shares.min() >= 0 and 0 < shares.sum() < math.inf):
+            raise UserError(f"Give {len(runs)} weights of 0 or more, not {weights!r:.60}.")
+        self.weights = self.params["weights"] = shares / shares.sum()
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.model.with_params(self.params)
 
     def __repr__(self) -> str:
         return f"Mixture({self._names}, weights={self.weights.round(3).tolist()})"
@@ -79,52 +84,47 @@ def mix(
         encoding: As for `evaluate`.
         column: As for `evaluate`.
     """
-    together = _together([snapshot_of(run), snapshot_of(other)])
-    name, text = split_to_score(together.saved, data, split, encoding, column)
-    scored = _each(together, text)
+    mixture = Mixture([run, other], [1, 1])
+    name, text = split_to_score(mixture.spec, data, split, encoding, column)
+    scored = _each(mixture, text)
     if name == "valid":
         weights = _fitted_on(scored)
     else:
-        weights = _fitted(together, None if name == "all" else data, encoding, column)
+        weights = _fitted(mixture, None if name == "all" else data, encoding, column)
     both, *alone = (
         perplexity(math.fsum(row), len(row)) for row in (mixed(scored, weights), *scored)
     )
-    scores = {"perplexity": both, "predictions": len(text.ids)} | together.circumstances(name, text)
+    scores = {"perplexity": both, "predictions": len(text.ids)} | circumstances(mixture, name, text)
     return scores | {"weight": float(weights[0]), "perplexities": alone}
 
 
-def _together(parts: Sequence[Snapshot]) -> Snapshot:
-    """Without its weights."""
-    languages = [part.abilities.language for part in parts]
-    check_same_words(parts, "mixed")
-    # An ARPA file has no fingerprint, and says nothing of how its text was read.
-    lead = next((part for part in parts if part.saved.fingerprint), parts[0])
-    model, params = (
-        Mixed(languages, lead.saved.vocab),
-        {"parts": [each.params for each in languages]},
-    )
-    abilities = Abilities(model, params, lead.abilities.reader, "This is a mixture, which")
-    return replace(
-        lead, saved=replace(lead.saved, model="mixture"), metrics=[], abilities=abilities
-    )
+def check_same_words(runs: Sequence[Run], purpose: str) -> None:
+    ours = runs[0].vocab
+    for run in runs[1:]:
+        if odd := sorted(set(ours) ^ set(theirs := run.vocab)):
+            raise UserError(
+                f"{runs[0].path} and {run.path} have different vocabularies, of {len(ours):,} and "
+                f"{len(theirs):,} tokens, so they can't be {purpose}: only one has "
+                f"{listed(odd, 3)}. Train both on one text, with the same --tokenizer, "
+                "--lowercase, --min-count, --max-vocab and --valid-share."
+            )
 
 
-def _each(together: Snapshot, text: Split) -> LogProbs:
-    model = together.abilities.model
-    return np.hstack([*model.each(together.abilities.params, model.windows(text.ids, text.starts))])
+def _each(mixture: Mixture, text: Split) -> LogProbs:
+    return mixture.model.each(Sequences.of_split(text))
 
 
 def _fitted(
-    together: Snapshot, data: Data, encoding: str | None, column: str | None
+    mixture: Mixture, data: Data, encoding: str | None, column: str | None
 ) -> NDArray[np.float64]:
     try:
-        _, text = split_to_score(together.saved, data, "valid", encoding, column)
+        _, text = split_to_score(mixture.spec, data, "valid", encoding, column)
     except UserError as error:
         raise UserError(
             "A mixture's weights are fitted on validation text, and there is none to be had: "
             f"give data with a valid and a test split. ({error})"
         ) from error
-    return _fitted_on(_each(together, text))
+    return _fitted_on(_each(mixture, text))
 
 
 def _fitted_on(log_probs: LogProbs) -> NDArray[np.float64]:

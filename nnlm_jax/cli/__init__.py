@@ -9,8 +9,9 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from nnlm_jax.cli import cache, evaluation, queries, training, vectors
+from nnlm_jax.cli import cache, evaluation, queries, training
 from nnlm_jax.cli.arguments import parse
+from nnlm_jax.support.compilation import cache_programs_in_this_process
 from nnlm_jax.support.console import inert_lines, quieten_orbax
 from nnlm_jax.support.errors import UserError
 
@@ -36,8 +37,8 @@ _COMMANDS: dict[str, Callable[..., None]] = _TRAINERS | {
     "score": queries.score,
     "sample": queries.sample,
     "classify": queries.classify,
-    "similar": vectors.similar,
-    "export": vectors.export,
+    "similar": queries.similar,
+    "export": queries.export,
     "report": evaluation.report,
     "cache": cache.cache,
 }
@@ -47,6 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         arguments = sys.argv[1:]
         quieten_orbax()
+        cache_programs_in_this_process()
         # Searching the libraries' objects for garbage would take a second, mostly at the exit.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
@@ -86,6 +88,7 @@ def _run(arguments: Sequence[str]) -> None:
         exit_on_error=False,
     )
     parser.add_argument("-h", "--help", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--version", action="store_true", help="Print the version.")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND, one of:")
     for name, function in _COMMANDS.items():
         commands.add_parser(name, help=(function.__doc__ or "").partition("\n")[0])
@@ -95,7 +98,11 @@ def _run(arguments: Sequence[str]) -> None:
         unknown = [*arguments]
     if unknown:
         raise UserError(f"There is no command {unknown[0]!r}. See nnlm-jax --help.")
-    if chosen.command is None:
+    if chosen.version:
+        from importlib.metadata import version
+
+        print(f"nnlm-jax {version('nnlm-jax')}")
+    elif chosen.command is None:
         parser.print_help()
     elif chosen.command in _TRAINERS:
         _TRAINERS[chosen.command](arguments[1:])

@@ -1,10 +1,12 @@
 """`cache`: what prepared text takes up on disk."""
 
+import shutil
 import time
 
 import tyro
 
 from nnlm_jax.cli.arguments import print_rows
+from nnlm_jax.support.compilation import programs_folder
 from nnlm_jax.support.console import log
 
 
@@ -14,7 +16,8 @@ def cache(clear: tyro.conf.FlagCreatePairsOff[bool] = False) -> None:
     It prints a TSV with a row for each: megabytes, the day of its last use, its folder, what it is.
 
     Args:
-        clear: Remove them all. No run is touched, and a text is prepared again when it is needed.
+        clear: Remove them all, and the compiled programs too. No run is touched, and each is made
+            again when it is needed.
     """
     from nnlm_jax.data.cache import cache_root, entries, remove, remove_dead
 
@@ -28,3 +31,7 @@ def cache(clear: tyro.conf.FlagCreatePairsOff[bool] = False) -> None:
             print_rows([(f"{entry.size / 1e6:.1f}", day, entry.folder.name, entry.about)])
     size = sum(entry.size for entry in found) / 1e6
     log.info(f"{'removed ' * clear}{len(found):,} entries, {size:,.1f} MB, in {cache_root()}")
+    size = sum(file.stat().st_size for file in programs_folder().glob("*")) / 1e6
+    if clear:
+        shutil.rmtree(programs_folder(), ignore_errors=True)
+    log.info(f"{'removed ' * clear}{size:,.1f} MB of compiled programs, in {programs_folder()}")

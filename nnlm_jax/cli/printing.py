@@ -12,7 +12,7 @@ import numpy as np
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
 from nnlm_jax.models import MODELS
 from nnlm_jax.models.base import GivesLabels, PredictsWords
-from nnlm_jax.runs.run import Run, snapshot_of
+from nnlm_jax.runs.run import Run
 from nnlm_jax.support.console import inert, log
 from nnlm_jax.support.errors import UserError
 
@@ -24,8 +24,7 @@ def print_run(run: Run, model: str) -> None:
     """`model` is as the command had it."""
     print()
     shows = {PredictsWords: _show_predictions, GivesLabels: _show_classes}
-    has = snapshot_of(run).abilities.has
-    show = next((show for ability, show in shows.items() if has(ability)), _show_neighbours)
+    show = next((shows[kind] for kind in shows if isinstance(run.model, kind)), _show_neighbours)
     _suggest(show(run), run.path, model)
 
 
@@ -57,10 +56,10 @@ def _suggest(commands: list[list[str]], path: Path, model: str, loads: bool = Tr
 
 
 def _show_predictions(run: Run) -> list[list[str]]:
-    if validated := "valid_perplexity" in (best := snapshot_of(run).line):
+    if validated := "valid_perplexity" in (best := run.line):
         print(f"validation perplexity {best['valid_perplexity']:.2f}, epoch {best['epoch']}\n")
     openings = _typical_openings(run)
-    prompts = [inert(snapshot_of(run).saved.tokenizer.join(tokens)) for tokens in openings]
+    prompts = [inert(run.spec.tokenizer.join(tokens)) for tokens in openings]
     for prompt, tokens in zip(prompts, openings, strict=True):
         guesses = "   ".join(f"{inert(word)} {p:.0%}" for word, p in run.predict(tokens, 4))
         print(f"  {prompt} _   {guesses}")
@@ -69,11 +68,11 @@ def _show_predictions(run: Run) -> list[list[str]]:
 
 
 def _show_classes(run: Run) -> list[list[str]]:
-    if validated := "valid_accuracy" in (best := snapshot_of(run).line):
+    if validated := "valid_accuracy" in (best := run.line):
         print(f"validation accuracy {best['valid_accuracy']:.1%}, epoch {best['epoch']}\n")
     ids = np.arange(EOS_ID + 1, min(len(run.vocab), 2000))
     alone = np.c_[ids, np.full_like(ids, EOS_ID)].ravel()  # each word as a text of its own
-    log_y = snapshot_of(run).abilities.labels.log_probs(alone)
+    log_y = run.model.classify(run.params, alone)
     for label, scores in zip(run.vocab.classes[:10], log_y.T, strict=False):
         telling = run.vocab.decode(ids[np.argsort(-scores)[:8]])
         print(f"  {inert(label)}:   " + "   ".join(map(inert, telling)))

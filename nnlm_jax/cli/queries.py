@@ -1,4 +1,4 @@
-"""`predict`, `score`, `sample` and `classify`: what a run makes of some text."""
+"""`predict`, `score`, `sample`, `classify`, `similar` and `export`: questions to a model."""
 
 from itertools import chain
 from pathlib import Path
@@ -10,13 +10,19 @@ from tyro.conf import Positional
 import nnlm_jax
 from nnlm_jax.cli.arguments import (
     Json,
+    Limit,
     Models,
     RunPath,
     Step,
+    UnicodeErrors,
+    VectorsPath,
+    opened,
     print_ranking,
     print_rows,
+    vectors_in,
 )
 from nnlm_jax.support.console import inert
+from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.files import write_table
 
 
@@ -68,12 +74,11 @@ def score(
         order: The column of numbers that orders such a text's words.
         out: Write the table to this .csv or .tsv file, for a spreadsheet.
     """
-    from nnlm_jax.analysis.surprisal import stimuli_in, surprisals
-    from nnlm_jax.runs.run import snapshot_of
+    from nnlm_jax.inference.stimuli import stimuli_in, surprisals
 
     loaded, path = nnlm_jax.load(run, step, model=model), Path(file).expanduser()
     if not (by or column or group or order or out):
-        scored = surprisals(snapshot_of(loaded).abilities.language, path, encoding)
+        scored = surprisals(loaded.scorer, path, encoding)
         print_rows((*token, f"{bits:.5f}") for *token, bits in scored)
         return
     by = by or ("word" if column or group or order else "token")
@@ -117,3 +122,59 @@ def classify(
         text: In quotation marks, e.g. "a warm and funny film".
     """
     print_ranking(nnlm_jax.load(run, step, model=model).classify(text), json)
+
+
+def similar(
+    run: VectorsPath,
+    words: Positional[list[str]],
+    minus: tuple[str, ...] = (),
+    top: int = 10,
+    encoding: str = "utf-8",
+    step: Step = None,
+    json: Json = False,
+    model: Models = (),
+    limit: Limit = None,
+    unicode_errors: UnicodeErrors = "strict",
+) -> None:
+    """The nearest words by cosine, or the answer to an analogy.
+
+    For an analogy: nnlm-jax similar RUN king woman --minus man
+
+    Args:
+        words: The words whose vectors are added.
+        minus: The words whose vectors are subtracted.
+        top: How many to show.
+        encoding: A vector file's encoding.
+    """
+    if top < 1:
+        raise UserError(f"--top must be at least 1, not {top}.")
+    from nnlm_jax.runs.shortcut import read_shortcut
+
+    wv = read_shortcut(Path(run).expanduser()) if step is None and limit is None else None
+    if wv is None or not all(word in wv for word in (*words, *minus)):
+        wv = vectors_in(
+            run, step, model, encoding=encoding, limit=limit, unicode_errors=unicode_errors
+        )
+    print_ranking(wv.most_similar(words, minus, top), json)
+
+
+def export(
+    run: VectorsPath,
+    file: Positional[str],
+    format: Literal["word2vec", "word2vec-bin", "glove", "projector", "arpa"] | None = None,
+    encoding: str = "utf-8",
+    step: Step = None,
+    model: Models = (),
+    limit: Limit = None,
+    unicode_errors: UnicodeErrors = "strict",
+) -> None:
+    """Write the word vectors, or an n-gram model as ARPA, to a file in UTF-8.
+
+    Args:
+        file: The file to write. A name in .gz, .bz2 or .xz compresses it.
+        format: By default, word2vec-bin for a name with .bin, and else word2vec. projector, for
+            TensorBoard, also writes the words to a .metadata.tsv beside it.
+        encoding: The encoding of a vector file that is being converted.
+    """
+    found = opened(run, step, model, encoding=encoding, limit=limit, unicode_errors=unicode_errors)
+    found.export(file, format)

@@ -1,7 +1,6 @@
 """`train` and `sweep`, whose flags are the fields of the model that they are given."""
 
 import argparse
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Annotated, Any
 
 import tyro
 
+import nnlm_jax
 from nnlm_jax.cli.arguments import parse
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.gensim_names import INSTEAD
-from nnlm_jax.support.settings import check_names, specs
+from nnlm_jax.support.settings import INSTEAD, check_names, specs
 
 _TRAINING = """\
 Train a model. The same command again resumes it.
@@ -109,26 +108,22 @@ class _Sweeping(_Shared):
 
 def train(arguments: Sequence[str]) -> None:
     """Train a model, or resume a run."""
-    began = time.monotonic()
-    model, request, own = _parse(_Training, "train", arguments, _TRAINING)
+    model, kind, given, own = _parse(_Training, "train", arguments, _TRAINING)
 
     from nnlm_jax.cli.printing import print_run
     from nnlm_jax.runs.config_files import read_config, warn_of_other_text
-    from nnlm_jax.runs.own_metrics import callback
-    from nnlm_jax.runs.run import snapshot_of
-    from nnlm_jax.runs.trainer import train_as
     from nnlm_jax.training import hosts
 
-    run = train_as(request, own.data, own.out, callback(own.on_epoch), own.extend, began)
+    run = nnlm_jax.train(kind, own.data, own.out, on_epoch=own.on_epoch, extend=own.extend, **given)
     if own.config:
-        warn_of_other_text(read_config(Path(own.config).expanduser()), snapshot_of(run).saved)
+        warn_of_other_text(read_config(Path(own.config).expanduser()), run.spec)
     if hosts.leads():
         print_run(run, model)
 
 
 def sweep(arguments: Sequence[str]) -> None:
     """Search settings, with a run for each trial."""
-    model, request, own = _parse(_Sweeping, "sweep", arguments, _SWEEPING)
+    model, kind, given, own = _parse(_Sweeping, "sweep", arguments, _SWEEPING)
 
     from nnlm_jax.cli.printing import print_sweep
     from nnlm_jax.sweeps.worker import sweep_as
@@ -137,12 +132,11 @@ def sweep(arguments: Sequence[str]) -> None:
         from nnlm_jax.cli.workers import run_workers
 
         run_workers(arguments, own.workers)  # which leaves only the table to be made
-    named = model if model == request.name else request.kind
     options = {
         name: value for name, value in vars(own).items() if name not in ("config", "workers")
     }
     options["search"] = _axes(own.search)
-    folder = sweep_as(named, request.given, **options)
+    folder = sweep_as(kind, given, **options)
     print_sweep(folder.table(), folder.path, model)
 
 
@@ -157,10 +151,11 @@ def _axes(search: Sequence[str]) -> dict[str, str]:
 
 def _parse(
     options: type, command: str, arguments: Sequence[str], description: str
-) -> tuple[str, Any, Any]:
-    """The model as the first argument may name it, the request, and the command's own `options`."""
+) -> tuple[str, Any, dict[str, Any], Any]:
+    """The model as it was named, its config class, its settings, and the command's `options`."""
     from nnlm_jax.runs.config_files import arguments_in, model_in, read_config
-    from nnlm_jax.runs.request import Request
+    from nnlm_jax.runs.model_classes import config_class
+    from nnlm_jax.runs.resolve import given_settings
 
     named = bool(arguments) and not arguments[0].startswith("-")
     flags = arguments[named:]
@@ -171,10 +166,10 @@ def _parse(
     early.add_argument("--config", type=Path)
     file = early.parse_known_args(flags)[0].config
     written = read_config(file.expanduser()) if file else {}
-    request = Request.of(model := arguments[0] if named else model_in(written), {})
+    kind = config_class(model := arguments[0] if named else model_in(written))
 
-    written = arguments_in(written, request.kind, "data" in typed)
-    check_names(request.kind, [*written, *typed & INSTEAD.keys()], [*specs(options), "model"])
+    written = arguments_in(written, "data" in typed)
+    check_names(kind, [*written, *typed & INSTEAD.keys()], [*specs(options), "model"])
     if isinstance(search := written.get("search"), dict):
         axes = {_keyword(str(name)): values for name, values in search.items()}
         written["search"] = [f"{n}={_as_typed(v)}" for n, v in axes.items() if n not in typed]
@@ -183,17 +178,17 @@ def _parse(
     def parsed(own: Any, settings: Any) -> Any:
         return own, settings
 
-    for name, kind in {"own": options, "settings": request.kind}.items():
-        parsed.__annotations__[name] = Annotated[kind, tyro.conf.arg(name="")]
+    for name, fields in {"own": options, "settings": kind}.items():
+        parsed.__annotations__[name] = Annotated[fields, tyro.conf.arg(name="")]
     parsed.__defaults__ = (
         options(**own),
-        request.kind.of(written) if written else tyro.MISSING_NONPROP,
+        kind.of(written) if written else tyro.MISSING_NONPROP,
     )
     chosen, config = parse(parsed, f"{command} [MODEL]", flags, description=description)
     searched = _axes(vars(chosen).get("search", ()))
-    given = {name: value for name, value in written.items() if name not in searched}
-    given |= {name: value for name, value in vars(config).items() if name in typed}
-    return model, request.giving(given), chosen
+    from_file = {name: value for name, value in written.items() if name not in searched}
+    from_flags = {name: value for name, value in vars(config).items() if name in typed}
+    return model, *given_settings(kind, from_flags, from_file), chosen
 
 
 def _keyword(flag: str) -> str:

@@ -92,9 +92,13 @@ def training_corpus(
     splits = {"train" if name == "all" else name: parts for name, parts in source.splits.items()}
     if "train" not in splits:
         raise UserError(f"{source.name} has no training text, only the splits {listed(splits)}.")
-    corpus = prepare(replace(source, splits=splits), config, tokenizer, vocab, new_words)
-    _warn_if_unsplit(corpus, tokenizer)
-    return corpus
+    key = repr([config.reading, tokenizer.recipe, vocab and vocab_json(vocab), new_words])
+    if key not in source.prepared:
+        corpus = prepare(replace(source, splits=splits), config, tokenizer, vocab, new_words)
+        _warn_if_unsplit(corpus, tokenizer)
+        source.prepared.clear()  # the others are in the cache on disk
+        source.prepared[key] = corpus
+    return source.prepared[key]
 
 
 def prepare(
@@ -132,7 +136,9 @@ def prepare(
         vocab = Vocab(tokens, kept, phrases, classes, rare)
     elif new_words:
         with noting_warnings() as more:
-            vocab = _met(vocab, types, texts["train"].counts(len(types)), config, new_words)
+            vocab = _with_new_words(
+                vocab, types, texts["train"].counts(len(types)), config, new_words
+            )
         warnings += more
 
     if content is None:
@@ -183,7 +189,7 @@ def _tokens_of(
     return frequent_tokens(types, counts, min_count, config.max_vocab)
 
 
-def _met(
+def _with_new_words(
     old: Vocab, types: list[str], counts: NDArray[np.int64], config: TextConfig, new_words: NewWords
 ) -> Vocab:
     larger = grown(old, types, counts, least := config.min_count or 2, config.max_vocab)

@@ -5,14 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.libraries import is_a
+from nnlm_jax.support.errors import UserError, is_a
 
 _ROWS_AT_ONCE = 1000
 
 
 def download(address: str, rules: int) -> Any:
-    """`rules` is the setting `text_rules`."""
+    """`rules` is the tokenizer's."""
     import datasets
 
     repository, _, subset = address.removeprefix("hf:").partition(":")

@@ -26,8 +26,8 @@ from nnlm_jax.data.text import Piece
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import BOS, EOS
 from nnlm_jax.support import machine
-from nnlm_jax.support.ahead import map_ahead
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.machine import map_ahead
 
 PORTION_SIZE = 1 << 22  # characters, or tokens
 PORTIONS_ALONE = 2  # before workers are worth starting

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,11 @@ from nnlm_jax.data import hugging_face, tables
 from nnlm_jax.data.builtin import builtin_lines
 from nnlm_jax.data.split_names import by_split
 from nnlm_jax.data.table_files import READERS, is_header
-from nnlm_jax.data.text import Labelled, Piece, read_text
+from nnlm_jax.data.text import RULES, Labelled, Piece, read_text
 from nnlm_jax.support.archives import ARCHIVE, OTHER_ARCHIVE, File, is_hidden, members, one_file
 from nnlm_jax.support.console import log
-from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.errors import UserError, is_a, listed
 from nnlm_jax.support.files import kind_of
-from nnlm_jax.support.libraries import is_a
 
 Data = str | os.PathLike[str] | Iterable[Any] | None
 
@@ -42,6 +41,8 @@ class Source:
     name: str
     splits: dict[str, list[Part]]
     address: str | None = None
+    # The corpus that it was last prepared as, by the settings, so a sweep needn't read it again.
+    prepared: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 def address_of(data: Data) -> str | None:
@@ -53,19 +54,22 @@ def address_of(data: Data) -> str | None:
     return str(Path(data).expanduser().absolute()) if isinstance(data, str | os.PathLike) else None
 
 
-def open_source(data: Data, config: TextConfig) -> Source:
+def open_source(data: Data | Source, config: TextConfig, rules: int = RULES) -> Source:
+    """`rules` is the tokenizer's, and says which names mark a split."""
+    if isinstance(data, Source):
+        return data
     address = address_of(data)
     if address == BUILTIN:
         part = _rows_part(builtin_lines(), config, "the built-in text")
         return Source("the built-in text", {"all": [part]}, address)
     if address and address.startswith("hf:"):
-        stored = hugging_face.download(address, config.text_rules)
-        return Source(address, _stored_splits(stored, config, address), address)
+        stored = hugging_face.download(address, rules)
+        return Source(address, _stored_splits(stored, config, address, rules), address)
     if isinstance(data, str | os.PathLike):
-        return Source(str(data), _path_splits(Path(data).expanduser(), config), address)
+        return Source(str(data), _path_splits(Path(data).expanduser(), config, rules), address)
     if isinstance(data, Mapping):
         parts = {str(name): _rows_part(rows, config, str(name)) for name, rows in data.items()}
-        return Source("the data", by_split(parts, config.text_rules))
+        return Source("the data", by_split(parts, rules))
     return Source("the data", {"all": [_rows_part(data, config, "the data")]})
 
 
@@ -100,7 +104,7 @@ def _kind(file: File) -> str:
     return kind
 
 
-def _path_splits(path: Path, config: TextConfig) -> dict[str, list[Part]]:
+def _path_splits(path: Path, config: TextConfig, rules: int) -> dict[str, list[Part]]:
     files: dict[Path, File]
     if packed := members(path):
         if len(packed) == 1:
@@ -115,13 +119,13 @@ def _path_splits(path: Path, config: TextConfig) -> dict[str, list[Part]]:
     elif not path.is_dir():
         return {"all": [_file_part(path, config)]}
     elif hugging_face.is_saved(path):
-        return _stored_splits(hugging_face.load_saved(path), config, str(path))
+        return _stored_splits(hugging_face.load_saved(path), config, str(path), rules)
     else:
         files = {file.relative_to(path): file for file in sorted(path.rglob("*")) if file.is_file()}
     parts = {str(name): _file_part(files[name], config) for name in files if not is_hidden(name)}
     if not parts:
         raise UserError(f"{path} is an empty folder.")
-    return by_split(parts, config.text_rules)
+    return by_split(parts, rules)
 
 
 def _file_part(file: File, config: TextConfig) -> Part:
@@ -174,7 +178,7 @@ def _content(rows: Any, config: TextConfig, name: str) -> Iterable[Piece] | Iter
     return tables.labelled_rows(rows, config.column, config.label_column, name)
 
 
-def _stored_splits(stored: Any, config: TextConfig, name: str) -> dict[str, list[Part]]:
+def _stored_splits(stored: Any, config: TextConfig, name: str, rules: int) -> dict[str, list[Part]]:
     """The splits of a dataset fresh from disk, whose Arrow files are therefore all its content."""
 
     def part(rows: Any) -> Part:
@@ -183,4 +187,4 @@ def _stored_splits(stored: Any, config: TextConfig, name: str) -> dict[str, list
 
     if is_a(stored, "datasets", "Dataset"):
         return {"all": [part(stored)]}
-    return by_split({str(split): part(rows) for split, rows in stored.items()}, config.text_rules)
+    return by_split({str(split): part(rows) for split, rows in stored.items()}, rules)

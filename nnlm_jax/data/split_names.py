@@ -23,14 +23,16 @@ SPLITS = _SHORT | _LONG
 
 
 def by_split(parts: Mapping[str, T], rules: int) -> dict[str, list[T]]:
-    """`rules` is the setting `text_rules`. If no name marks a split, there is the one "all"."""
+    """`rules` is the tokenizer's. If no name marks a split, the only split is "all"."""
     names: dict[str | None, list[str]] = {}
     for name in parts:
         split = _marked(name, _SHORT) or (_marked(name, _LONG) if rules > 1 else None)
         names.setdefault(split, []).append(name)
     unmarked = names.pop(None, [])
     if passed_over := [name for name in unmarked if _words(name) & _LONG.keys()]:
-        log.warning(f"under the run's --text-rules 1, these mark no split: {listed(passed_over)}")
+        log.warning(
+            f"under the rules that this run began with, these mark no split: {listed(passed_over)}"
+        )
     if any(_words(name) & _LONG.keys() for some in names.values() for name in some):
         log.info("; ".join(f"{split}: {listed(some, 4)}" for split, some in names.items()))
     if "train" in names and unmarked:

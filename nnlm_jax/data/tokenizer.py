@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data.outside_tokenizers import HuggingFace, Jieba
-from nnlm_jax.data.text import Piece
+from nnlm_jax.data.text import RULES, Piece
 from nnlm_jax.data.vocab import BOS, EOS, UNK, lowered
 from nnlm_jax.data.word_lists import Finder, WordLists
 from nnlm_jax.support.errors import UserError
@@ -27,7 +27,9 @@ class Tokenizer:
     """One of `whitespace`, `words`, `chars`, `jieba` or `hf:NAME`.
 
     `saved` is JSON that a run keeps: a Hugging Face tokenizer, or changes to jieba's dictionary.
-    `rules` is the setting `text_rules`.
+    `rules` is the version of the rules by which text is read, which a run also keeps. Under version
+    1, `words` cuts at invisible marks, İ is lower-cased to i and a dot, and a file named
+    "training", "testing" or "eval" marks no split.
     """
 
     def __init__(
@@ -35,7 +37,7 @@ class Tokenizer:
         name: str,
         lowercase: bool,
         saved: str | None = None,
-        rules: int = 2,
+        rules: int = RULES,
         lists: WordLists = _NO_LISTS,
     ) -> None:
         self.name, self.lowercase, self.rules, self.lists = name, lowercase, rules, lists
@@ -61,11 +63,15 @@ class Tokenizer:
 
     @classmethod
     def of(
-        cls, config: TextConfig, saved: str | None = None, lists: WordLists | None = None
+        cls,
+        config: TextConfig,
+        saved: str | None = None,
+        lists: WordLists | None = None,
+        rules: int = RULES,
     ) -> "Tokenizer":
         """Without a run's own `lists`, it reads the files that the settings name."""
         lists = WordLists.of(config) if lists is None else lists
-        return cls(config.tokenizer, config.lowercase, saved, config.text_rules, lists)
+        return cls(config.tokenizer, config.lowercase, saved, rules, lists)
 
     @property
     def recipe(self) -> tuple[str, bool, str | None, int, WordLists]:

@@ -1,16 +1,16 @@
 """How much each word of the window moved a prediction."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import PyTree
-from numpy.typing import NDArray
 
-from nnlm_jax.data.batches.windows import ListedWindows
-from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.inference.scoring import Scorer
+from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.inference.language import after, window
+from nnlm_jax.inference.reader import Text
+from nnlm_jax.inference.scoring import LogProbs, Positions, Scorer, Sequences, score
+from nnlm_jax.support.errors import UserError
 
 _STAND_INS = 512
 _PLACES_AT_ONCE = 32
@@ -41,29 +41,36 @@ class Explanation:
         self.plot().show()
 
 
-def effects(
-    scorer: Scorer, params: PyTree, vocab: Vocab, context: NDArray[np.int32], target: int
-) -> tuple[float, list[float]]:
-    """p(target), and for each word of the context log2 p less that with the word left open.
+def explain(scorer: Scorer, prompt: Text, word: str | None) -> Explanation:
+    reader, vocab = scorer.reader, scorer.vocab
+    tokens = reader.prompt(prompt)
+    if not (seen := int(np.count_nonzero(window(scorer, tokens) != vocab.bos_id))):
+        raise UserError("The window is empty, so there is nothing to explain. Give a prompt.")
+    text = after(scorer, tokens[-seen:])
+    if word is None:
+        text.ids[-1] = scorer.distribution(text).argmax()
+    else:
+        reader.warn_of_unknown(named := [reader.word(word)])
+        text.ids[-1:] = vocab.encode(named)
+    (log_prob,), copied = score(scorer, text), scorer.copied(text)
+    groups = np.array_split(np.arange(seen), -(-seen // _PLACES_AT_ONCE))
+    left_open = np.concatenate([_left_open(scorer, text, places) for places in groups])
+    bits = ((log_prob - left_open) / math.log(2)).tolist()
+    target, copied = vocab.tokens[text.ids[-1]], copied and copied[-seen:]
+    return Explanation(target, math.exp(log_prob), tokens[-seen:], bits, copied)
 
-    Left open, p is the mean over other words in that place, each as often as the text has it. A
+
+def _left_open(scorer: Scorer, text: Sequences, places: Positions) -> LogProbs:
+    """The target's log-probability with the word at each place left open.
+
+    That is the mean over other words in that place, each as often as the training text has it. A
     blank in their stead would show the model a window unlike any that it knows.
     """
-    counts = np.where(np.arange(len(vocab)) == EOS_ID, 0, vocab.counts)
+    counts = np.where(np.arange(len(scorer.vocab)) == EOS_ID, 0, scorer.vocab.counts)
     quantiles = (np.arange(_STAND_INS) + 0.5) / _STAND_INS * counts.sum()
-    stand_ins = np.searchsorted(counts.cumsum(), quantiles, "right")
-    places = np.flatnonzero(context != vocab.bos_id)
-
-    def scored(contexts: NDArray[np.int32]) -> NDArray[np.float64]:
-        windows = ListedWindows(contexts, np.full(len(contexts), target, np.int32))
-        return np.concatenate([*scorer.log_probs(params, windows)])
-
-    def varied(some: NDArray[np.int64]) -> NDArray[np.int32]:
-        contexts = np.tile(context, (len(some), _STAND_INS, 1))
-        contexts[np.arange(len(some)), :, some] = stand_ins
-        return contexts.reshape(-1, len(context))
-
-    groups = np.array_split(places, -(-len(places) // _PLACES_AT_ONCE))
-    scores = np.concatenate([scored(context[None]), *(scored(varied(some)) for some in groups)])
-    left_open = np.logaddexp.reduce(scores[1:].reshape(-1, _STAND_INS), 1) - math.log(_STAND_INS)
-    return math.exp(scores[0]), ((scores[0] - left_open) / math.log(2)).tolist()
+    ids = np.tile(text.ids, (len(places), _STAND_INS, 1))
+    ids[np.arange(len(places)), :, places] = np.searchsorted(counts.cumsum(), quantiles, "right")
+    starts = np.arange(0, ids.size, len(text.ids))
+    varied = replace(text, ids=ids.ravel(), starts=starts, targets=starts + len(text.ids) - 1)
+    scores = score(scorer, varied).reshape(-1, _STAND_INS)
+    return np.logaddexp.reduce(scores, 1) - math.log(_STAND_INS)

@@ -1,85 +1,46 @@
 """Several language models as one: p = Σ weight × each one's p."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from jaxtyping import PyTree
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
-from nnlm_jax.data.batches.windows import ListedWindows
-from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.inference.language import Language
-from nnlm_jax.inference.scoring import Scored, Scorer
-from nnlm_jax.models.base import PredictsWords
-
-LogProbs = NDArray[np.float64]
-
-_ROWS_AT_ONCE = 1 << 16
+from nnlm_jax.inference.reader import Reader
+from nnlm_jax.inference.scoring import LogProbs, Scorer, Sequences, score
 
 
-@dataclass(frozen=True)
-class _Part:
-    language: Language
-    ids: NDArray[np.int32]  # its own for each of the mixture's, then for `<s>` and for a blank
+class MixtureScorer(Scorer):
+    """Its params are the "weights", and under "parts" each member's own params."""
 
-    def seen(self, contexts: NDArray[np.int32]) -> NDArray[np.int32]:
-        """What it would see of the mixture's wider windows."""
-        model = self.language.model
-        contexts = self.ids[contexts[:, -model.window :]]
-        if not model.across_lines:
-            earlier = np.logical_or.accumulate(contexts[:, ::-1] == EOS_ID, 1)[:, ::-1]
-            contexts[earlier] = model.vocab.bos_id
-        return contexts
+    def __init__(self, members: Sequence[Scorer], reader: Reader) -> None:
+        self.reader, self._members = reader, members
+        self.params = {"parts": [member.params for member in members]}
+        self.context_size = max(member.context_size for member in members)
+        self.across_lines = any(member.across_lines for member in members)
+        self._ids = [member.vocab.encode(reader.vocab) for member in members]
 
-    def windows(self, contexts: NDArray[np.int32], targets: NDArray[np.int32]) -> ListedWindows:
-        return ListedWindows(self.seen(contexts), self.ids[targets])
+    def each(self, text: Sequences) -> LogProbs:
+        """[members, targets]"""
+        return np.stack([score(member, own) for member, own in self._for_members(text)])
 
+    def log_probs(self, text: Sequences) -> LogProbs:
+        return mixed(self.each(text), self.params["weights"])
 
-class Mixed(PredictsWords, Scorer):
-    """A model and its own scorer. Its params are "weights", and "parts", with each one's."""
+    def distribution(self, text: Sequences) -> LogProbs:
+        each = [member.distribution(own) for member, own in self._for_members(text)]
+        in_order = [log_probs[ids] for log_probs, ids in zip(each, self._ids, strict=True)]
+        return mixed(np.stack(in_order), self.params["weights"])
 
-    blank_id: ClassVar[int] = -1
+    def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
+        return np.max([member.ngram_lengths(own) for member, own in self._for_members(text)], 0)
 
-    def __init__(self, languages: Sequence[Language], vocab: Vocab) -> None:
-        models = [language.model for language in languages]
-        self.vocab, self.window = vocab, max(model.window for model in models)
-        self.across_lines = any(model.across_lines for model in models)
-        self._parts = [
-            _Part(language, np.r_[m.vocab.encode(vocab), m.vocab.bos_id, m.blank_id].astype("i4"))
-            for language, m in zip(languages, models, strict=True)
-        ]
-
-    def each(self, params: PyTree, windows: Scored) -> Iterator[LogProbs]:
-        """[parts, targets], some thousands at a time."""
-        for batch in windows.in_order(_ROWS_AT_ONCE):
-            yield np.stack(
-                [
-                    np.concatenate([*part.language.scorer.log_probs(own, part.windows(*batch))])
-                    for part, own in zip(self._parts, params["parts"], strict=True)
-                ]
-            )
-
-    def log_probs(self, params: PyTree, windows: Scored) -> Iterator[LogProbs]:
-        return (mixed(some, params["weights"]) for some in self.each(params, windows))
-
-    def distribution(self, params: PyTree, context: NDArray[np.int32]) -> LogProbs:
-        each = [
-            part.language.scorer.distribution(own, part.seen(context[None])[0])[part.ids[:-2]]
-            for part, own in zip(self._parts, params["parts"], strict=True)
-        ]
-        return mixed(np.stack(each), params["weights"])
-
-    def lengths(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.integer]]:
-        for batch in windows.in_order(_ROWS_AT_ONCE):
-            each = [
-                np.concatenate([*part.language.scorer.lengths(own, part.windows(*batch))])
-                for part, own in zip(self._parts, params["parts"], strict=True)
-            ]
-            yield np.max(each, axis=0)
+    def _for_members(self, text: Sequences) -> list[tuple[Scorer, Sequences]]:
+        """Each member, with the text in its own ids."""
+        members = zip(self._members, self.params["parts"], self._ids, strict=True)
+        return [(m.with_params(own), replace(text, ids=ids[text.ids])) for m, own, ids in members]
 
 
 def mixed(log_probs: LogProbs, weights: NDArray[np.float64]) -> LogProbs:

@@ -11,8 +11,7 @@ from nnlm_jax.data.text import Piece, as_tokens, string_pieces
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import UNK, Vocab
 from nnlm_jax.support.console import log
-from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.libraries import is_a
+from nnlm_jax.support.errors import UserError, is_a, listed
 
 Text = str | Sequence[str]  # a string is tokenised as the training text was; a list is tokens
 

@@ -1,28 +1,116 @@
-"""Exact log-probabilities of windows: on the devices, or looked up among n-grams."""
+"""The one way to score text: sequences of tokens go in, and each token's log-probability comes out.
 
+How a model reads a sequence, by windows or otherwise, is its `Scorer`'s own business.
+"""
+
+import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Literal, Self
 
-import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.data.batches.windows import ListedWindows, Windows
-from nnlm_jax.models.base import BacksOff, PredictsWords
+from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.inference.reader import Reader
 from nnlm_jax.support.console import progress
-from nnlm_jax.training.devices import Devices
-from nnlm_jax.training.programs import Shared
 
-Scored = Windows | ListedWindows
+Ids = NDArray[np.int32]
+Positions = NDArray[np.int64]
+LogProbs = NDArray[np.float64]
+# Where the sequences begin: at the start of a file, or inside a line whose start is unknown.
+Opening = Literal["file", "mid-line"]
 
-_STEPS_PER_CALL = 16
-_FEWEST_ROWS = 32
-_HOST_ROWS = 1 << 16
-# Logits that one device works on at a time: more were no faster on a CPU.
-_CPU_LOGITS, _ACCELERATOR_LOGITS = 1 << 23, 1 << 26
+_CHUNK = 1 << 16
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Sequences of ids, end to end. No token is predicted from another sequence's tokens."""
+
+    ids: Ids
+    starts: Positions  # of each sequence
+    opening: Opening = "file"
+    targets: Positions | None = None  # the positions to score, in order. By default, all of them
+
+    @classmethod
+    def of_split(cls, split: Split) -> Self:
+        return cls(split.ids, np.array(split.starts))
+
+    @classmethod
+    def of_tokens(cls, texts: Sequence[list[str]], vocab: Vocab, opening: Opening = "file") -> Self:
+        starts = np.cumsum([0, *map(len, texts[:-1])])
+        return cls(vocab.encode(chain.from_iterable(texts)), starts, opening)
+
+    def __len__(self) -> int:
+        return len(self.ids if self.targets is None else self.targets)
+
+    @property
+    def positions(self) -> Positions:
+        return np.arange(len(self)) if self.targets is None else self.targets
+
+    def chunks(self, context_size: int) -> Iterator[Self]:
+        """Some thousands of the targets at a time, with `context_size` tokens before the first."""
+        for at in range(0, len(self), _CHUNK):
+            targets = np.arange(at, min(at + _CHUNK, len(self)))
+            targets = targets if self.targets is None else self.targets[targets]
+            first, last = max(targets[0] - context_size, 0), targets[-1]
+            inside = self.starts[slice(*np.searchsorted(self.starts, [first, last], "right"))]
+            ids, starts = self.ids[first : last + 1], np.append(0, inside - first)
+            yield replace(self, ids=ids, starts=starts, targets=targets - first)
+
+
+class Scorer(ABC):
+    """A language model with its weights, and the reader that turns text into its tokens."""
+
+    reader: Reader
+    params: PyTree
+    context_size: int  # no prediction depends on more tokens before it than this
+    across_lines: bool  # whether a prediction may depend on earlier lines
+
+    @abstractmethod
+    def log_probs(self, text: Sequences) -> LogProbs:
+        """The natural log-probability of each target. `score` calls it on one chunk at a time."""
+
+    @abstractmethod
+    def distribution(self, text: Sequences) -> LogProbs:
+        """The natural log-probability of every word in the place of the only target."""
+
+    @abstractmethod
+    def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
+        """How many tokens each prediction rests on, counting its target and at most one `<s>`."""
+
+    def copied(self, text: Sequences) -> list[float] | None:
+        """Under a pointer, the probability that each earlier token hands to its word."""
+        return None
+
+    @property
+    def vocab(self) -> Vocab:
+        return self.reader.vocab
+
+    def with_params(self, params: PyTree) -> Self:
+        """A copy that shares whatever this scorer has compiled."""
+        scorer = copy.copy(self)
+        scorer.params = params
+        return scorer
+
+
+def score_in_chunks(scorer: Scorer, text: Sequences) -> Iterator[LogProbs]:
+    """Each target's natural log-probability. Every score and perplexity comes from here."""
+    with progress("scoring", total=len(text), unit=" tokens", unit_scale=True) as bar:
+        for chunk in text.chunks(scorer.context_size):
+            yield scorer.log_probs(chunk)
+            bar.update(len(chunk))
+
+
+def score(scorer: Scorer, text: Sequences) -> LogProbs:
+    """`score_in_chunks`, as one array."""
+    return np.concatenate([[], *score_in_chunks(scorer, text)])
 
 
 def perplexity(log_prob: float, predictions: int) -> float:
@@ -31,76 +119,3 @@ def perplexity(log_prob: float, predictions: int) -> float:
         return math.exp(-log_prob / predictions)
     except OverflowError:
         return math.inf
-
-
-class Scorer(ABC):
-    @abstractmethod
-    def log_probs(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.float64]]:
-        """The natural log-probability of each target, in order, some thousands at a time."""
-
-    @abstractmethod
-    def distribution(self, params: PyTree, context: NDArray[np.int32]) -> NDArray[np.float64]:
-        """The natural log-probability of every word after one context."""
-
-    @abstractmethod
-    def lengths(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.integer]]:
-        """How many tokens each prediction rests on, with its target and at most one `<s>`."""
-
-
-class DeviceScorer(Scorer):
-    def __init__(self, model: Any, devices: Devices) -> None:
-        def apply(params: PyTree, *inputs: Array, method: str = "__call__") -> Array:
-            with jax.default_matmul_precision("highest"):  # else a GPU or TPU would round
-                return model.apply({"params": params}, *inputs, method=method)
-
-        def score(params: PyTree, batches: list[Array]) -> Array:
-            return jax.lax.map(lambda batch: apply(params, *batch, method="log_prob"), batches)
-
-        self._score, self._apply, self._devices = devices.mapping(score), Shared(apply), devices
-        self._bos_id = model.vocab.bos_id
-        logits = _CPU_LOGITS if devices.are_cpus else _ACCELERATOR_LOGITS
-        self._most_rows = _power_of_two(min(logits / 2 / len(model.vocab), 4096))
-
-    def log_probs(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.float64]]:
-        # Powers of two keep the shapes, and so the compilations, few.
-        each = max(_power_of_two(len(windows) / len(self._devices)), _FEWEST_ROWS)
-        size = min(each, self._most_rows) * len(self._devices)
-        steps = min(_power_of_two(len(windows) / size), _STEPS_PER_CALL)
-        with progress("scoring", total=len(windows), unit=" tokens", unit_scale=True) as bar:
-            for context, target in windows.in_order(steps * size):
-                batches = [np.resize(a, (steps, size, *a.shape[1:])) for a in (context, target)]
-                scores = np.asarray(self._score(params, self._devices.shard(batches, steps, size)))
-                bar.update(len(target))
-                yield scores.swapaxes(0, 1).ravel()[: len(target)].astype(np.float64)
-
-    def distribution(self, params: PyTree, context: NDArray[np.int32]) -> NDArray[np.float64]:
-        return np.array(self._apply(params, context[None])[0], np.float64)
-
-    def lengths(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.integer]]:
-        for context, _ in windows.in_order(_HOST_ROWS):
-            yield np.minimum((context != self._bos_id).sum(1) + 1, context.shape[1]) + 1
-
-
-class CountScorer(Scorer):
-    def __init__(self, model: BacksOff) -> None:
-        self._model = model
-
-    def log_probs(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.float64]]:
-        return (self._model.score(params, *batch)[0] for batch in windows.in_order(_HOST_ROWS))
-
-    def distribution(self, params: PyTree, context: NDArray[np.int32]) -> NDArray[np.float64]:
-        words = np.arange(len(self._model.vocab))
-        return self._model.score(params, np.tile(context, (len(words), 1)), words)[0]
-
-    def lengths(self, params: PyTree, windows: Scored) -> Iterator[NDArray[np.integer]]:
-        return (self._model.score(params, *batch)[1] for batch in windows.in_order(_HOST_ROWS))
-
-
-def scorer_of(model: PredictsWords, devices: Devices) -> Scorer:
-    if isinstance(model, Scorer):
-        return model
-    return CountScorer(model) if isinstance(model, BacksOff) else DeviceScorer(model, devices)
-
-
-def _power_of_two(at_least: float) -> int:
-    return 1 << (max(math.ceil(at_least), 1) - 1).bit_length()

@@ -1,21 +1,23 @@
-"""Surprisal for a table of stimuli: by token, by the user's own word, or by line."""
+"""Surprisal for a table of stimuli, by token, word or line; and for a file of any length."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nnlm_jax.data.phrases import with_phrases
+from nnlm_jax.data.sources import read_lines, read_table
 from nnlm_jax.data.tables import is_missing, text_column
 from nnlm_jax.data.text import as_tokens
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.vocab import BOS, EOS, JOINER
-from nnlm_jax.inference.language import Language
+from nnlm_jax.data.vocab import BOS, EOS, JOINER, UNK_ID
 from nnlm_jax.inference.reader import Reader, several
+from nnlm_jax.inference.scoring import Scorer, Sequences, score
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
 
@@ -24,7 +26,7 @@ Units = list[tuple[str, list[str]]]  # a text's words, each with its tokens; "" 
 
 
 def surprisal_table(
-    language: Language, stimuli: Any, column: str | None, by: str, group: Names, order: str | None
+    scorer: Scorer, stimuli: Any, column: str | None, by: str, group: Names, order: str | None
 ) -> pd.DataFrame:
     if by not in ("token", "word", "line"):
         raise UserError(f"--by must be token, word or line, not {by!r}.")
@@ -33,9 +35,9 @@ def surprisal_table(
     if group is not None or order is not None:
         if by != "word":
             raise UserError("--group and --order are for a table with a word a row, so --by word.")
-        return _by_row(language, table, texts, _places(table, group, order))
+        return _by_row(scorer, table, texts, _places(table, group, order))
 
-    scored = _by_word(language, texts) if by == "word" else _by_token(language, texts)
+    scored = _by_word(scorer, texts) if by == "word" else _by_token(scorer, texts)
     if by == "line":
         return _joined(table, _summed(scored, len(table)))
     scored.insert(0, "position", scored.groupby("row").cumcount() + 1)
@@ -56,21 +58,24 @@ def _table(stimuli: Any, column: str | None) -> tuple[pd.DataFrame, str]:
     return stimuli, text_column(rows, column, "The table")
 
 
-def _by_token(language: Language, texts: Sequence[Any]) -> pd.DataFrame:
-    tokens = [language.reader.tokens(text, close=True) or [EOS] for text in texts]
-    log_probs, unknown = language.apart(tokens)
+def _surprisals(scorer: Scorer, texts: list[list[str]]) -> dict[str, np.ndarray]:
+    text = Sequences.of_tokens(texts, scorer.vocab)
+    return {"surprisal": score(scorer, text) / -math.log(2), "unknown": text.ids == UNK_ID}
+
+
+def _by_token(scorer: Scorer, texts: Sequence[Any]) -> pd.DataFrame:
+    tokens = [scorer.reader.tokens(text, close=True) or [EOS] for text in texts]
     rows = np.arange(len(tokens)).repeat([len(some) for some in tokens])
-    scores = {"surprisal": log_probs / -math.log(2), "unknown": unknown}
+    scores = _surprisals(scorer, tokens)
     return pd.DataFrame({"row": rows, "token": [*chain.from_iterable(tokens)]} | scores)
 
 
-def _by_word(language: Language, texts: Sequence[Any]) -> pd.DataFrame:
-    units = [_units(language.reader, text) for text in texts]
+def _by_word(scorer: Scorer, texts: Sequence[Any]) -> pd.DataFrame:
+    units = [_units(scorer.reader, text) for text in texts]
     tokens = [[token for _, some in text for token in some] for text in units]
-    log_probs, unknown = language.apart(tokens)
     flat = [*chain.from_iterable(units)]
     owners = np.arange(len(flat)).repeat([len(some) for _, some in flat])
-    scores = {"row": owners, "surprisal": log_probs / -math.log(2), "unknown": unknown}
+    scores = {"row": owners} | _surprisals(scorer, tokens)
     words = _summed(pd.DataFrame(scores), len(flat))
     words.insert(0, "word", [word for word, _ in flat])
     words.insert(0, "row", np.arange(len(units)).repeat([len(text) for text in units]))
@@ -84,13 +89,13 @@ def _by_word(language: Language, texts: Sequence[Any]) -> pd.DataFrame:
 
 
 def _by_row(
-    language: Language, table: pd.DataFrame, cells: list[Any], places: list[np.ndarray]
+    scorer: Scorer, table: pd.DataFrame, cells: list[Any], places: list[np.ndarray]
 ) -> pd.DataFrame:
     """A cell may hold several words, as a region of a sentence does."""
     words = [str(cell).replace(BOS, " ").replace(EOS, " ").split() for cell in cells]
     texts = [" ".join(word for row in rows for word in words[row]) for rows in places]
     rows = np.concatenate([np.zeros(0, int), *places])
-    scored = _by_word(language, texts).assign(row=rows.repeat([len(words[row]) for row in rows]))
+    scored = _by_word(scorer, texts).assign(row=rows.repeat([len(words[row]) for row in rows]))
     if empty := sum(not some for some in words):
         log.warning(f"{empty:,} rows have no word. Did pandas empty `null` and `NA`?")
     position = np.zeros(len(table), int)
@@ -172,3 +177,53 @@ def _joined(table: pd.DataFrame, scored: pd.DataFrame) -> pd.DataFrame:
         log.warning(f"the table's own {listed(taken)} get the ending _given")
     table = table.rename(columns={name: f"{name}_given" for name in taken})
     return table.assign(**{name: scored[name].to_numpy() for name in scored})
+
+
+_TOKENS_AT_ONCE = 1 << 14
+
+
+def surprisals(scorer: Scorer, path: Path, encoding: str) -> Iterator[tuple[int, int, str, float]]:
+    """(line, position, token, bits), counting from 1. A blank line counts, but has no row."""
+    reader, earlier = scorer.reader, np.zeros(0, np.int32)
+    unknown: dict[str, None] = {}
+    for rows in _placed_tokens(reader, read_lines(path, encoding)):
+        tokens = [token for _, _, token in rows]
+        unknown |= dict.fromkeys(token for token in tokens if token not in reader.vocab)
+        ids = np.append(earlier, reader.vocab.encode(tokens))
+        text = Sequences(ids, np.zeros(1, int), targets=np.arange(len(earlier), len(ids)))
+        bits = score(scorer, text) / -math.log(2)
+        yield from ((*row, surprisal) for row, surprisal in zip(rows, bits.tolist(), strict=True))
+        earlier = ids[-scorer.context_size :]
+    reader.warn_of_unknown(unknown)
+
+
+def stimuli_in(path: Path, encoding: str, column: str | None) -> Any:
+    """A DataFrame of cells as typed, or a list of lines."""
+    import pandas as pd
+
+    rows = read_table(path, encoding, column)
+    if rows and all(isinstance(row, Mapping) for row in rows):
+        return pd.DataFrame(rows, dtype=object)
+    if column is not None:
+        raise UserError(f"--column is for tables, but {path} has only lines of text.")
+    return rows
+
+
+def _placed_tokens(reader: Reader, pieces: Iterable[str]) -> Iterator[list[tuple[int, int, str]]]:
+    line, position = 1, 0
+
+    def counted() -> Iterator[str]:
+        nonlocal line, position
+        for piece in pieces:
+            yield piece
+            if piece.endswith("\n"):
+                line, position = line + 1, 0
+
+    rows: list[tuple[int, int, str]] = []
+    for tokens in reader.stream(counted()):
+        rows += [(line, position + i, token) for i, token in enumerate(tokens, 1)]
+        position += len(tokens)
+        if len(rows) >= _TOKENS_AT_ONCE:
+            yield rows
+            rows = []
+    yield rows

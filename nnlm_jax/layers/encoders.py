@@ -10,14 +10,12 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, UInt32
 
 from nnlm_jax.layers.basic import Table, rows
+from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.support.errors import Mistake
 
 
-class OnlyLooksUp:
-    """An encoder that uses ids only to take rows of E, so a step can give it just those rows."""
-
-
-class Projected(nn.Module, OnlyLooksUp):
+@declares("row_updates")
+class Projected(nn.Module):
     """`network(e, train)` gives h, of any width. As in the NNLM, Ph is normalised to meet U."""
 
     network: nn.Module

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,43 +11,24 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.layers.basic import einsum
-from nnlm_jax.layers.dropout import random_bits
+from nnlm_jax.layers.noise import random_bits
 
 Words = Int[Array, "blocks words"]
 Noise = UInt32[Array, " blocks"]
 Embedded = Float[Array, "blocks words dim"]
+Inside = Float[Array, "blocks words centres"]  # 1 where a word is in a centre's window
 # What each centre wants of each output row. A NumPy array holds for every block.
 Mix = Float[Array, "blocks centres rows"] | np.ndarray
 
 
-class Windows(Protocol):
-    """[blocks, words, centres]: each word's part in each centre's window."""
-
-    def __init__(self, words: Words, window: int, noise: Noise) -> None: ...
-
-    def times(self, mix: Mix) -> Float[Array, "blocks words rows"]:
-        """Its weight there, times `mix`."""
-
-    def shares(self) -> Float[Array, "blocks words centres"]:
-        """Its share in the window's mean, up to a factor."""
-
-
-class DrawnWindows:
+def window_mask(words: Words, window: int, noise: Noise) -> Inside:
     """As in word2vec, each centre draws a radius from 1...window, and stops at its line's ends."""
-
-    def __init__(self, words: Words, window: int, noise: Noise) -> None:
-        centres = np.arange(window, words.shape[1] - window)
-        radii = 1 + ((random_bits(noise, len(centres), 2) >> 16) * window >> 16)
-        distances = np.abs(np.arange(words.shape[1])[:, None] - centres)
-        line = jnp.where(words > EOS_ID, jnp.cumsum(words <= EOS_ID, axis=1), -1)
-        in_line = (line[:, :, None] == line[:, None, centres]) & (line[:, :, None] >= 0)
-        self.inside = jnp.float32(in_line & (distances > 0) & (distances <= radii[:, None]))
-
-    def times(self, mix: Mix) -> Array:
-        return self.inside @ mix
-
-    def shares(self) -> Array:
-        return self.inside
+    centres = np.arange(window, words.shape[1] - window)
+    radii = 1 + ((random_bits(noise, len(centres), 2) >> 16) * window >> 16)
+    distances = np.abs(np.arange(words.shape[1])[:, None] - centres)
+    line = jnp.where(words > EOS_ID, jnp.cumsum(words <= EOS_ID, axis=1), -1)
+    in_line = (line[:, :, None] == line[:, None, centres]) & (line[:, :, None] >= 0)
+    return jnp.float32(in_line & (distances > 0) & (distances <= radii[:, None]))
 
 
 def neighbours(centres: int, window: int) -> np.ndarray:
@@ -57,8 +37,8 @@ def neighbours(centres: int, window: int) -> np.ndarray:
 
 
 class Pairs(ABC):
-    def __init__(self, windows: Windows, e: Embedded, window: int, dtype: DTypeLike) -> None:
-        self.windows, self.window, self.dtype = windows, window, dtype
+    def __init__(self, inside: Inside, e: Embedded, window: int, dtype: DTypeLike) -> None:
+        self.inside, self.window, self.dtype = inside, window, dtype
         self.each_centre = np.eye(e.shape[1] - 2 * window, dtype=np.float32)
         self.h: Float[Array, "blocks inputs dim"] = e
 
@@ -81,22 +61,21 @@ class SkipGramPairs(Pairs):
     """The inputs are the block's words. Each predicts the centres that have it in their window."""
 
     def weights(self, mix: Mix) -> Array:
-        return self.windows.times(mix)
+        return self.inside @ mix
 
     def by_centre(self) -> tuple[Array, Array]:
         places = neighbours(len(self.each_centre), self.window)
         own = np.arange(len(places))[:, None]
-        return self.h[:, places], self.weights(self.each_centre)[:, places, own]
+        return self.h[:, places], self.inside[:, places, own]
 
 
 class CBOWPairs(Pairs):
     """The inputs are the windows' means. Each predicts its own centre."""
 
-    def __init__(self, windows: Windows, e: Embedded, window: int, dtype: DTypeLike) -> None:
-        super().__init__(windows, e, window, dtype)
-        shares = windows.shares()
-        size = shares.sum(1, keepdims=True)
-        self.h = _means(e, shares / jnp.maximum(size, 1e-6), windows.times(self.each_centre), dtype)
+    def __init__(self, inside: Inside, e: Embedded, window: int, dtype: DTypeLike) -> None:
+        super().__init__(inside, e, window, dtype)
+        size = inside.sum(1, keepdims=True)
+        self.h = _means(e, inside / jnp.maximum(size, 1e-6), inside, dtype)
         self._live = size.swapaxes(1, 2) > 0
 
     def weights(self, mix: Mix) -> Array:
@@ -127,12 +106,12 @@ _dots.defvjp(
 
 
 @partial(jax.custom_vjp, nondiff_argnums=[3])
-def _means(e: Embedded, shares: Array, chances: Array, dtype: DTypeLike) -> Array:
+def _means(e: Embedded, shares: Array, inside: Array, dtype: DTypeLike) -> Array:
     """With the gradient of a sum: word2vec gives each word in the window the whole of it."""
     return _transposed_product(shares, e, dtype)
 
 
 _means.defvjp(
-    lambda e, shares, chances, dtype: (_means(e, shares, chances, dtype), chances),
-    lambda dtype, chances, grad: (einsum("bic,bcd->bid", chances, grad, dtype), None, None),
+    lambda e, shares, inside, dtype: (_means(e, shares, inside, dtype), inside),
+    lambda dtype, inside, grad: (einsum("bic,bcd->bid", inside, grad, dtype), None, None),
 )

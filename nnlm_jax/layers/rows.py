@@ -1,4 +1,4 @@
-"""Optimisers for a step that touches only a few rows of each table."""
+"""Learning-rate schedules, and optimisers for a step that touches only a few rows of each table."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PyTree
-
-from nnlm_jax.layers.schedules import falling
 
 # The parameters under this name are no table: every step uses and updates all of them.
 NETWORK = "network"
@@ -160,3 +159,19 @@ class TablesApart:
 
     def network(self, params: PyTree) -> PyTree:
         return {name: weights for name, weights in params.items() if name not in self.tables}
+
+
+_WARM_UP_SHARE = 0.03
+
+
+def falling(rate: ArrayLike, steps: ArrayLike) -> optax.Schedule:
+    """From `rate` to 0, in a straight line."""
+    by_share = optax.linear_schedule(rate, 0.0, 1)
+    return lambda step: by_share(step / jnp.float32(steps))
+
+
+def rising_then_falling(rate: ArrayLike, steps: ArrayLike) -> optax.Schedule:
+    """`falling`, after a short warm-up."""
+    rise, fall = optax.linear_schedule(0.0, rate, 1), falling(rate, steps)
+    warm_up = _WARM_UP_SHARE * jnp.float32(steps)
+    return lambda step: jnp.minimum(rise((step + 1) / warm_up), fall(step))

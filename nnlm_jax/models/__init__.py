@@ -1,5 +1,7 @@
 """The models. A model is known by the class of its settings, which builds it."""
 
+from types import MappingProxyType
+
 from nnlm_jax.models.classifier import ClassifierConfig
 from nnlm_jax.models.configs import ModelConfig
 from nnlm_jax.models.cw import CWConfig
@@ -12,7 +14,7 @@ from nnlm_jax.models.ppmi import PPMIConfig
 from nnlm_jax.models.subword import SubwordConfig
 from nnlm_jax.models.word2vec import CBOWConfig, SkipGramConfig
 
-MODELS: dict[str, type[ModelConfig]] = {
+_CONFIGS: dict[str, type[ModelConfig]] = {
     "nnlm": NNLMConfig,
     "cbow": CBOWConfig,
     "skipgram": SkipGramConfig,
@@ -26,3 +28,4 @@ MODELS: dict[str, type[ModelConfig]] = {
     "classifier": ClassifierConfig,
     "ppmi": PPMIConfig,
 }
+MODELS = MappingProxyType(_CONFIGS)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Key, PyTree
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.corpus import Split
@@ -91,16 +91,6 @@ class DenseModel(TrainedModel):
     def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
         losses: Any = self.apply({"params": params}, batch, key, method="loss")
         return jnp.sum(losses * batch["weight"])
-
-
-class HasLargeTables:
-    """A `DenseModel` whose step can pass over only those rows of some tables that are in use.
-
-    The Flax method `rows_used(batch, key)` gives their ids, by table. `loss` then takes a third
-    argument, with `RowsInUse` in each table's place.
-    """
-
-    large_tables: tuple[str, ...]  # none, if it is small enough for the plain step
 
 
 class RowModel(TrainedModel):
@@ -183,7 +173,7 @@ class PredictsWords:
     window: int
     across_lines: bool
 
-    def windows(self, ids: NDArray[np.int32], starts: Sequence[int] = (0,)) -> Windows:
+    def windows(self, ids: NDArray[np.int32], starts: ArrayLike = (0,)) -> Windows:
         return Windows(ids, np.array(starts), self.window, self.across_lines, self.vocab.bos_id)
 
     def pointing(self, params: PyTree, context: NDArray[np.int32]) -> list[float] | None:

@@ -18,14 +18,15 @@ from jaxtyping import Array, Float, PyTree
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.batches.texts import ShuffledTexts
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.layers.dropout import random_bits
+from nnlm_jax.layers.fast_paths import declares
+from nnlm_jax.layers.noise import random_bits
 from nnlm_jax.layers.rows import NETWORK, Lookup, RowAdaGrad
 from nnlm_jax.models.base import Batch, GivesLabels, Loss, RandomKey, RowModel
 from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.support.settings import setting
 
 _EMBEDDING_SCALE = 0.1
 
@@ -78,6 +79,7 @@ class Classifier(RowModel, GivesLabels):
             return np.asarray(self.log_y(params[NETWORK], means), np.float64)
 
 
+@declares("looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class ClassifierConfig(TrainConfig):
     valid_metrics: ClassVar[tuple[str, ...]] = ("valid_accuracy", "valid_loss")
@@ -107,15 +109,16 @@ class ClassifierConfig(TrainConfig):
     def label_column(self) -> str:
         return self.label
 
-    def fitted(self, train: Split, room: int = 1) -> Self:
+    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
         return replace(self, batch_size=self.batch_size or min(max(train.lines // 32, 4), 32))
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Classifier:
         return Classifier(self, vocab)  # its products are too small to gain from another dtype
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledTexts:
-        assert self.batch_size is not None, "call fitted() first"
+        assert self.batch_size is not None, "call with_defaults() first"
         return ShuffledTexts.of(train.ids, train.labels, self.length, self.batch_size, self.seed)
 
+    @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:
         return RowAdaGrad(self.learning_rate, 1e-5, steps, self.network_rate)

@@ -18,16 +18,17 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PyTree
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.basic import einsum
+from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.noise import NoiseWords
 from nnlm_jax.layers.rows import NETWORK, Lookup, RowAdaGrad
 from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel
 from nnlm_jax.models.configs import VectorConfig
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.settings import setting
 
 CENTRES = 32  # in a block
 _START_LENGTH = 0.1
@@ -93,6 +94,7 @@ class Ranker(RowModel):
         return jnp.sum(nn.relu(1 - lead).mean(-1), where=batch["words"][:, centres] > EOS_ID)
 
 
+@declares("looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class CWConfig(VectorConfig):
     #: The size of a word's vector.
@@ -127,8 +129,10 @@ class CWConfig(VectorConfig):
     def margin(self) -> int:
         return -self.offsets[0]
 
-    def fitted(self, train: Split, room: int = 1) -> Self:
-        batch_size = min(max(len(train.ids) // 1024 // CENTRES, 4) * CENTRES, 1024 * room)
+    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
+        batch_size = min(
+            max(len(train.ids) // 1024 // CENTRES, 4) * CENTRES, 1024 * batch_multiplier
+        )
         return replace(self, batch_size=self.batch_size or batch_size)
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Ranker:
@@ -138,9 +142,10 @@ class CWConfig(VectorConfig):
         return Ranker(self, len(vocab), noise, dtype)
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledBlocks:
-        assert self.batch_size is not None, "call fitted() first"
+        assert self.batch_size is not None, "call with_defaults() first"
         keep = keep_probabilities(vocab.counts, self.sample)
         return ShuffledBlocks(train.ids, keep, CENTRES, self.margin, self.batch_size, self.seed)
 
+    @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:
         return RowAdaGrad(self.learning_rate, _FIRST_SUM, steps, self.network_rate)

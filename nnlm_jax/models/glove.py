@@ -2,9 +2,12 @@
 
 It minimises ½ Σ f(X) (w·c + b + b′ - log X)² over the non-zero co-occurrence counts X, where
 f(x) = min(1, (x / x_max)^0.75). A word's vector is w + c.
+
+Which form trains: `train` runs `row_loss`, or on one CPU device the Numba kernel of that same step.
+`batch_loss` is the paper's form, which `prepare` hands to a loop of your own, and to which the
+tests hold the other two. Editing it doesn't change what `train` does.
 """
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,14 +17,15 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.batches.cooccurrences import CELLS, ShuffledCells, cell_groups
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.kernels.base import Kernel
+from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.rows import Lookup, RowAdaGrad
 from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel
 from nnlm_jax.models.configs import VectorConfig
+from nnlm_jax.support.settings import setting
 
 _CPU_BATCH = 16_384
 
@@ -67,15 +71,14 @@ class GloVe(RowModel):
         root = jnp.sqrt(jnp.minimum(X / self.x_max, 1))
         return jnp.sum(root * jnp.sqrt(root) * (fitted - jnp.log(jnp.maximum(X, 1e-9))) ** 2) / 2
 
-    def kernel(self, optimizer: Any) -> Kernel | None:
+    def kernel(self, optimizer: RowAdaGrad) -> Kernel | None:
         """The same step, faster still on a CPU."""
-        if type(optimizer) is not RowAdaGrad or optimizer.steps < math.inf:
-            return None
         from nnlm_jax.kernels.glove import GloVeKernel
 
         return GloVeKernel(self.x_max, optimizer.rate, CELLS)
 
 
+@declares("kernel", "looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class GloVeConfig(VectorConfig):
     #: The size of a word's vector.
@@ -92,9 +95,11 @@ class GloVeConfig(VectorConfig):
     #: AdaGrad's rate.
     learning_rate: float = setting(0.25, 1e-12, 1e30, "rate")
 
-    def fitted(self, train: Split, room: int = 1) -> Self:
-        roomy = min(len(train.ids) // 64, _CPU_BATCH * room)
-        return replace(self, batch_size=self.batch_size or roomy) if roomy > _CPU_BATCH else self
+    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
+        batch_size = min(len(train.ids) // 64, _CPU_BATCH * batch_multiplier)
+        if batch_size <= _CPU_BATCH:
+            return self  # `examples` chooses, by the number of cells
+        return replace(self, batch_size=self.batch_size or batch_size)
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> GloVe:
         # It has no matrix product for `dtype` to apply to. Frozen vectors must come out unchanged.
@@ -105,5 +110,6 @@ class GloVeConfig(VectorConfig):
         batch_size = self.batch_size or min(len(groups) * CELLS // 64 + 1, _CPU_BATCH)
         return ShuffledCells(groups, -(-batch_size // CELLS), self.seed)
 
+    @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:
         return RowAdaGrad(self.learning_rate)

@@ -17,16 +17,17 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.basic import einsum, rms_norm
+from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.noise import NoiseWords
 from nnlm_jax.layers.senses import CONTEXTS_A_SENSE, LineMeans, Senses, inverse_document_frequencies
 from nnlm_jax.models.base import GivesSenses
-from nnlm_jax.models.configs import FROZEN, NO_NOTES, FirstStage, Notes
+from nnlm_jax.models.configs import FROZEN, Artifacts
 from nnlm_jax.models.cw import CENTRES, Contexts, CWConfig, Embedded, Ranker, Words
+from nnlm_jax.support.settings import setting
 
 _LONGEST_DOCUMENT = 200  # words, for idf
 _SAVED = ("words", "centres", "shares")
@@ -67,6 +68,7 @@ class MultiPrototype(Huang, GivesSenses):
         return jnp.where(self.frozen[:, None], own, means)
 
 
+@declares("looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class HuangConfig(CWConfig):
     #: The local window has this many words on either side of its middle one.
@@ -87,43 +89,42 @@ class HuangConfig(CWConfig):
     def first_stage(self) -> Self | None:
         return replace(self, senses=1) if self.senses > 1 else None
 
-    def notes(
-        self, train: Split, vocab: Vocab, first: FirstStage | None, notes: Notes = NO_NOTES
-    ) -> Notes:
+    def make_artifacts(self, train: Split, vocab: Vocab, first_stage: Any) -> Artifacts:
         idf = inverse_document_frequencies(train.ids, len(vocab), _LONGEST_DOCUMENT)
-        if not first:
+        if not first_stage:
             return {"idf": idf}
         enough = vocab.counts >= CONTEXTS_A_SENSE * self.senses
         enough[: EOS_ID + 1] = False
-        words = np.flatnonzero(enough & ~notes.get(FROZEN, np.False_))[: self.sense_words]
-        vectors = np.asarray(first.params["E"])
+        words = np.flatnonzero(enough & ~self.artifacts.get(FROZEN, np.False_))[: self.sense_words]
+        vectors = np.asarray(first_stage.params["E"])
         contexts = LineMeans(vectors, idf, vocab.counts, self.reach)
         found = Senses.clustered(
             contexts, train.ids, words.astype(np.int32), self.senses, self.seed
         )
         return {"idf": idf, "vectors": vectors} | {name: getattr(found, name) for name in _SAVED}
 
-    def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32, notes: Notes = NO_NOTES) -> Huang:
-        counts, idf = vocab.counts.astype(float), notes["idf"]
-        if not (found := self._senses(vocab, notes)):
+    def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Huang:
+        counts, idf = vocab.counts.astype(float), self.artifacts["idf"]
+        if not (found := self._senses(vocab)):
             noise = NoiseWords(counts, self.noise_power, self.negative)
             return Huang(self, len(counts), noise, dtype, idf)
         counts = counts[found.owners] * found.row_shares
         noise = NoiseWords(counts, self.noise_power, self.negative)
-        frozen = notes.get(FROZEN, np.zeros(len(vocab), bool))
+        frozen = self.artifacts.get(FROZEN, np.zeros(len(vocab), bool))
         return MultiPrototype(self, len(counts), noise, dtype, idf[found.owners], found, frozen)
 
-    def examples(self, train: Split, vocab: Vocab, notes: Notes = NO_NOTES) -> ShuffledBlocks:
-        assert self.batch_size is not None, "call fitted() first"
-        if not (found := self._senses(vocab, notes)):
+    def examples(self, train: Split, vocab: Vocab) -> ShuffledBlocks:
+        assert self.batch_size is not None, "call with_defaults() first"
+        if not (found := self._senses(vocab)):
             return super().examples(train, vocab)
         ids, keep = found.relabelled(train.ids), keep_probabilities(vocab.counts, self.sample)
         return ShuffledBlocks(
             ids, keep[found.owners], CENTRES, self.margin, self.batch_size, self.seed
         )
 
-    def _senses(self, vocab: Vocab, notes: Notes) -> Senses | None:
+    def _senses(self, vocab: Vocab) -> Senses | None:
         if self.senses == 1:
             return None
-        contexts = LineMeans(notes["vectors"], notes["idf"], vocab.counts, self.reach)
-        return Senses(contexts, *(notes[name] for name in _SAVED))
+        saved = self.artifacts
+        contexts = LineMeans(saved["vectors"], saved["idf"], vocab.counts, self.reach)
+        return Senses(contexts, *(saved[name] for name in _SAVED))

@@ -15,12 +15,12 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree, UInt32
 from numpy.typing import NDArray
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import BOS, UNK_ID, Vocab
 from nnlm_jax.layers.basic import Contexts, RowsInUse
-from nnlm_jax.layers.encoders import OnlyLooksUp, Projected
+from nnlm_jax.layers.encoders import Projected
+from nnlm_jax.layers.fast_paths import declares, has_declared
 from nnlm_jax.layers.heads import (
     FullSoftmax,
     Head,
@@ -30,19 +30,18 @@ from nnlm_jax.layers.heads import (
     Words,
 )
 from nnlm_jax.layers.pointer import Evidence, PlaceScores, Pointer
-from nnlm_jax.layers.rows import RowAdamW
-from nnlm_jax.layers.schedules import rising_then_falling
+from nnlm_jax.layers.rows import RowAdamW, TablesApart, rising_then_falling
 from nnlm_jax.layers.trees import huffman_tree
 from nnlm_jax.models.base import (
     Batch,
     DenseModel,
     FitsOnValidation,
-    HasLargeTables,
     PredictsWords,
     RandomKey,
 )
-from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.models.configs import Optimizer, TrainConfig
 from nnlm_jax.support.errors import Mistake, UserError, listed
+from nnlm_jax.support.settings import setting
 
 # A random number an example, for dropout. None in evaluation.
 Noise = UInt32[Array, " batch"] | None
@@ -53,7 +52,8 @@ _EMBEDDING_SCALE = 0.1
 _B2 = 0.99
 
 
-class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables):
+@declares("row_updates")
+class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
     """`encoder(E, context, noise)` gives a context's vector, and `head` scores it against `U`."""
 
     encoder: nn.Module
@@ -63,7 +63,7 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables)
     dim: int
     features: int | None  # the width of U's rows; None ties U to E
     pointer: Pointer | None = None
-    large_tables: tuple[str, ...] = ()
+    large_tables: tuple[str, ...] = ()  # those that a step updates only in the rows that it uses
     temperature: float = 1.0  # outside training
 
     blank_id: ClassVar[int] = UNK_ID
@@ -91,7 +91,10 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables)
         return self.head.log_prob(self.encoder(self.E, context, None), self.U, target)
 
     def loss(self, batch: Batch, key: RandomKey, used: Used = MappingProxyType({})) -> PerWord:
-        """The network's alone: a pointer takes no part in training."""
+        """The network's loss: a pointer takes no part in training.
+
+        Under row updates, `used` stands in for the tables, with the rows that `rows_used` named.
+        """
         dropout_key, head_key = jax.random.split(key)
         noise = batch["position"] ^ jax.random.bits(dropout_key)
         E, context = self.E, batch["context"]
@@ -103,6 +106,7 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation, HasLargeTables)
         return self.head.loss(h, U, batch["target"], head_key)
 
     def rows_used(self, batch: Batch, key: RandomKey) -> dict[str, Array]:
+        """For each table, the ids of the rows that `loss` looks up."""
         inputs = batch["context"].ravel()
         outputs = self.head.rows_used(batch["target"], jax.random.split(key)[1])
         if self.features is None:
@@ -161,7 +165,7 @@ class LanguageConfig(TrainConfig):
     """
 
     valid_metrics: ClassVar[tuple[str, ...]] = ("valid_perplexity",)
-    when_absent: ClassVar[Mapping[str, Any]] = {**TrainConfig.when_absent, "table_updates": "whole"}
+    kept_on_resume: ClassVar[tuple[str, ...]] = (*TrainConfig.kept_on_resume, "table_updates")
 
     #: The window: how many tokens before a prediction the model sees.
     context: int = setting(20, 1, 256, "shape")
@@ -191,8 +195,8 @@ class LanguageConfig(TrainConfig):
     #: AdamW's decay of the matrices. By default, the longer the text, the less.
     weight_decay: float | None = setting(None, 0, 1e30, "rate")
     #: whole: each step passes over all the word vectors. rows: only over those in use, so that a
-    #: large vocabulary costs no more. By default, rows if the words are over twice those in a
-    #: batch's windows.
+    #: large vocabulary costs no more. The default is rows when the vocabulary exceeds
+    #: 2 × batch size × context.
     table_updates: Literal["whole", "rows"] | None = setting(None)
 
     def encoder(self) -> nn.Module:
@@ -240,7 +244,8 @@ class LanguageConfig(TrainConfig):
         """
         return PlaceScores(vocab)
 
-    def completed(self, model: Any) -> Any:
+    def make_model(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> LanguageModel:
+        model = self.build(vocab, dtype)
         if not isinstance(model, LanguageModel):
             if self.pointer or self.table_updates == "rows" or self.output_temperature != 1:
                 raise Mistake(
@@ -249,7 +254,7 @@ class LanguageConfig(TrainConfig):
                 )
             return model
         model = model.clone(temperature=self.output_temperature)
-        if self._goes_by_rows(model):
+        if self._updates_by_rows(model):
             model = model.clone(large_tables=("E",) if model.features is None else ("E", "U"))
         if self.pointer:
             scores = self.place_scores(model.vocab)
@@ -257,13 +262,9 @@ class LanguageConfig(TrainConfig):
             model = model.clone(pointer=pointer, window=max(model.window, self.pointer))
         return model
 
-    def _goes_by_rows(self, model: LanguageModel) -> bool:
-        can = (
-            isinstance(model.encoder, OnlyLooksUp)
-            and model.head.uses_few_rows
-            and type(model) is LanguageModel
-            and type(self).optimizer is LanguageConfig.optimizer
-        )
+    def _updates_by_rows(self, model: LanguageModel) -> bool:
+        owners = type(model), type(model.encoder), type(self).optimizer
+        can = model.head.uses_few_rows and all(has_declared(x, "row_updates") for x in owners)
         if self.table_updates == "rows" and not can:
             raise UserError(
                 "--table-updates rows is for the hierarchical head, and the sampled one with more "
@@ -285,20 +286,21 @@ class LanguageConfig(TrainConfig):
             return HierarchicalSoftmax(vocab, dtype, tree=huffman_tree(vocab.counts))
         return SampledSoftmax(vocab, dtype, self.samples)
 
-    def fitted(self, train: Split, room: int = 1) -> Self:
+    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
         predictions = len(train.ids)
         # A short text needs small batches to get enough steps.
         enough_steps = max(2 ** int(math.log2(predictions / 256)), 32)
-        batch_size = self.batch_size or min(enough_steps, 1024 * room)
+        batch_size = self.batch_size or min(enough_steps, 1024 * batch_multiplier)
         steps = max(predictions / batch_size, 200)
         weight_decay = round(180 / steps, 6) if self.weight_decay is None else self.weight_decay
         return replace(self, batch_size=batch_size, weight_decay=weight_decay)
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledWindows:
-        assert self.batch_size is not None, "call fitted() first"
+        assert self.batch_size is not None, "call with_defaults() first"
         windows = split_windows(train, self.context, self.across_lines, vocab.bos_id)
         return ShuffledWindows(windows, self.batch_size, self.seed)
 
+    @declares("traced_rates", "row_updates")
     def optimizer(self, vocab: Vocab, steps: int) -> optax.GradientTransformation:
         """Any optax optimiser. By default, AdamW, whose rate rises briefly and then falls to 0.
 
@@ -313,6 +315,9 @@ class LanguageConfig(TrainConfig):
         rate = rising_then_falling(self.learning_rate, steps)
         return optax.adamw(rate, b2=_B2, weight_decay=self.weight_decay, mask=matrices)
 
-    def table_optimizer(self, steps: int) -> RowAdamW:
+    def make_optimizer(self, model: Any, vocab: Vocab, steps: int) -> Optimizer:
+        dense = self.optimizer(vocab, steps)
+        if not (isinstance(model, LanguageModel) and model.large_tables):
+            return dense
         rate = rising_then_falling(self.learning_rate, steps)
-        return RowAdamW(rate, _B2, self.weight_decay)
+        return TablesApart(model.large_tables, RowAdamW(rate, _B2, self.weight_decay), dense)

@@ -9,7 +9,7 @@ In HLBL each Cᵢ is diagonal, and r̂ meets the nodes on the word's path in a t
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import flax.linen as nn
 import jax
@@ -19,21 +19,22 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import Table, rows
-from nnlm_jax.layers.dropout import dropout
-from nnlm_jax.layers.encoders import OnlyLooksUp
+from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.heads import HierarchicalSoftmax
+from nnlm_jax.layers.noise import dropout
 from nnlm_jax.layers.trees import Tree, huffman_tree, learned_tree, random_tree
-from nnlm_jax.models.configs import NO_NOTES, FirstStage, Notes
+from nnlm_jax.models.configs import Artifacts
 from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, Noise
+from nnlm_jax.support.settings import setting
 
 _WINDOWS_AT_ONCE = 1 << 13
 
 
-class LBL(nn.Module, OnlyLooksUp):
+@declares("row_updates")
+class LBL(nn.Module):
     diagonal: bool
     rate: float  # of dropout
     dtype: DTypeLike
@@ -42,17 +43,18 @@ class LBL(nn.Module, OnlyLooksUp):
     def __call__(self, E: Table, context: Contexts, noise: Noise) -> Float[Array, "batch dim"]:
         r = rows(E, context)
         if self.diagonal:
-            predicted = jnp.sum(self.param("C", _nearer_for_more, r.shape[1:]) * r, axis=1)
+            predicted = jnp.sum(self.param("C", _inverse_distances, r.shape[1:]) * r, axis=1)
         else:
             C = nn.Dense(E.shape[1], use_bias=False, dtype=self.dtype, name="C")
             predicted = C(r.reshape(len(r), -1)).astype(jnp.float32)
         return dropout(predicted, self.rate, noise, layer=0)
 
 
-def _nearer_for_more(_: object, shape: tuple[int, int]) -> Float[Array, "window dim"]:
+def _inverse_distances(_: object, shape: tuple[int, int]) -> Float[Array, "window dim"]:
     return jnp.ones(shape) / jnp.arange(shape[0], 0, -1)[:, None]
 
 
+@declares("looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class LBLConfig(LanguageConfig):
     #: The window: how many tokens before a prediction the model sees.
@@ -68,6 +70,7 @@ class LBLConfig(LanguageConfig):
         return self.around(LBL(self.diagonal, self.dropout, dtype), self.build_head(vocab, dtype))
 
 
+@declares("looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class HLBLConfig(LBLConfig):
     #: learned: first trains under a random tree, and then under one that groups the words which
@@ -81,23 +84,22 @@ class HLBLConfig(LBLConfig):
     def first_stage(self) -> Self | None:
         return replace(self, tree="random", pointer=0) if self.tree == "learned" else None
 
-    def notes(self, train: Split, vocab: Vocab, first: FirstStage | None) -> Notes:
-        if first:
-            tree = learned_tree(mean_predictions(first, train), np.sqrt(vocab.counts + 1.0))
+    def make_artifacts(self, train: Split, vocab: Vocab, first_stage: Any) -> Artifacts:
+        if first_stage:
+            tree = learned_tree(mean_predictions(first_stage, train), np.sqrt(vocab.counts + 1.0))
         elif self.tree == "random":
             tree = random_tree(len(vocab), self.seed)
         else:
             tree = huffman_tree(vocab.counts)
         return {"nodes": tree.nodes, "signs": tree.signs}
 
-    def build(
-        self, vocab: Vocab, dtype: DTypeLike = jnp.float32, notes: Notes = NO_NOTES
-    ) -> LanguageModel:
-        head = HierarchicalSoftmax(vocab, dtype, tree=Tree(notes["nodes"], notes["signs"]))
+    def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> LanguageModel:
+        tree = Tree(self.artifacts["nodes"], self.artifacts["signs"])
+        head = HierarchicalSoftmax(vocab, dtype, tree=tree)
         return self.around(LBL(self.diagonal, self.dropout, dtype), head)
 
 
-def mean_predictions(run: FirstStage, text: Split) -> NDArray[np.float64]:
+def mean_predictions(run: Any, text: Split) -> NDArray[np.float64]:
     """Each word's mean r̂ over the windows that it follows."""
     model, (E, encoder) = run.model, (run.params["E"], run.params["encoder"])
 

@@ -13,13 +13,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.backoff import Params
 from nnlm_jax.models.base import BacksOff, CountedModel, Ids
 from nnlm_jax.models.configs import CountedConfig
 from nnlm_jax.support.console import log
+from nnlm_jax.support.settings import setting
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 

@@ -18,17 +18,18 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import Table, rms_norm, rows
-from nnlm_jax.layers.dropout import dropout
-from nnlm_jax.layers.encoders import OnlyLooksUp
+from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.fused import weighted_sums
+from nnlm_jax.layers.noise import dropout
 from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, Noise
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.settings import setting
 
 
-class NNLM(nn.Module, OnlyLooksUp):
+@declares("row_updates")
+class NNLM(nn.Module):
     """The paper's network, from a window to h. The head then makes y = softmax(Uh + b2)."""
 
     hidden: int
@@ -43,7 +44,8 @@ class NNLM(nn.Module, OnlyLooksUp):
         return h
 
 
-class TunedNNLM(nn.Module, OnlyLooksUp):
+@declares("row_updates")
+class TunedNNLM(nn.Module):
     """The same, with what twenty years have added. Each setting turns one of those on or off."""
 
     config: "NNLMConfig"
@@ -111,6 +113,7 @@ def decays(pools: int, words: int) -> Float[Array, "pools words"]:
     return jnp.float32(weights / np.linalg.norm(weights, axis=1, keepdims=True))
 
 
+@declares("looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class NNLMConfig(LanguageConfig):
     #: The size of the hidden layer, h. With --direct it can be 0, for a log-linear model.

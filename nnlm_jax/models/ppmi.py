@@ -12,13 +12,14 @@ import numpy as np
 from jaxtyping import PyTree
 from scipy import sparse
 
-from nnlm_jax.config import setting
+from nnlm_jax.config import VectorTests
 from nnlm_jax.data.batches.cooccurrences import cooccurrences
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.models.base import CountedModel, GivesVectors
-from nnlm_jax.models.configs import CountedConfig, VectorTests
+from nnlm_jax.models.configs import CountedConfig
 from nnlm_jax.support.errors import Unworkable
+from nnlm_jax.support.settings import setting
 
 
 @dataclass(frozen=True)

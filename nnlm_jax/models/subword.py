@@ -17,14 +17,15 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 from scipy import sparse
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.layers.dropout import random_bits
+from nnlm_jax.layers.fast_paths import declares
+from nnlm_jax.layers.noise import random_bits
 from nnlm_jax.layers.rows import Lookup, RowSGD
 from nnlm_jax.models.base import Batch, Loss, RandomKey
-from nnlm_jax.models.configs import FROZEN, NO_NOTES, Notes
+from nnlm_jax.models.configs import FROZEN
 from nnlm_jax.models.word2vec import SkipGram, SkipGramConfig, Table
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.settings import setting
 
 _LONGEST_WORD = 100  # characters; the rest of a longer token has no n-grams
 
@@ -104,6 +105,7 @@ class Subword(SkipGram):
         return first, stop - first
 
 
+@declares("kernel", "looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class SubwordConfig(SkipGramConfig):
     #: The shortest n-gram, in characters. The marks at a word's two ends count.
@@ -122,19 +124,18 @@ class SubwordConfig(SkipGramConfig):
         if self.min_n > self.max_n:
             raise UserError(f"--min-n {self.min_n} is above --max-n {self.max_n}.")
 
-    def build(
-        self, vocab: Vocab, dtype: DTypeLike = jnp.float32, notes: Notes = NO_NOTES
-    ) -> Subword:
-        bags = self._bags(vocab, notes)
+    def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Subword:
+        bags = self._bags(vocab)
         rows = bags.matrix.shape[1]
-        return Subword(**self.parts(vocab, dtype), words=rows, bags=bags, slots=self.slots)
+        return Subword(**self.model_fields(vocab, dtype), words=rows, bags=bags, slots=self.slots)
 
-    def optimizer(self, vocab: Vocab, steps: int, notes: Notes = NO_NOTES) -> RowSGD:
-        plain, bags = super().optimizer(vocab, steps), self._bags(vocab, notes).matrix
+    @declares("traced_rates")
+    def optimizer(self, vocab: Vocab, steps: int) -> RowSGD:
+        plain, bags = super().optimizer(vocab, steps), self._bags(vocab).matrix
         return replace(plain, loads=plain.loads | {"E": plain.loads["E"] @ bags})
 
-    def _bags(self, vocab: Vocab, notes: Notes) -> Bags:
-        frozen = frozenset(np.flatnonzero(notes.get(FROZEN, [])).tolist())
+    def _bags(self, vocab: Vocab) -> Bags:
+        frozen = frozenset(np.flatnonzero(self.artifacts.get(FROZEN, [])).tolist())
         return _cached_bags(vocab, self.min_n, self.max_n, self.max_ngrams, frozen)
 
 

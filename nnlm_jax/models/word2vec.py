@@ -3,11 +3,15 @@
 An input h predicts the word at the centre of its window. In skip-gram, h is each neighbour's vector
 in turn; in CBOW, their mean. The three losses of one such pair come first, then the two models in
 those plain terms, and last the form in which a step computes the same for a block of words at once.
+
+Which form trains: `train` runs `row_loss`, or on one CPU device the Numba kernel of that same step.
+`batch_loss` and the three pair losses are the paper's form, which `prepare` hands to a loop of your
+own, and to which the tests hold the other two. Editing them doesn't change what `train` does. To
+change that, override `row_loss` in a subclass, whose config then gets no kernel.
 """
 
-import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -19,7 +23,6 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.config import setting
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
@@ -32,14 +35,15 @@ from nnlm_jax.layers.block_heads import (
     OwnCentreSampling,
     Softmax,
 )
-from nnlm_jax.layers.expected import ExpectedWindows, PackedPaths
+from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.noise import GUIDE_SHIFT
-from nnlm_jax.layers.pairs import CBOWPairs, DrawnWindows, Pairs, SkipGramPairs, Windows, neighbours
+from nnlm_jax.layers.pairs import CBOWPairs, Pairs, SkipGramPairs, neighbours, window_mask
 from nnlm_jax.layers.rows import Lookup, RowSGD
 from nnlm_jax.layers.trees import huffman_tree
 from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel
 from nnlm_jax.models.configs import VectorConfig
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.settings import setting
 
 _SHORT_TEXT = 1_000_000  # tokens, below which time is no matter
 
@@ -82,7 +86,6 @@ class Word2Vec(RowModel):
     dim: int
     centres: int
     window: int
-    windows: type[Windows]
     dtype: DTypeLike
 
     in_blocks: ClassVar[type[Pairs]]
@@ -94,7 +97,7 @@ class Word2Vec(RowModel):
     def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
         """The paper's loss, one pair at a time."""
         (centres, noise), places = self._centres(batch, key), neighbours(self.centres, self.window)
-        inside = DrawnWindows(batch["words"], self.window, noise).inside
+        inside = window_mask(batch["words"], self.window, noise)
         e = self.vectors(jnp.asarray(params["E"]), batch, key)
         h, weights = self.inputs(e[:, places], inside[:, places, np.arange(self.centres)[:, None]])
 
@@ -122,14 +125,12 @@ class Word2Vec(RowModel):
     def row_loss(self, rows: dict[str, Array], batch: Batch, key: RandomKey) -> Loss:
         """The same loss, fast: a block's rows are fetched once, and scored in a few products."""
         centres, noise = self._centres(batch, key)
-        windows = self.windows(batch["words"], self.window, noise)
-        pairs = self.in_blocks(windows, rows["e"], self.window, self.dtype)
+        inside = window_mask(batch["words"], self.window, noise)
+        pairs = self.in_blocks(inside, rows["e"], self.window, self.dtype)
         return self.head.loss(pairs, rows, centres, noise)
 
-    def kernel(self, optimizer: Any) -> Kernel | None:
+    def kernel(self, optimizer: RowSGD) -> Kernel | None:
         """The same step, faster still on a CPU. The full softmax has none."""
-        if type(optimizer) is not RowSGD or self.windows is not DrawnWindows:
-            return None
         from nnlm_jax.kernels.word2vec import Outputs, Word2VecKernel
 
         if isinstance(head := self.head, NegativeSampling):
@@ -173,19 +174,16 @@ class CBOW(Word2Vec):
         return mean[:, :, None], jnp.minimum(size, 1)
 
 
+@declares("kernel", "looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class SkipGramConfig(VectorConfig):
     architecture: ClassVar[type[Word2Vec]] = SkipGram
     sampling: ClassVar[type[NegativeSampling]] = NegativeSampling
     noise_share: ClassVar[float] = 0.5  # of a block's centres, at 5 negatives
-    path_share: ClassVar[float] = 0.48  # of a block's tree steps that fit, under an expected radius
-    when_absent: ClassVar[Mapping[str, Any]] = {**VectorConfig.when_absent, "radius": "expected"}
+    kept_on_resume: ClassVar[tuple[str, ...]] = (*VectorConfig.kept_on_resume, "shared_noise")
 
-    #: The farthest that a neighbour can be, on either side. Nearer ones count for more.
+    #: The farthest that a neighbour can be, on either side. Each word draws a radius up to this.
     window: int = setting(5, 1, 256)
-    #: drawn: each word's window has a radius of 1 to --window, as in word2vec. expected: each
-    #: neighbour has its mean weight, and long paths in a tree are sampled; it has no kernel.
-    radius: Literal["drawn", "expected"] = setting("drawn")
     #: How the centre word is predicted. full is exact, and its cost grows with the vocabulary.
     head: Literal["negative", "hierarchical", "full"] = setting("negative", role="shape")
     #: Noise words for each pair, under the negative head.
@@ -203,32 +201,34 @@ class SkipGramConfig(VectorConfig):
     #: The rate for one pair at the start, as gensim's alpha.
     learning_rate: float = setting(0.025, 1e-12, 1e30, "rate")
 
-    def fitted(self, train: Split, room: int = 1) -> Self:
-        most, shared = room * (1024 if self.head == "hierarchical" else 4096), self.shared_noise
-        if self.radius == "drawn" and self.head != "full":
-            most = most if room > 1 else 256  # so that a kernel's rows stay in its core's cache
+    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
+        most = batch_multiplier * (1024 if self.head == "hierarchical" else 4096)
+        shared = self.shared_noise
+        if self.head != "full":
+            if batch_multiplier == 1:
+                most = 256  # so that a kernel's rows stay in its core's cache
             if len(train.ids) < _SHORT_TEXT:
                 shared = shared or 8 * self._usual_noise
         batch_size = min(max(len(train.ids) // 1024 // 32, 4) * 32, most)
         return replace(self, batch_size=self.batch_size or batch_size, shared_noise=shared)
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Word2Vec:
-        return self.architecture(**self.parts(vocab, dtype), words=len(vocab))
+        return self.architecture(**self.model_fields(vocab, dtype), words=len(vocab))
 
-    def parts(self, vocab: Vocab, dtype: DTypeLike) -> dict[str, Any]:
+    def model_fields(self, vocab: Vocab, dtype: DTypeLike) -> dict[str, Any]:
         """All of the model's fields but its number of rows."""
-        windows = DrawnWindows if self.radius == "drawn" else ExpectedWindows
         sizes = {"dim": self.dim, "centres": self.centres, "window": self.window}
         head = {"pair_loss": PAIR_LOSSES[self.head], "head": self._head(vocab)}
-        return head | sizes | {"windows": windows, "dtype": dtype}
+        return head | sizes | {"dtype": dtype}
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledBlocks:
-        assert self.batch_size is not None, "call fitted() first"
+        assert self.batch_size is not None, "call with_defaults() first"
         keep = keep_probabilities(vocab.counts, self.sample)
         return ShuffledBlocks(
             train.ids, keep, self.centres, self.window, self.batch_size, self.seed
         )
 
+    @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowSGD:
         kept = self._kept(vocab)
         shares, tokens = kept / kept.sum(), min(self.batch_size or 0, kept.sum())
@@ -262,33 +262,31 @@ class SkipGramConfig(VectorConfig):
             return self.sampling(vocab.counts, self.negative, shared, self.noise_power)
         if self.head == "full":
             return Softmax(len(vocab))
-        tree = huffman_tree(np.where(np.arange(len(vocab)) > EOS_ID, vocab.counts, 0))
-        if self.radius == "drawn":
-            return Hierarchical(tree)
-        top, kept = min(self.centres - 1, tree.size), self._kept(vocab)
-        steps = self.centres * tree.mass(kept / kept.sum())[top:].sum()  # below the top, on average
-        return PackedPaths(tree, top, room=8 * math.ceil((top + self.path_share * steps) / 8) - top)
+        counts = np.where(np.arange(len(vocab)) > EOS_ID, vocab.counts, 0)
+        return Hierarchical(huffman_tree(counts))
 
 
+@declares("kernel", "looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class CBOWConfig(SkipGramConfig):
     architecture: ClassVar[type[Word2Vec]] = CBOW
     sampling: ClassVar[type[NegativeSampling]] = OwnCentreSampling
     noise_share: ClassVar[float] = 1.0  # half as many lose two points on analogies
-    path_share: ClassVar[float] = 1.0
 
     #: The rate for one window at the start, as gensim's alpha. By default, 0.05, or 0.07 under the
     #: hierarchical head.
     learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")  # type: ignore[assignment]
 
-    def fitted(self, train: Split, room: int = 1) -> Self:
+    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
         rate = 0.07 if self.head == "hierarchical" else 0.05
-        return replace(super().fitted(train, room), learning_rate=self.learning_rate or rate)
+        return replace(
+            super().with_defaults(train, batch_multiplier), learning_rate=self.learning_rate or rate
+        )
 
     @property
     def centres(self) -> int:
         """Each meets all of its block's noise words, so a small block is less work for a kernel."""
-        return 16 if self.radius == "drawn" and self.head != "full" else super().centres
+        return 32 if self.head == "full" else 16
 
     @property
     def _inputs_per_centre(self) -> int:

@@ -13,8 +13,8 @@ from nnlm_jax.analysis.comparison import Comparison, extremes
 from nnlm_jax.data.vocab import EOS
 from nnlm_jax.reports.histories import Runs, histories
 from nnlm_jax.reports.labels import FONT_SIZE, placed
-from nnlm_jax.runs.run import Run, load, snapshot_of
-from nnlm_jax.runs.snapshot import Folder
+from nnlm_jax.runs.restore import Folder
+from nnlm_jax.runs.run import Run, as_run
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.charts import COLOURS, as_text, bars, cell, go, panels, styled
 from nnlm_jax.support.errors import UserError, missing_extra
@@ -157,7 +157,7 @@ def word_map(
             list of words, whose labels move aside to find some.
         punctuation: Count tokens that have no letter or digit among the most frequent.
     """
-    wv = run if isinstance(run, Vectors) else _opened(run).wv
+    wv = run if isinstance(run, Vectors) else as_run(run).wv
     if is_count := isinstance(words, int | np.integer):
         wanted = (w for w in wv.index_to_key if punctuation or any(map(str.isalnum, w)))
         drawn = [*islice(wanted, max(words, 0))]
@@ -218,7 +218,7 @@ def analogy(run: Run | Vectors | Folder, pairs: Sequence[tuple[str, str]]) -> go
     """
     if len(pairs) < 2 or any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
         raise UserError('Give two or more pairs, as in [("man", "woman"), ("king", "queen")].')
-    wv = run if isinstance(run, Vectors) else _opened(run).wv
+    wv = run if isinstance(run, Vectors) else as_run(run).wv
     words = [word for pair in pairs for word in pair]
     units = unit(wv[words])
     U, S, _ = np.linalg.svd(units - units.mean(0), full_matrices=False)
@@ -251,7 +251,7 @@ def next_words(run: Run | Folder, prompt: str = "", top: int = 10) -> go.Figure:
         prompt: The start of a line.
         top: How many words to show.
     """
-    words, probabilities = zip(*_opened(run).predict(prompt, top), strict=True)
+    words, probabilities = zip(*as_run(run).predict(prompt, top), strict=True)
     return bars(words, probabilities, f"{prompt} _", "probability")
 
 
@@ -262,14 +262,10 @@ def surprisal(run: Run | Folder, line: str) -> go.Figure:
         run: A language model's run, or its folder.
         line: The text.
     """
-    run = _opened(run)
+    run = as_run(run)
     bits = [-log10 * math.log2(10) for log10, _, _ in run.full_scores(line)]
-    tokens = snapshot_of(run).abilities.reader.tokens(line, close=True)
+    tokens = run.reader.tokens(line, close=True)
     return bars(tokens or [EOS], bits, line, "surprisal in bits")
-
-
-def _opened(run: Run | Folder) -> Run:
-    return run if isinstance(run, Run) else load(run)
 
 
 def _loss_by_epoch(lines: pd.DataFrame) -> tuple[pd.Series, pd.Series]:

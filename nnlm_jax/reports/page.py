@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from nnlm_jax.analysis.comparison import Comparison, extremes
-from nnlm_jax.models.configs import VectorTests
+from nnlm_jax.config import VectorTests
 from nnlm_jax.reports import figures
 from nnlm_jax.reports.histories import History, Runs, folder_of, histories
 from nnlm_jax.reports.tables import shown
 from nnlm_jax.runs.folder import RunFolder
-from nnlm_jax.runs.request import config_classes
+from nnlm_jax.runs.model_classes import config_classes
 from nnlm_jax.runs.run import Models, Run, load
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log

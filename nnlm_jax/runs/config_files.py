@@ -9,10 +9,9 @@ from typing import Any
 
 import yaml
 
-from nnlm_jax.models import MODELS
-from nnlm_jax.models.configs import PLACE
-from nnlm_jax.runs.description import Description
-from nnlm_jax.runs.request import Kind
+from nnlm_jax.config import PLACEMENT
+from nnlm_jax.runs.migrate import migrated_run
+from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.support.files import checked, kind_of, open_text
@@ -44,36 +43,41 @@ def read_config(path: Path) -> dict[str, Any]:
             found = yaml.load(text, _Loader)
         if not isinstance(found, dict):
             raise ValueError("it must have names with values, as in 'dim: 64'")
-        return _once((str(key).lstrip("-").replace("-", "_"), found[key]) for key in found)
+        found = _once((str(key).lstrip("-").replace("-", "_"), found[key]) for key in found)
+        return migrated_run(found) if is_run_record(found) else found
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise UserError(f"{path} can't be read: {' '.join(str(error).split())}.") from error
 
 
-def is_a_runs(config: dict[str, Any]) -> bool:
-    return "format_version" in config and isinstance(config.get("settings"), dict)
+def is_run_record(config: dict[str, Any]) -> bool:
+    is_record = isinstance(config.get("format_version"), int) and "model" in config
+    return is_record and isinstance(config.get("settings"), dict)
 
 
 def model_in(config: dict[str, Any]) -> str:
     model = str(config.get("model", "nnlm"))
-    if is_a_runs(config) and (model not in MODELS or "own_model" in config):  # it imports nothing
+    if is_run_record(config) and "own_model" in config:  # it imports nothing
         raise UserError(f"That run is of your own model {model!r:.60}. Name it, as FILE.py:CLASS.")
     return model
 
 
-def arguments_in(config: dict[str, Any], kind: Kind, has_data: bool) -> dict[str, Any]:
+def arguments_in(config: dict[str, Any], has_data: bool) -> dict[str, Any]:
     """Its settings, and the command's other arguments. `has_data`: whether a flag names some."""
-    if not is_a_runs(config):
+    if not is_run_record(config):
         return {name: value for name, value in config.items() if name != "model"}
     if (source := config.get("data", {}).get("source")) is None and not has_data:
         raise UserError("That run was trained on data from Python. Name the text with --data.")
-    if config.get("extended") or config.get("own_loop"):
-        log.warning("that run was extended, or had a loop of its own, so this one will differ")
-    settings = {name: value for name, value in config["settings"].items() if name not in PLACE}
-    return {**kind.when_absent, **settings, "data": source}
+    if config.get("extended") or config.get("own_loop") or config.get("retired"):
+        log.warning(
+            "this run will differ from that one, which was extended, had a loop of its own, or had "
+            "a setting that is gone"
+        )
+    settings = {name: value for name, value in config["settings"].items() if name not in PLACEMENT}
+    return {**settings, "data": source}
 
 
-def warn_of_other_text(config: dict[str, Any], run: Description) -> None:
-    was = config["data"] if is_a_runs(config) else {}
+def warn_of_other_text(config: dict[str, Any], run: RunSpec) -> None:
+    was = config["data"] if is_run_record(config) else {}
     if was and was["source"] == run.source and was["fingerprint"] != run.fingerprint:
         log.warning(f"{run.source} has changed, or is read otherwise, since the run of --config")
 

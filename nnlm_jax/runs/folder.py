@@ -13,26 +13,25 @@ from zipfile import BadZipFile
 import filelock
 import numpy as np
 
+from nnlm_jax.data.sources import Source
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import Vocab, read_vocab, vocab_json
 from nnlm_jax.data.word_lists import WordLists
 from nnlm_jax.models import MODELS
 from nnlm_jax.models.configs import TrainConfig
-from nnlm_jax.runs.description import Description
-from nnlm_jax.runs.own_models import is_edited
-from nnlm_jax.runs.request import Kind, Request, is_own
+from nnlm_jax.runs.checks import is_edited
+from nnlm_jax.runs.migrate import FORMAT_VERSION, migrated_run
+from nnlm_jax.runs.model_classes import Kind, config_of, is_own, name_of
+from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.support.console import inert, log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints
-from nnlm_jax.training.logbook import read_metrics
-from nnlm_jax.training.metrics import Line
-
-FORMAT_VERSION = 1
+from nnlm_jax.training.metrics import Line, read_metrics
 
 _LIBRARIES = ("nnlm-jax", "jax", "flax", "optax", "orbax-checkpoint", "datasets", "numpy")
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, RecursionError)
-_LOCK, _PARTIAL_CONFIG = ".lock", ".config.partial"
+_LOCK, _PARTIAL_CONFIG, _ARTIFACTS = ".lock", ".config.partial", "artifacts.npz"
 
 
 class RunFolder:
@@ -41,14 +40,13 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.first_stage = self.path / "first-stage"
-        self._notes = self.path / "notes.npz"
         self._config = self.path / "config.json"
         self._vocab = self.path / "vocab.json"
         self._tokenizer = self.path / "tokenizer.json"
         self._lists = self.path / "word-lists.json"
 
-    def record(self) -> dict[str, Any]:
-        """config.json, which needs no model's class."""
+    def record(self, offered: Sequence[Kind] = ()) -> dict[str, Any]:
+        """config.json, which can be read without the class of a user's model."""
         if not self._config.is_file():
             if self.first_stage.is_dir():
                 raise UserError(f"{self.path} has only its first stage yet: {self.first_stage}.")
@@ -58,6 +56,7 @@ class RunFolder:
             saved = json.loads(self._config.read_bytes())
             if saved["format_version"] > FORMAT_VERSION:
                 raise UserError(f"{self.path} was saved by a newer nnlm-jax. Upgrade to open it.")
+            saved = migrated_run(saved, next(map(name_of, filter(is_own, offered)), None))
             parts = {"model": str(saved["model"]), "settings": dict(saved["settings"])}
             data = {name: saved["data"][name] for name in ("source", "fingerprint")}
             return saved | parts | {"data": data}
@@ -83,15 +82,14 @@ class RunFolder:
         return [line for line in lines if line["step"] <= until]
 
     def kind(self, offered: Sequence[Kind] = ()) -> Kind | None:
-        """The run's config class. One of the user's must be offered: nothing is ever imported."""
-        saved = self.record()
+        """The run's config class. A user's class must be `offered`: nothing is ever imported."""
+        saved = self.record(offered)
         if "own_model" in saved:
             return next((kind for kind in offered if kind.__name__ == saved["model"]), None)
-        # A name that was added to MODELS says nothing of its class.
-        return MODELS.get(saved["model"]) or next(filter(is_own, offered), None)
+        return MODELS.get(saved["model"])
 
-    def read(self, offered: Sequence[Kind] = ()) -> Description:
-        saved, kind = self.record(), self.kind(offered)
+    def read(self, offered: Sequence[Kind] = ()) -> RunSpec:
+        saved, kind = self.record(offered), self.kind(offered)
         if kind is None:
             name = inert(saved["model"][:60])
             instead = f", not of {offered[0].__name__}" if offered else ""
@@ -101,9 +99,7 @@ class RunFolder:
             )
         with self._reading():
             try:
-                config = Request(
-                    kind, saved["model"], {**kind.when_absent, **saved["settings"]}
-                ).config
+                config = config_of(kind, saved["settings"])
             except UserError as error:
                 raise UserError(
                     f"{self.path}'s settings don't suit {kind.__name__}: {error}"
@@ -113,25 +109,27 @@ class RunFolder:
             if config.user_dict or config.stopwords:
                 lists = WordLists(*map(tuple, json.loads(self._lists.read_bytes())))
             recipe = self._tokenizer.read_text("utf-8") if kept else None
-            tokenizer = Tokenizer.of(config, recipe, lists)
-            notes = {}
-            if saved.get("notes"):
-                with np.load(self._notes, allow_pickle=False) as arrays:
-                    notes = {name: arrays[name] for name in saved["notes"]}
-            return Description(
+            tokenizer = Tokenizer.of(config, recipe, lists, saved["text_rules"])
+            artifacts = {}
+            if saved["artifacts"]:
+                with np.load(self.path / Path(saved["artifacts"]).name, allow_pickle=False) as file:
+                    artifacts = dict(file)
+            return RunSpec(
                 *(saved["model"], config, self.vocab(), tokenizer),
                 **saved["data"],
-                notes=notes,
-                imprint=saved.get("own_model"),
+                artifacts=artifacts,
+                retired=saved.get("retired", {}),
+                code_fingerprint=saved.get("own_model"),
                 own_loop=saved.get("own_loop", False),
                 extended=tuple((step, epochs) for step, epochs in saved.get("extended", ())),
             )
 
-    def begun(self, name: str, kind: Kind) -> Description | None:
-        """The run of this model that has a checkpoint here. Any other is refused."""
+    def saved_run(self, kind: Kind) -> RunSpec | None:
+        """The run that has a checkpoint here, if any. A run of another model is refused."""
         if not self.checkpoints.steps():
             return None
-        if (was := self.record()["model"]) != name or self.kind([kind]) is not kind:
+        if self.kind([kind]) is not kind:
+            name, was = name_of(kind), self.record()["model"]
             raise self._another([f"the model is {name}, was {inert(was[:60])}"], "")
         return self.read([kind])
 
@@ -144,9 +142,13 @@ class RunFolder:
         if self.path.is_file() or (held and _PARTIAL_CONFIG not in held):
             raise UserError(f"{self.path} exists and is not a run. Choose another --out.")
 
+    def check_outside(self, source: Source) -> None:
+        if source.address and self.path.resolve().is_relative_to(Path(source.address).resolve()):
+            raise UserError(f"--out {self.path} lies inside the data. Choose a folder outside it.")
+
     @contextmanager
-    def training(self, run: Description) -> Iterator[None]:
-        """Holds the folder for `run` alone: a new one, or the one that it has already."""
+    def training(self, run: RunSpec) -> Iterator[None]:
+        """Locks the folder for `run`, which must be new here, or the run that the folder holds."""
         hosts.check_alike({"--out": str(self.path), "the data": run.fingerprint} | run.identity)
         with self._claimed(run) if hosts.leads() else nullcontext():
             hosts.gather()
@@ -156,7 +158,7 @@ class RunFolder:
             hosts.gather()
 
     @contextmanager
-    def _claimed(self, run: Description) -> Iterator[None]:
+    def _claimed(self, run: RunSpec) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
@@ -164,14 +166,14 @@ class RunFolder:
             raise UserError(f"Another command is training into {self.path}.") from error
         with held:
             # Without a checkpoint there is nothing to lose, as when the first steps diverged.
-            if saved := self.begun(run.model, type(run.config)):
+            if saved := self.saved_run(type(run.config)):
                 self.check_same(saved, run)
-                self._write_config(run)
+                self._write_config(run, self.record()["artifacts"])
             else:
                 self._write_all(run)
             yield
 
-    def check_same(self, saved: Description, run: Description) -> None:
+    def check_same(self, saved: RunSpec, run: RunSpec) -> None:
         now, lengthened = run.identity, len(run.extended) > len(saved.extended)
         differences = [
             f"{name} is {now.get(name)}, was {value}"
@@ -182,8 +184,8 @@ class RunFolder:
             differences.append(f"the data differs from that of {saved.source or 'the first run'}")
         if saved.own_loop != run.own_loop:
             differences.append(f"it is from {'a loop of your own' if saved.own_loop else 'train'}")
-        if not differences and is_edited(saved.imprint or {}, run.imprint or {}):
-            differences.append(f"the code of {run.model} has changed since")
+        if not differences and is_edited(saved.code_fingerprint or {}, run.code_fingerprint or {}):
+            differences.append(f"the code of {run.name} has changed since")
         if differences:
             can_start = isinstance(run.config, TrainConfig)
             advice = " To start from its weights, add --init-from." if can_start else ""
@@ -205,35 +207,34 @@ class RunFolder:
             cause = f"{type(error).__name__}: {error}"
             raise UserError(f"{self.path} is not a run, or is damaged ({cause}).") from error
 
-    def _write_all(self, run: Description) -> None:
+    def _write_all(self, run: RunSpec) -> None:
         (self.path / _PARTIAL_CONFIG).touch()  # marks the folder as ours, should we be killed now
         self._config.unlink(missing_ok=True)
         self._vocab.write_text(vocab_json(run.vocab))
-        if run.notes:
-            np.savez(self._notes, allow_pickle=False, **run.notes)
+        if run.artifacts:
+            np.savez(self.path / _ARTIFACTS, allow_pickle=False, **run.artifacts)
         self._tokenizer.unlink(missing_ok=True)
         if run.tokenizer.saved is not None:
             self._tokenizer.write_text(run.tokenizer.saved, "utf-8")
         if any(run.tokenizer.lists):
             self._lists.write_text(json.dumps(run.tokenizer.lists))
-        self._write_config(run)
+        self._write_config(run, _ARTIFACTS if run.artifacts else None)
 
-    def _write_config(self, run: Description) -> None:
+    def _write_config(self, run: RunSpec, artifacts: str | None) -> None:
         saved: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
-            "model": run.model,
+            "model": run.name,
             "settings": run.config.as_saved(),
             "data": {"source": run.source, "fingerprint": run.fingerprint},
-            "notes": list(run.notes),
+            "text_rules": run.tokenizer.rules,
+            "artifacts": artifacts,
             "versions": {name: version(name) for name in _LIBRARIES},
         }
         if is_own(type(run.config)):
-            saved["own_model"] = run.imprint or {}
-        if run.updater:
-            saved["updater"] = run.updater
-        if run.own_loop:
-            saved["own_loop"] = True
-        if run.extended:
-            saved["extended"] = run.extended
+            saved["own_model"] = run.code_fingerprint or {}
+        history = {
+            name: getattr(run, name) for name in ("updater", "own_loop", "extended", "retired")
+        }
+        saved |= {name: value for name, value in history.items() if value}
         (self.path / _PARTIAL_CONFIG).write_text(json.dumps(saved, indent=2) + "\n")
         (self.path / _PARTIAL_CONFIG).replace(self._config)

@@ -12,22 +12,17 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from nnlm_jax.data.batches.examples import batches
-from nnlm_jax.data.sources import Data, open_source
-from nnlm_jax.inference.abilities import Abilities
+from nnlm_jax.data.sources import Data
 from nnlm_jax.models.base import Batch
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.folder import RunFolder
-from nnlm_jax.runs.job import Job
-from nnlm_jax.runs.origin import with_parents_text
-from nnlm_jax.runs.request import ModelLike, Request
+from nnlm_jax.runs.model_classes import ModelLike, name_of
+from nnlm_jax.runs.resolve import given_settings, resolve
+from nnlm_jax.runs.restore import Folder
 from nnlm_jax.runs.run import Run, load
-from nnlm_jax.runs.snapshot import Folder, restore
-from nnlm_jax.runs.text import TrainingText
-from nnlm_jax.runs.trainer import Training
-from nnlm_jax.support.console import log
+from nnlm_jax.runs.setup import Setup
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.training.devices import find_devices
-from nnlm_jax.training.logbook import metrics_log
+from nnlm_jax.training.metrics import metrics_log
 from nnlm_jax.training.step import State
 
 
@@ -39,19 +34,11 @@ def prepare(model: ModelLike = "nnlm", data: Data = None, **settings: Any) -> "P
         data: As for `train`.
         **settings: As for `train`. Those of its loop, such as `epochs`, are yours to use or not.
     """
-    request, data = with_parents_text(Request.of(model, settings), data, None)
-    if not isinstance(config := request.config, TrainConfig):
-        raise UserError(f"{request.name} is counted, so it has no gradient. Use train.")
-    text = TrainingText(open_source(data, config))
-
-    def first_stage(first: Request) -> Abilities:
-        log.info("training the first stage, which the model is built on")
-        with tempfile.TemporaryDirectory() as folder:
-            Training(first, text, RunFolder(folder)).run()
-            return restore(folder, kinds=[first.kind]).abilities
-
-    job = Job.settled(request, text, find_devices(config.devices), None)
-    return Parts(job.noted(first_stage).checked(), text)
+    kind, given = given_settings(model, settings)
+    if not issubclass(kind, TrainConfig):
+        raise UserError(f"{name_of(kind)} is counted, so it has no gradient. Use train.")
+    with tempfile.TemporaryDirectory() as scratch:  # for any first stage
+        return Parts(resolve(kind, given, data, RunFolder(scratch)))
 
 
 class Parts:
@@ -65,12 +52,19 @@ class Parts:
         steps_per_epoch: how many batches an epoch has, for a schedule.
     """
 
-    def __init__(self, job: Job, text: TrainingText) -> None:
-        self._job, self._text, self._began = job, text, time.monotonic()
-        self._validate, self._loss = job.validation(), jax.jit(self._mean_loss)
-        self.model, self.config, self.vocab = job.model, job.config, job.run.vocab
-        self.params: PyTree = job.first_state().params
-        self.steps_per_epoch = job.examples.steps_per_epoch
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._validate, self._loss = (
+            setup,
+            setup.validation(),
+            jax.jit(self._mean_loss),
+        )
+        self.model, self.config, self.vocab = (
+            setup.training_model,
+            setup.spec.config,
+            setup.spec.vocab,
+        )
+        self.params: PyTree = setup.warm_start.params(setup.model, setup.spec)
+        self.steps_per_epoch = setup.examples.steps_per_epoch
 
     def batches(self, epoch: int = 0) -> Iterator[dict[str, np.ndarray]]:
         """An epoch's batches, in the order that `train` takes them: dicts of arrays of one shape.
@@ -82,7 +76,7 @@ class Parts:
         """
         if epoch < 0:
             raise UserError(f"epoch must be 0 or more, not {epoch}.")
-        examples, last = self._job.examples, (epoch + 1) * self.steps_per_epoch
+        examples, last = self._setup.examples, (epoch + 1) * self.steps_per_epoch
         for step in range(epoch * self.steps_per_epoch, last, examples.steps_per_call):
             some = batches(examples, step, count := min(examples.steps_per_call, last - step))
             yield from ({name: array[i] for name, array in some.items()} for i in range(count))
@@ -109,17 +103,17 @@ class Parts:
         if jax.tree.map(np.shape, params) != (shapes := self.model.shapes()):
             raise UserError(f"The weights must be shaped as parts.params is: {shapes}.")
         params = jax.tree.map(
-            lambda new, old: np.asarray(new, old.dtype), params, self._job.shapes.params
+            lambda new, old: np.asarray(new, old.dtype), params, self._setup.shapes.params
         )
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
             raise UserError("Some of the weights are not finite, so nothing was saved.")
         folder.check_usable()
-        self._text.check_outside(folder.path)
-        params = jax.device_get(self._job.held_out_fit()(params))
+        folder.check_outside(self._setup.source)
+        params = jax.device_get(self._setup.held_out_fit()(params))
         scores = self._validate(params)
-        with folder.training(replace(self._job.run, own_loop=True)):
+        with folder.training(replace(self._setup.spec, own_loop=True)):
             step = max(folder.checkpoints.steps(), default=0) + 1
-            seconds = round(time.monotonic() - self._began, 3)
+            seconds = round(time.monotonic() - self._setup.started, 3)
             line = {"step": step, "epoch": step, "seconds": seconds} | scores
             folder.checkpoints.save(State(jnp.int32(step), params, ()), 1, None, line)
             with metrics_log(folder.metrics, [], tensorboard=False) as metrics:
@@ -128,12 +122,12 @@ class Parts:
 
     def __repr__(self) -> str:
         return (
-            f"Parts(model={self._job.run.model!r}, vocab={len(self.vocab)}, "
+            f"Parts(model={self._setup.spec.name!r}, vocab={len(self.vocab)}, "
             f"steps_per_epoch={self.steps_per_epoch})"
         )
 
     def _mean_loss(self, params: PyTree, batch: Batch, key: Array) -> Array:
-        if (frozen := self._job.frozen) is not None:
+        if (frozen := self._setup.frozen) is not None:
             E = params["E"]
             params = params | {"E": jnp.where(frozen[:, None], jax.lax.stop_gradient(E), E)}
         return self.model.batch_loss(params, batch, key) / jnp.maximum(batch["weight"].sum(), 1)

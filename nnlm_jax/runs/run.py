@@ -1,9 +1,8 @@
-"""`Run` and `load`: the public front of a trained model."""
+"""`Run` and `load`: a trained model at one checkpoint, and what it can be asked."""
 
 import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
@@ -13,23 +12,40 @@ import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import NDArray
 
+from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.sources import Data
-from nnlm_jax.inference.abilities import Abilities
-from nnlm_jax.inference.documents import embedded
-from nnlm_jax.inference.explanation import Explanation
-from nnlm_jax.inference.reader import Text, several
-from nnlm_jax.inference.scoring import perplexity
-from nnlm_jax.inference.senses import Sense
-from nnlm_jax.runs.request import ModelLike, config_classes
-from nnlm_jax.runs.snapshot import Folder, Snapshot, restore
+from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.inference import documents, language
+from nnlm_jax.inference.arpa import write_arpa
+from nnlm_jax.inference.explanation import Explanation, explain
+from nnlm_jax.inference.reader import Reader, Text, several
+from nnlm_jax.inference.scoring import Scorer, perplexity
+from nnlm_jax.inference.senses import Prototypes, Sense
+from nnlm_jax.inference.window_scorers import scorer_of
+from nnlm_jax.models.base import BacksOff, GivesLabels, GivesSenses, GivesVectors, PredictsWords
+from nnlm_jax.runs.folder import RunFolder
+from nnlm_jax.runs.model_classes import ModelLike, config_classes
+from nnlm_jax.runs.restore import Folder, restore
+from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.runs.splits import rare_words, split_to_score
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.training.devices import Devices
+from nnlm_jax.training.metrics import Line, read_metrics
 from nnlm_jax.vectors.queries import Vectors
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Models = ModelLike | Iterable[ModelLike] | None
+
+# What a run's message says of a model that lacks each ability.
+_LACKING: dict[type, str] = {
+    PredictsWords: "has word vectors but gives no probabilities of words. Use {others}similar, "
+    "export, or eval with --analogies or --pairs",
+    GivesLabels: "knows no classes. Train a classifier",
+    GivesSenses: "has one vector a word. Train huang, with --senses",
+    GivesVectors: "has no word vectors",
+}
 
 
 def load(path: Folder, step: int | None = None, *, model: Models = None) -> "Run":
@@ -42,7 +58,7 @@ def load(path: Folder, step: int | None = None, *, model: Models = None) -> "Run
         model: For a model of your own, its config class, or "FILE.py:CLASS". Of a list, the run
             takes the one that it needs; a built-in model's run needs none.
     """
-    return Run(path, step, model=model)
+    return Run(*restore(path, step, config_classes(model)))
 
 
 class Run:
@@ -61,24 +77,62 @@ class Run:
         metrics: the lines of metrics.jsonl, ready for `pandas.DataFrame`.
         path: the folder.
         step: the checkpoint.
+        training_seconds: the time of the steps up to it, without start-up and validation.
     """
 
     def __init__(
-        self, path: Folder | Snapshot, step: int | None = None, *, model: Models = None
+        self,
+        spec: RunSpec,
+        model: Any,
+        params: PyTree,
+        path: Path = Path(),
+        step: int = 0,
+        metrics: Sequence[Line] = (),
+        devices: Devices | None = None,
     ) -> None:
-        restored = (
-            path if isinstance(path, Snapshot) else restore(path, step, config_classes(model))
-        )
-        self._restored = restored
-        self.path, self.step, self.metrics = restored.path, restored.step, restored.metrics
-        self.config: Any = restored.saved.config
-        self.vocab = restored.saved.vocab
-        self.model: Any = restored.abilities.model
-        self.params: PyTree = restored.abilities.params
+        self.spec, self.config, self.vocab = spec, spec.config, spec.vocab
+        self.model, self.params, self._devices = model, params, devices
+        self.path, self.step, self.metrics = path, step, list(metrics)
+        self.reader = Reader(spec.tokenizer, spec.vocab)
+
+    @property
+    def params(self) -> PyTree:
+        return self._params
+
+    @params.setter
+    def params(self, params: PyTree) -> None:
+        """A notebook may set other weights, and every answer then follows them."""
+        self._params = params
+        for derived in ("wv", "_prototypes"):
+            vars(self).pop(derived, None)
 
     @cached_property
     def wv(self) -> Vectors:
-        return self._can.vectors
+        model, vocab = self._model_that(GivesVectors), self.vocab
+        words = slice(EOS_ID + 1, len(vocab))
+        table, compose = (
+            np.array(model.word_vectors(self.params))[words],
+            model.composer(self.params),
+        )
+        lowercase = self.spec.tokenizer.lowercase
+        return Vectors(vocab.tokens[words], table, lowercase, compose, vocab.counts[words])
+
+    @property
+    def scorer(self) -> Scorer:
+        return self._scorer.with_params(self.params)
+
+    @property
+    def line(self) -> Line:
+        """The metrics that were measured at this checkpoint."""
+        return next((line for line in self.metrics if line["step"] == self.step), {})
+
+    @property
+    def training_seconds(self) -> float:
+        """A first stage counts too. A counted model has no steps, and so is timed whole."""
+        lines = [line for line in self.metrics if line["step"] <= self.step]
+        lines += read_metrics(RunFolder(RunFolder(self.path).first_stage).metrics) if lines else []
+        each = (line["train_seconds" if "train_seconds" in line else "seconds"] for line in lines)
+        return sum(each) or math.nan
 
     def predict(self, prompt: Text = "", top: int = 10) -> list[tuple[str, float]]:
         """The likeliest next tokens, with their probabilities.
@@ -89,8 +143,9 @@ class Run:
         """
         if top < 1:
             raise UserError(f"--top must be at least 1, not {top}.")
-        language = self._can.language
-        return _ranked(self.vocab.tokens, language.following(language.reader.prompt(prompt)), top)
+        scorer = self.scorer
+        log_probs = scorer.distribution(language.after(scorer, self.reader.prompt(prompt)))
+        return _ranked(self.vocab.tokens, log_probs, top)
 
     def context(self, prompt: Text = "") -> NDArray[np.int32]:
         """The window of ids from which `model` predicts.
@@ -98,7 +153,7 @@ class Run:
         Args:
             prompt: The start of a line.
         """
-        return self._can.language.context(self._can.reader.prompt(prompt))
+        return language.window(self.scorer, self.reader.prompt(prompt))
 
     def sample(
         self,
@@ -115,7 +170,7 @@ class Run:
             temperature: Below 1 is safer, above 1 wilder; 0 always takes the likeliest token.
             length: The most tokens to add.
         """
-        return self._can.language.sample(prompt, seed, temperature, length)
+        return language.sample(self.scorer, prompt, seed, temperature, length)
 
     def score(self, line: Text, bos: bool = True, eos: bool = True) -> float:
         """The line's log10 probability, as in KenLM.
@@ -139,12 +194,12 @@ class Run:
                 divides its probability among the words that it stood for in training. A number,
                 below 0, is added to each unknown word's log10 probability.
         """
-        language, penalty = self._can.language, unknown_penalty
+        scorer, penalty = self.scorer, unknown_penalty
         if isinstance(penalty, bool | np.bool_):
-            penalty = -math.log10(max(rare_words(self._restored.saved), 1)) if penalty else 0
+            penalty = -math.log10(max(rare_words(self.spec), 1)) if penalty else 0
         if not (isinstance(penalty, Real) and float(penalty) <= 0):
             raise UserError(f"unknown_penalty must be True, or below 0, not {penalty!r:.60}.")
-        return language.scores(several(sentences), float(penalty))
+        return language.line_scores(scorer, several(sentences), float(penalty))
 
     def surprisal(
         self,
@@ -170,7 +225,7 @@ class Run:
         """
         from nnlm_jax.inference.stimuli import surprisal_table
 
-        return surprisal_table(self._can.language, sentences_or_frame, column, by, group, order)
+        return surprisal_table(self.scorer, sentences_or_frame, column, by, group, order)
 
     def full_scores(
         self, line: Text, bos: bool = True, eos: bool = True
@@ -184,7 +239,7 @@ class Run:
             bos: As for `score`.
             eos: As for `score`.
         """
-        return self._can.language.full_scores(line, bos, eos)
+        return language.full_scores(self.scorer, line, bos, eos)
 
     def perplexity(self, line: Text) -> float:
         """The line's perplexity, `</s>` included, as in KenLM.
@@ -205,7 +260,7 @@ class Run:
             prompt: The start of a line.
             word: By default, the likeliest.
         """
-        return self._can.language.explain(prompt, word)
+        return explain(self.scorer, prompt, word)
 
     def embed(self, texts: Iterable[Text]) -> NDArray[np.float32]:
         """A row for each text, as scikit-learn takes them: the mean of its words' unit vectors.
@@ -215,7 +270,7 @@ class Run:
         Args:
             texts: Strings, or lists of tokens.
         """
-        return embedded(self.wv, self._can.reader, several(texts))
+        return documents.embed(self.wv, self.reader, several(texts))
 
     def classify(self, text: Text) -> list[tuple[str, float]]:
         """A classifier's labels with their probabilities, the likeliest first.
@@ -223,7 +278,10 @@ class Run:
         Args:
             text: One text, whatever line breaks it has.
         """
-        return _ranked(self.vocab.classes, self._can.labels.of(text))
+        log_probs = documents.classify(
+            self._model_that(GivesLabels), self.params, self.reader, text
+        )
+        return _ranked(self.vocab.classes, log_probs)
 
     def senses(self, word: str, top: int = 10) -> list[Sense]:
         """The word's senses, commonest first: each one's `number`, `share`, `neighbours`, `vector`.
@@ -232,7 +290,7 @@ class Run:
             word: One of the vocabulary.
             top: How many neighbours each has.
         """
-        return self._can.senses.of(self._can.reader.word(word), top)
+        return self._prototypes.of(self.reader.word(word), top)
 
     def sense(self, word: str, sentence: Text, top: int = 10) -> Sense:
         """The one of its `senses` that a word has in a sentence.
@@ -242,7 +300,7 @@ class Run:
             sentence: Text that has the word. Its first place there counts.
             top: How many neighbours the sense has.
         """
-        senses, reader = self._can.senses, self._can.reader
+        senses, reader = self._prototypes, self.reader
         number = senses.number_in(reader.word(word), reader.tokens(sentence, close=True))
         return self.senses(word, top)[number]
 
@@ -267,9 +325,10 @@ class Run:
             column: A table's text column.
             label: For a classifier, the column of labels. By default, the run's.
         """
-        task, label = self._can.task, label if self.vocab.classes else None
-        name, text = split_to_score(self._restored.saved, data, split, encoding, column, label)
-        return task.evaluate(text) | self._restored.circumstances(name, text)
+        if not isinstance(self.model, GivesLabels):
+            _, label = self.scorer, None  # a model of word vectors is refused before any reading
+        name, text = split_to_score(self.spec, data, split, encoding, column, label)
+        return measure(self, text) | circumstances(self, name, text)
 
     def export(self, file: str | os.PathLike[str], format: str | None = None) -> None:
         """Writes an n-gram model as an ARPA file, and any other's word vectors as `wv.export` does.
@@ -278,28 +337,50 @@ class Run:
             file: The file to write.
             format: "arpa", or one of `Vectors.export`'s.
         """
-        self._can.export(Path(file).expanduser(), format)
+        if isinstance(self.model, BacksOff) and format in (None, "arpa"):
+            write_arpa(Path(file).expanduser(), self.model, self.params)
+        else:
+            self.wv.export(file, format)
 
     def __repr__(self) -> str:
-        line = self._restored.line
+        line = self.line
         valid = "".join(f", {n}={line[n]:.2f}" for n in self.config.valid_metrics[:1] if n in line)
         return (
-            f"Run({str(self.path)!r}, model={self._restored.saved.model!r}, step={self.step}, "
+            f"Run({str(self.path)!r}, model={self.spec.name!r}, step={self.step}, "
             f"vocab={len(self.vocab)}{valid})"
         )
 
-    @property
-    def _can(self) -> Abilities:
-        """It follows `params`, which a notebook may set to other weights."""
-        if self._restored.abilities.params is not self.params:
-            abilities = replace(self._restored.abilities, params=self.params)
-            self._restored = replace(self._restored, abilities=abilities)
-        return self._restored.abilities
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return scorer_of(self._model_that(PredictsWords), self.reader, self._devices)
+
+    @cached_property
+    def _prototypes(self) -> Prototypes:
+        senses = self._model_that(GivesSenses).senses
+        return Prototypes(senses, np.asarray(self.params["E"]), self.vocab)
+
+    def _model_that(self, ability: type) -> Any:
+        if not isinstance(self.model, ability):
+            others = "classify, " if isinstance(self.model, GivesLabels) else ""
+            lack = _LACKING[ability].format(others=others)
+            raise UserError(f"{self.path} is a {self.spec.name} run, which {lack}.")
+        return self.model
 
 
-def snapshot_of(run: Run | Folder) -> Snapshot:
-    """For the package's functions that take a run or its folder."""
-    return replace(run._restored, abilities=run._can) if isinstance(run, Run) else restore(run)
+def as_run(run: Run | Folder) -> Run:
+    return run if isinstance(run, Run) else load(run)
+
+
+def measure(run: Run, text: Split) -> dict[str, float]:
+    """A classifier's accuracy on the text, or else a language model's perplexity."""
+    if isinstance(run.model, GivesLabels):
+        return documents.evaluate(run.model, run.params, text)
+    return language.evaluate(run.scorer, text)
+
+
+def circumstances(run: Run, split: str, text: Split) -> dict[str, Any]:
+    """What an evaluation's figures must be read with."""
+    return {"unknown": text.unknown, "vocab_size": len(run.vocab), "split": split, "step": run.step}
 
 
 def _ranked(

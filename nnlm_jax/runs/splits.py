@@ -3,17 +3,17 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from nnlm_jax.config import TextConfig
 from nnlm_jax.data.corpus import Corpus, Split, prepare, training_corpus
 from nnlm_jax.data.sources import Data, address_of, open_source
 from nnlm_jax.data.split_names import SPLITS
+from nnlm_jax.data.text import RULES
 from nnlm_jax.data.vocab import UNK, UNK_ID
-from nnlm_jax.runs.description import Description
+from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.support.errors import UserError, listed
 
 
 def split_to_score(
-    run: Description,
+    run: RunSpec,
     data: Data,
     split: str | None,
     encoding: str | None,
@@ -29,13 +29,13 @@ def split_to_score(
 
     if run.source is not None and address_of(data) == run.source:
         encoding, column = encoding or run.config.encoding, column or run.config.column
-        config = replace(run.config, encoding=encoding, column=column)
+        rules = run.tokenizer.rules
     else:  # how the training files were saved and named says nothing of other files
-        rules = TextConfig.text_rules
-        config = replace(run.config, encoding=encoding or "utf-8", column=column, text_rules=rules)
+        encoding, rules = encoding or "utf-8", RULES
+    config = replace(run.config, encoding=encoding, column=column)
     if label:
         config = config.of(config.as_saved() | {"label": label})
-    source = open_source(data, config)
+    source = open_source(data, config, rules)
 
     names = {*source.splits} | ({"valid"} if "train" in source.splits else set())
     name = "all" if "all" in names else _choose(split, names, source.name)
@@ -46,14 +46,14 @@ def split_to_score(
     return name, splits[_choose(name, set(splits), source.name)]
 
 
-def own_corpus(run: Description) -> Corpus:
+def own_corpus(run: RunSpec) -> Corpus:
     """The text that trained it, if that is still as it was."""
     if run.source is None:
         raise UserError(
             "This model was trained on data from Python, or elsewhere. Name the text with --data."
         )
     try:
-        source = open_source(run.source, run.config)
+        source = open_source(run.source, run.config, run.tokenizer.rules)
     except UserError as error:
         raise UserError(
             f"{error} That was the training data; name the text with --data."
@@ -74,13 +74,13 @@ def _choose(split: str | None, names: set[str], source: str) -> str:
     return name
 
 
-def rare_words(run: Description) -> int:
-    """How many words `<unk>` stood for in training. The first release didn't save that."""
+def rare_words(run: RunSpec) -> int:
+    """How many words `<unk>` stood for in training."""
     vocab = run.vocab
     if vocab.rare is None and run.source is not None:
         with suppress(UserError):
             vocab = training_corpus(
-                open_source(run.source, run.config), run.config, run.tokenizer
+                open_source(run.source, run.config, run.tokenizer.rules), run.config, run.tokenizer
             ).vocab
     is_the_same = vocab.tokens == run.vocab.tokens
     if vocab.rare is None or not is_the_same or (vocab.counts[UNK_ID] and not vocab.rare):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 
+from nnlm_jax.runs.migrate import FORMAT_VERSION, migrated_sweep
 from nnlm_jax.support.console import as_cell
 from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.support.files import replacing
@@ -18,8 +19,6 @@ from nnlm_jax.training.metrics import METRICS
 
 if TYPE_CHECKING:
     import pandas as pd
-
-FORMAT_VERSION = 1
 
 # The table's own, beside the settings that are searched and the metric.
 COLUMNS = ("trial", "status", "rank", "group", "seconds", "run", "note", "seeds", "sd")
@@ -51,7 +50,7 @@ class SweepFolder:
         with self.lock():
             if not self.exists():
                 self._write({"format_version": FORMAT_VERSION, "plan": plan, "trials": []})
-            record = self.read()
+            record = self.read(plan["model"])
             grown = record["plan"] | _growth(record["plan"], plan)
             was, now = _flat(grown), _flat(plan)
             # A setting that only one release knows has its default in the other.
@@ -64,18 +63,16 @@ class SweepFolder:
                     f"{self.path} holds another sweep: {'; '.join(differences)}. "
                     "Choose another --out."
                 )
-            if grown != record["plan"]:
-                self._write(record | {"plan": grown})
+            self._write(record | {"plan": grown})
 
-    def read(self) -> dict[str, Any]:
+    def read(self, own_class: str | None = None) -> dict[str, Any]:
         try:
             record = json.loads(self._record.read_bytes())
-            newer = record["format_version"] > FORMAT_VERSION
+            if record["format_version"] <= FORMAT_VERSION:
+                return migrated_sweep(record, own_class)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self.path} is not a sweep, or is damaged: {error!r}.") from error
-        if newer:
-            raise UserError(f"{self.path} was saved by a newer nnlm-jax. Upgrade to open it.")
-        return record
+        raise UserError(f"{self.path} was saved by a newer nnlm-jax. Upgrade to open it.")
 
     def record(self, trials: list[dict[str, Any]]) -> None:
         """Call it under the lock."""

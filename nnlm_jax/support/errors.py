@@ -1,5 +1,6 @@
-"""The errors that a user can mend, and what their messages are made of."""
+"""The errors that a user can mend, their messages, and libraries that may be absent."""
 
+import sys
 from collections.abc import Iterable
 
 
@@ -31,3 +32,8 @@ def missing_extra(feature: str, extra: str) -> UserError:
         f"{feature} needs the '{extra}' extra. "
         f'In the project\'s folder, run: pip install ".[{extra}]"'
     )
+
+
+def is_a(value: object, library: str, kind: str) -> bool:
+    """As `isinstance`, without the import: nothing can be of a class that hasn't been loaded."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))

@@ -1,11 +1,14 @@
-"""The cores and the memory that a process may use, under a container's or a scheduler's limits."""
+"""The cores and the memory that a process may use, and work that runs ahead on threads."""
 
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
@@ -34,3 +37,21 @@ def _limits(controller: str, *files: str) -> Iterator[list[int]]:
     for folder in (_CGROUP / controller / each for each in (group, *group.parents)):
         with suppress(OSError, ValueError):  # no such file, or "max"
             yield [int(word) for file in files for word in (folder / file).read_text().split()]
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREADS = 2  # more would wait for Python's lock
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """As `map`. Unlike a pool's, it holds only a few items at a time."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        begun: deque[Future[R]] = deque()
+        for item in items:
+            begun.append(pool.submit(function, item))
+            if len(begun) > _THREADS:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()

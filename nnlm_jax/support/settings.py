@@ -15,7 +15,6 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import numpy as np
 
 from nnlm_jax.support.errors import Mistake, UserError, flag
-from nnlm_jax.support.gensim_names import INSTEAD
 
 Role = Literal["shape", "free", "rate"]
 
@@ -167,3 +166,29 @@ def _described(kind: Any) -> str:
     if get_origin(kind) is Literal:
         return f"one of {', '.join(map(str, get_args(kind)))}"
     return f"of type {kind if get_args(kind) else kind.__name__}"
+
+
+# What to use for each keyword of gensim's Word2Vec and FastText that differs here.
+INSTEAD = {
+    "sentences": "data",
+    "corpus_iterable": "data",
+    "corpus_file": "data",
+    "vector_size": "dim",
+    "size": "dim",
+    "alpha": "learning_rate",
+    "min_alpha": "nothing: the rate falls to 0",
+    "sg": "the model's name: skipgram for sg=1, and cbow for sg=0",
+    "hs": "head='hierarchical'",
+    "iter": "epochs",
+    "workers": "nothing: a run takes all its cores. The command sweep has --workers",
+    "ns_exponent": "noise_power",
+    "max_final_vocab": "max_vocab",
+    "max_vocab_size": "max_vocab",
+    "shrink_windows": "nothing: each word draws its window's radius",
+    "batch_words": "batch_size",
+    "bucket": "max_ngrams",
+    "callbacks": "on_epoch",
+    "compute_loss": "nothing: the loss is always in run.metrics",
+    "cbow_mean": "nothing: CBOW takes the mean",
+    "update": "init_from, with grow_vocab",
+}

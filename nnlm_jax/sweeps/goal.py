@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnlm_jax.models.configs import ModelConfig
-from nnlm_jax.runs.snapshot import Snapshot
+from nnlm_jax.runs.run import Run
 from nnlm_jax.runs.sweep_folder import COLUMNS
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, flag, listed
@@ -63,7 +63,7 @@ class Goal:
             raise Unworkable(f"{self.name} is not finite after epoch {line['epoch']}.")
         return line[self.name]
 
-    def row(self, run: Snapshot) -> dict[str, Any]:
+    def row(self, run: Run) -> dict[str, Any]:
         """A trial's part of the table, from the checkpoint that `load` opens."""
         scores = {self.name: self.score(run.line)}
         if self.metric.coverage:
@@ -72,7 +72,7 @@ class Goal:
             *METRICS,
             *COVERAGES,
             *COLUMNS,
-            *run.saved.config.as_saved(),
+            *run.config.as_saved(),
         }
         scores |= {name: run.line[name] for name in sorted(own)}
-        return scores | {"group": run.saved.fingerprint if self.metric.within_vocabulary else "all"}
+        return scores | {"group": run.spec.fingerprint if self.metric.within_vocabulary else "all"}

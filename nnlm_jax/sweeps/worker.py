@@ -9,17 +9,27 @@ from typing import Any
 import pandas as pd
 
 from nnlm_jax.config import TextConfig
-from nnlm_jax.data.sources import Data, open_source, readable_again
+from nnlm_jax.data.sources import Data, Source, open_source, readable_again
+from nnlm_jax.data.text import RULES
 from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.runs.fit import OnEpoch, as_callback, fit
 from nnlm_jax.runs.folder import RunFolder
-from nnlm_jax.runs.job import Job
-from nnlm_jax.runs.origin import with_parents_text
-from nnlm_jax.runs.own_metrics import OnEpoch, callback
-from nnlm_jax.runs.request import ModelLike, Request, is_own
-from nnlm_jax.runs.snapshot import Folder, restore
+from nnlm_jax.runs.model_classes import Kind, ModelLike, config_of, is_own, name_of
+from nnlm_jax.runs.resolve import (
+    Settings,
+    given_settings,
+    parent_of,
+    read_text,
+    reading_of,
+    resolve,
+    text_of,
+    with_saved,
+)
+from nnlm_jax.runs.restore import Folder
+from nnlm_jax.runs.run import load
+from nnlm_jax.runs.setup import Setup
 from nnlm_jax.runs.sweep_folder import SweepFolder
-from nnlm_jax.runs.text import TrainingText, default_out
-from nnlm_jax.runs.trainer import Training
+from nnlm_jax.runs.train import default_out
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, flag
 from nnlm_jax.support.settings import Spec, specs
@@ -82,10 +92,10 @@ def sweep_as(
     prune: bool,
     on_epoch: OnEpoch | str | None,
 ) -> SweepFolder:
-    request, own_metrics = Request.of(model, settings), callback(on_epoch)
-    space = Space(search or {}, request.kind, dict(settings), dict(request.given))
-    seeds = _checked_seeds(seeds, space, request)
-    goal = Goal.of(metric, request.giving(space.first()).config, has_own=own_metrics is not None)
+    (kind, given), on_epoch = given_settings(model, settings), as_callback(on_epoch)
+    space = Space(search or {}, kind, dict(settings), given)
+    seeds = _checked_seeds(seeds, space, kind)
+    goal = Goal.of(metric, config_of(kind, given | space.first()), has_own=on_epoch is not None)
     if (trials is None and not space.is_grid) or (trials is not None and trials < 1):
         raise UserError("Say how many points of the ranges to try, as in --trials 20.")
     if varied := [name for name in space.axes if name in TextConfig.__annotations__]:
@@ -96,20 +106,24 @@ def sweep_as(
             )
         data = readable_again(data)
 
-    first_trial = RunFolder(SweepFolder(out).trial(0)) if out else None
-    inherited, data = with_parents_text(request.giving(space.first()), data, first_trial)
-    request = request.giving({n: v for n, v in inherited.given.items() if n not in space.axes})
-    folder = SweepFolder(out or default_out(f"sweep-{request.name}", data))
+    name = name_of(kind)
+    folder = SweepFolder(out or default_out(f"sweep-{name}", data, given | space.first()))
+    parent = parent_of(kind, given | space.first())
+    rules = parent.tokenizer.rules if parent else RULES
+    if parent and data is None:
+        saved = RunFolder(folder.trial(0)).saved_run(kind)
+        given, data = reading_of(parent) | given, text_of(saved or parent)
     if folder.exists():
-        earlier = folder.read()["plan"]
-        request, seeds = request.going_on(earlier["settings"]), seeds or earlier.get("seeds")
+        earlier = folder.read(name)["plan"]
+        given, rules = with_saved(kind, given, earlier["settings"]), earlier["text_rules"]
+        seeds = seeds or earlier.get("seeds")
         space.join(earlier["search"])
     grid = space.grid(trials) if space.is_grid else []
     total = min(trials or len(grid), len(grid) or trials or 0)
-    first = request.giving(space.first()).config
-    text = TrainingText(open_source(data, first))
-    text.check_outside(folder.path)
-    worker = Worker(request, space, goal, text, folder, own_metrics, prune)
+    first = config_of(kind, given | space.first())
+    source = open_source(data, first, rules)
+    RunFolder(folder.path).check_outside(source)
+    worker = Worker(kind, given, source, rules, space, goal, folder, on_epoch, prune)
     folder.claim(worker.plan() | ({"seeds": seeds} if seeds else {}))
     worker.check_unedited()
 
@@ -119,11 +133,11 @@ def sweep_as(
             point = " ".join(f"{flag(name)} {value}" for name, value in trial.point.items())
             place = f"{trial.number + 1} of {total * (seeds or 1)}"
             log.info(f"\ntrial {trial.number} ({place}): {point}")
-            study.finish(trial, *worker.tried(trial))
+            study.finish(trial, *worker.train(trial))
     return folder
 
 
-def _checked_seeds(seeds: int | None, space: Space, request: Request) -> int | None:
+def _checked_seeds(seeds: int | None, space: Space, kind: Kind) -> int | None:
     if seeds is None:
         if not space.axes:
             raise UserError(
@@ -135,43 +149,43 @@ def _checked_seeds(seeds: int | None, space: Space, request: Request) -> int | N
     if "seed" in space.axes:
         raise UserError("Either search --seed or give --seeds.")
     seeds = Spec("seeds", int, True, False, 1, MAX_GRID).checked(seeds)
-    if "seed" not in specs(request.kind):
-        log.info(f"{request.name} has nothing random in it, so each setting is counted once")
+    if "seed" not in specs(kind):
+        log.info(f"{name_of(kind)} has nothing random in it, so each setting is counted once")
         return 1
     return seeds
 
 
 @dataclass(frozen=True)
 class Worker:
-    request: Request
+    kind: Kind
+    given: Settings
+    source: Source
+    rules: int  # by which the source is read
     space: Space
     goal: Goal
-    text: TrainingText
     folder: SweepFolder
     on_epoch: OnEpoch | None
     prune: bool
 
     def plan(self) -> dict[str, Any]:
-        """What makes it this sweep and no other. Whatever can be refused now, is."""
-        first, kind = self.request.giving(self.space.first()).config, self.request.kind
-        parent = None
+        """What tells this sweep from any other. It also refuses whatever mistakes it can find."""
+        kind, settings = self.kind, self.given | self.space.first()
+        first = config_of(kind, settings)
         if isinstance(first, TrainConfig):
             if first.coordinator or hosts.processes() > 1:
                 raise UserError("A trial runs in one process. Start the same sweep on each host.")
             first = replace(
                 first, precision=first.precision or find_devices(first.devices).precision
             )
-            parent = restore(first.init_from, kinds=[kind]) if first.init_from else None
-        corpus = self.text.corpus(first, parent)[1]
+        _, corpus = read_text(self.source, first, self.rules, parent_of(kind, settings))
         if self.goal.name in first.valid_metrics and "valid" not in corpus.splits:
-            raise UserError(
-                f"{self.text.source.name} has no validation text to rank the trials by."
-            )
+            raise UserError(f"{self.source.name} has no validation text to rank the trials by.")
         if is_own(kind):
             self._check_some_point_works()
         settings, unfixed = first.as_saved(), [*self.space.axes, *kind.names("free")]
         return {
-            "model": self.request.name,
+            "model": name_of(kind),
+            "text_rules": self.rules,
             "search": self.space.described(),
             "metric": self.goal.name,
             "highest first": self.goal.highest_first,
@@ -186,21 +200,14 @@ class Worker:
             RunFolder(self.folder.trial(row["trial"])) for row in self.folder.read()["trials"]
         )
         folder = next((each for each in folders if each.checkpoints.steps()), None)
-        if (
-            is_own(self.request.kind)
-            and folder
-            and (begun := folder.read([self.request.kind])).imprint
-        ):
-            request = self.request.giving(
-                {n: getattr(begun.config, n) for n in [*self.space.axes, "seed"]}
-            )
-            job = Job.settled(request, self.text, find_devices(request.given.get("devices")), begun)
-            folder.check_same(begun, job.of(begun).checked().run)
+        if is_own(self.kind) and folder and (saved := folder.read([self.kind])).code_fingerprint:
+            point = {name: getattr(saved.config, name) for name in [*self.space.axes, "seed"]}
+            folder.check_same(saved, self._setup(point, folder).spec)
 
-    def tried(self, trial: Trial) -> tuple[str, dict[str, Any]]:
-        """Its status, and the rest of its row."""
+    def train(self, trial: Trial) -> tuple[str, dict[str, Any]]:
+        """Trains the trial, and gives its status and the rest of its row."""
 
-        def judge(line: Line) -> None:
+        def prune(line: Line) -> None:
             if (
                 trial.is_poor(line["epoch"], self.goal.score(line))
                 and self.prune
@@ -208,35 +215,34 @@ class Worker:
             ):
                 raise _Pruned(f"behind the median after epoch {line['epoch']}")
 
-        folder, request = (
-            RunFolder(self.folder.trial(trial.number)),
-            self.request.giving(trial.point),
-        )
-        training = Training(request, self.text, folder, self.on_epoch, judge)
+        folder, started = RunFolder(self.folder.trial(trial.number)), time.monotonic()
         status, facts = "complete", dict[str, Any]()
         try:
             try:
-                training.run()
+                run = fit(self._setup(trial.point, folder), folder, self.on_epoch, prune)
             except _Pruned as reason:
                 status, facts = "pruned", {"note": str(reason)}
-            facts = self.goal.row(restore(folder.path, kinds=[request.kind])) | facts
+                run = load(folder.path, model=self.kind)
+            facts = self.goal.row(run) | facts
         except Unworkable as error:
             status, facts = "failed", {"note": str(error)}
         if status != "complete":
             log.info(f"{status}: {facts['note']}")
-        seconds = round(time.monotonic() - training.began, 1)
+        seconds = round(time.monotonic() - started, 1)
         return status, {"seconds": seconds, "run": folder.path.name} | facts
+
+    def _setup(self, point: Settings, folder: RunFolder) -> Setup:
+        return resolve(self.kind, self.given | point, self.source, folder, rules=self.rules)
 
     def _check_some_point_works(self) -> None:
         """A mistake at some settings only fails their trials. One at all of them is shown now."""
         mistakes = []
-        for request in map(self.request.giving, self.space.edges()):
-            config = request.config
+        for point in self.space.edges():
+            config = config_of(self.kind, self.given | point)
             if not isinstance(config, TrainConfig) or config.first_stage():
                 return
             try:
-                job = Job.settled(request, self.text, find_devices(config.devices), None)
-                job.noted(None).checked()
+                self._setup(point, RunFolder(self.folder.path / "unwritten"))
                 return
             except Unworkable as mistake:
                 mistakes.append(mistake)

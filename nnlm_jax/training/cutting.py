@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from nnlm_jax.data.batches.examples import Batches, Places
-from nnlm_jax.data.batches.order import MULTIPLIERS, half_bits, round_keys
+from nnlm_jax.data.batches.examples import MULTIPLIERS, Batches, Places, half_bits, round_keys
 from nnlm_jax.data.batches.windows import ShuffledWindows
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.models.base import Batch

@@ -1,8 +1,9 @@
-"""Data parallelism, and the only use of `pmap`: weights are replicated and batches are split."""
+"""The devices: data parallelism over them, by the only use of `pmap`, and what fits on them."""
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal
@@ -12,12 +13,11 @@ import numpy as np
 from jaxtyping import PyTree
 
 from nnlm_jax.support import machine
-from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.errors import Unworkable, UserError
 from nnlm_jax.training import hosts
-from nnlm_jax.training.programs import Shared, Staging
 
 _AXIS = "devices"
-ACCELERATOR_ROOM = 4
+ACCELERATOR_BATCH_MULTIPLIER = 4
 
 
 def sum_over_devices(tree: PyTree) -> PyTree:
@@ -52,7 +52,7 @@ class Devices:
         return Devices(tuple(d for d in self.members if d.process_index == jax.process_index()))
 
     def with_other_hosts(self) -> "Devices":
-        """These, and as many of each other process's."""
+        """These devices, and the same number from each other process."""
         if hosts.processes() == 1:
             return self
         each = (jax.local_devices(i)[: len(self)] for i in range(jax.process_count()))
@@ -67,13 +67,13 @@ class Devices:
         return "float32" if self.are_cpus else "bfloat16"
 
     @property
-    def room(self) -> int:
-        """How many times a CPU's largest default batch suits them."""
-        return 1 if self.are_cpus else ACCELERATOR_ROOM
+    def batch_multiplier(self) -> int:
+        """Their largest default batch, as a multiple of a CPU's."""
+        return 1 if self.are_cpus else ACCELERATOR_BATCH_MULTIPLIER
 
     @property
     def memory(self) -> float:
-        """The bytes that each has."""
+        """The bytes that each device has."""
         if self.are_cpus:
             return machine.memory() / len(self.local)
         return (self.local.members[0].memory_stats() or {}).get("bytes_limit", math.inf)
@@ -99,45 +99,18 @@ class Devices:
 
         return jax.tree.map(split, batches)
 
-    def updating(self, update: Callable[..., Any], deterministic: bool = False) -> Shared:
-        """Compiles `update(state, shard, count, numbers)`, whose result is alike on each device."""
-        return Shared(
-            update, Pmap(self.members, arguments=4, updates=True, deterministic=deterministic)
-        )
+    def updating(self, update: Callable[..., Any]) -> Any:
+        """Compiles `update(state, shard, count, arguments)`, whose result all devices agree on."""
+        axes: Any = {"in_axes": (None, 0, None, None), "out_axes": None}
+        return jax.pmap(update, _AXIS, **axes, donate_argnums=[0], devices=self.members)
 
-    def mapping(self, function: Callable[..., Any]) -> Shared:
+    def mapping(self, function: Callable[..., Any]) -> Any:
         """Compiles `function(params, shard)`, which gives a result for each device."""
-        return Shared(function, Pmap(self.members, arguments=2, updates=False))
-
-
-@dataclass(frozen=True)
-class Pmap(Staging):
-    """The second argument is split among the devices, and each has the whole of the others."""
-
-    devices: tuple[jax.Device, ...]
-    arguments: int
-    updates: bool  # whether one result, for all the devices, takes the first argument's place
-
-    def staged(self, function: Callable[..., Any]) -> Any:
-        return jax.pmap(
-            function,
-            _AXIS,
-            in_axes=tuple(0 if n == 1 else None for n in range(self.arguments)),
-            out_axes=None if self.updates else 0,
-            donate_argnums=[0] if self.updates else [],
-            devices=self.devices,
-        )
-
-    def traced(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        whole, shards, *rest = arguments
-        shard = jax.tree.map(lambda array: array[0], shards)
-        whole = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), whole)
-        axes = [(_AXIS, len(self.devices))]
-        return jax.make_jaxpr(function, axis_env=axes, return_shape=True)(whole, shard, *rest)
+        return jax.pmap(function, _AXIS, in_axes=(None, 0), devices=self.members)
 
 
 def find_devices(count: int | None) -> Devices:
-    """This process's own."""
+    """The first `count` of this process's devices. By default, all its GPUs or TPUs, or one CPU."""
     if count is not None and count > jax.config.values["jax_num_cpu_devices"]:
         with contextlib.suppress(RuntimeError):  # JAX has started: make do with what it has
             jax.config.update("jax_num_cpu_devices", count)
@@ -154,3 +127,49 @@ def find_devices(count: int | None) -> Devices:
             + (advice if on_cpu else "")
         )
     return Devices(tuple(found[:count]))
+
+
+MAX_STEPS = 2**31 - 1  # the step, and optax's count, are int32
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """For what the checks below can't foresee, such as another process on the same GPU."""
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)[:200]):
+            raise
+        detail = str(error).partition("\n")[0].removeprefix("RESOURCE_EXHAUSTED: ")[:120]
+        raise Unworkable(
+            f"Training ran out of memory ({detail or 'on the host'}). Lower --batch-size, --dim or "
+            "--max-vocab, or stop other processes on the device. Earlier checkpoints are kept."
+        ) from error
+
+
+def check_steps(steps: int) -> None:
+    if steps > MAX_STEPS:
+        raise Unworkable(
+            f"This run would take {steps:,} steps, and the limit is {MAX_STEPS:,}. "
+            "Raise --batch-size, or lower --epochs."
+        )
+
+
+def check_weights_fit(shapes: PyTree, optimizer_size: int, devices: Devices) -> None:
+    each = jax.tree.leaves(shapes, is_leaf=lambda node: isinstance(node, tuple))
+    weights = sum(math.prod(shape) for shape in each if None not in shape)
+    # Twice the weights: the second copy is a gradient, or a checkpoint being written.
+    needed = 4 * (2 * weights + optimizer_size)
+    _check(needed, devices, "its weights alone", "--dim or --max-vocab")
+
+
+def check_step_fits(needed: int, devices: Devices) -> None:
+    _check(needed, devices, "a step", "--batch-size")
+
+
+def _check(needed: int, devices: Devices, what: str, flags: str) -> None:
+    if needed > devices.memory:
+        raise Unworkable(
+            f"Training this model needs {needed / 1e9:,.1f} GB for {what}, but a device "
+            f"has {devices.memory / 1e9:,.1f} GB. Lower its sizes, such as {flags}."
+        )

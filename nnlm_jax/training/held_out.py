@@ -11,10 +11,9 @@ import optax
 from jaxtyping import Array, PyTree
 
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.layers.schedules import falling
+from nnlm_jax.layers.rows import falling
 from nnlm_jax.models.base import FitsOnValidation
 from nnlm_jax.support.console import log
-from nnlm_jax.training.programs import Shared
 
 _BATCH = 128
 _MOST_BATCHES = 128
@@ -23,7 +22,7 @@ _RATE = 0.05
 
 
 def held_out_fit(model: Any, valid: Split | None) -> Callable[[PyTree], PyTree]:
-    """A function of the params. It starts afresh each time, so a resumed run gets the same."""
+    """A function from params to fitted params. Each fit starts afresh, so resuming changes none."""
     if not (isinstance(model, FitsOnValidation) and (name := model.held_out_weights)):
         return lambda params: params
     if valid is None:
@@ -38,22 +37,22 @@ class _Fit:
         count = min(-(-len(valid.ids) // _BATCH), _MOST_BATCHES) * _BATCH
         evenly = np.arange(count) * len(valid.ids) // count
         self._positions = np.random.RandomState(0).permutation(evenly).reshape(-1, _BATCH)
-        self._evidence = Shared(partial(_evidence, model))
-        self._descend = Shared(partial(_descended, model, name))
+        self._evidence = jax.jit(partial(_evidence, model))
+        self._fit = jax.jit(partial(_fitted_weights, model, name))
 
     def __call__(self, params: PyTree) -> PyTree:
         # As NumPy, so that it stays on this process's own device.
         own, windows = jax.device_put(jax.device_get(params)), self._windows
         each = [self._evidence(own, windows.contexts(p), windows.ids[p]) for p in self._positions]
         batches = jax.tree.map(lambda *arrays: np.stack(arrays), *each)
-        return params | {self._name: jax.device_get(self._descend(own, batches))}
+        return params | {self._name: jax.device_get(self._fit(own, batches))}
 
 
 def _evidence(model: Any, params: PyTree, context: Array, target: Array) -> PyTree:
     return model.apply({"params": params}, context, target, method="evidence")
 
 
-def _descended(model: Any, name: str, params: PyTree, batches: PyTree) -> PyTree:
+def _fitted_weights(model: Any, name: str, params: PyTree, batches: PyTree) -> PyTree:
     count = len(jax.tree.leaves(batches)[0])
     adam = optax.adam(falling(_RATE, _PASSES * count), b2=0.99)
 

@@ -17,10 +17,10 @@ from nnlm_jax.support.console import log, progress
 from nnlm_jax.support.errors import Unworkable
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints
-from nnlm_jax.training.logbook import MetricsLog
 from nnlm_jax.training.metrics import (
     PENDING,
     Line,
+    MetricsLog,
     best_steps,
     described,
     epoch_summary,
@@ -50,53 +50,56 @@ def _not_finite(what: str, step: int) -> Diverged:
 
 
 @dataclass(frozen=True)
-class Watchers:
-    """Who looks at the end of each epoch, in this order."""
+class Callbacks:
+    """What is called at the end of each epoch, in this order."""
 
-    fit: Callable[[PyTree], PyTree]  # what is validated and saved in the weights' place
-    validate: Callable[[PyTree], Line]  # the weights, before they are saved
-    measure: Callable[[int], Line] | None  # the user's own metrics, of the checkpoint at a step
-    judge: Callable[[Line], None]  # each epoch but the last; it may raise, to end the run
+    fit_held_out: Callable[[PyTree], PyTree]  # gives the weights that are validated and saved
+    validate: Callable[[PyTree], Line]
+    on_epoch: Callable[[int], Line] | None  # the user's own metrics, of the checkpoint at a step
+    prune: Callable[[Line], None]  # after each epoch but the last; it raises to end the run
 
 
 @dataclass(frozen=True)
 class Loop:
     updater: Updater
     examples: Examples
-    watchers: Watchers
+    callbacks: Callbacks
     checkpoints: Checkpoints
     metrics: MetricsLog
     config: TrainConfig
-    began: float  # by time.monotonic
-    since: int = 0  # the step at which the rate last rose again; patience looks at later epochs
+    started: float  # by time.monotonic
+    extended_at: int = 0  # the step of the last --extend. Patience counts only later epochs
 
-    def enter_start(self, state: State) -> None:
+    def validate_start(self, state: State) -> None:
         """Lets the starting weights compete for the best checkpoint, so that none is worse."""
         if not self.metrics.lines:
-            scores = _by_leader(lambda: self.watchers.validate(state.params), Stop()) or {}
+            scores = _by_leader(lambda: self.callbacks.validate(state.params), Stop()) or {}
             if not ranked_steps([line := {"step": 0, "epoch": 0, "seconds": 0.0} | scores]):
                 return
             log.info(f"at the start: {described(scores)}")
-            self.metrics.append(line | ({PENDING: True} if self.watchers.measure else {}))
+            self.metrics.append(line | ({PENDING: True} if self.callbacks.on_epoch else {}))
             self._save(state)
         self._measure(Stop())
 
-    def begins(self, state: State) -> bool:
-        """Hands the state to the updater, unless the run has ended."""
+    def start(self, state: State) -> bool:
+        """Hands the state to the updater. Returns False instead if the run has ended."""
         step = int(state.step)
-        if self._finish_epoch(state) and not self._goes_on(self.metrics.lines[-1]):
+        if self._finish_epoch(state) and not self._continues(self.metrics.lines[-1]):
             return False
-        if step == self._last or self._out_of_patience():
+        if step == self._last_step or self._out_of_patience():
             log.info("This run has finished already. To train on, give more --epochs and --extend.")
             return False
         if step:
-            log.info(f"resuming at step {step:,} of {self._last:,}")
+            log.info(f"resuming at step {step:,} of {self._last_step:,}")
         self.updater.begin(state)
         return True
 
     def run(self, step: int) -> None:
         """Trains from the state's step until the last epoch, early stopping or a signal."""
-        with deferred_stop() as stop, progress("training", total=self._last, initial=step) as bar:
+        with (
+            deferred_stop() as stop,
+            progress("training", total=self._last_step, initial=step) as bar,
+        ):
             saved_at = time.monotonic()
             for line in self._calls(step):
                 speed = line["tokens"] / line["train_seconds"]
@@ -107,7 +110,7 @@ class Loop:
                 epoch_ended = step % self.examples.steps_per_epoch == 0
                 if fitted := self._fitted(self.updater.state) if epoch_ended else None:
                     line |= self._summary([*self.metrics.lines, line], fitted, stop)
-                self.metrics.append(line | {"seconds": round(time.monotonic() - self.began, 3)})
+                self.metrics.append(line | {"seconds": round(time.monotonic() - self.started, 3)})
                 wishes = hosts.gather([stop.signal, self._save_is_due(step, saved_at)])
                 stop_signal, due = map(max, zip(*wishes, strict=True))
                 if epoch_ended or stop_signal or due:
@@ -117,29 +120,29 @@ class Loop:
                     stop.signal = stop_signal
                     log.info(f"stopped and saved at step {step:,}; the same command resumes")
                     break
-                if epoch_ended and not self._goes_on(self.metrics.lines[-1]):
+                if epoch_ended and not self._continues(self.metrics.lines[-1]):
                     break
 
     def check_outcome(self) -> None:
         """A loss may shoot up and come down as the rate falls, so only the end can tell."""
         lines = self.metrics.lines
-        ended = lines and (lines[-1]["step"] == self._last or self._out_of_patience())
+        ended = lines and (lines[-1]["step"] == self._last_step or self._out_of_patience())
         if not (ended and (best := best_steps(lines))):
             return
         if grown := growth(lines, best[0]):
             raise Diverged(grown)
-        if best[0] <= self.since:
+        if best[0] <= self.extended_at:
             log.warning(f"no later epoch beat the weights of step {best[0]:,}, which stay the best")
 
     @property
-    def _last(self) -> int:
+    def _last_step(self) -> int:
         return self.config.epochs * self.examples.steps_per_epoch
 
     def _fitted(self, state: State) -> State:
-        return state._replace(params=self.watchers.fit(state.params))
+        return state._replace(params=self.callbacks.fit_held_out(state.params))
 
     def _calls(self, step: int) -> Iterator[Line]:
-        """Takes some steps for each line that is asked for."""
+        """Takes the steps of one call at a time, and yields each call's line of metrics."""
         asked = time.monotonic()
         for feed in _one_ahead(self._feeds(step)):
             waited = time.monotonic() - asked
@@ -163,7 +166,7 @@ class Loop:
         """A call ends with its epoch, or at a checkpoint."""
         per_epoch, per_call = self.examples.steps_per_epoch, self.examples.steps_per_call
         ends = per_epoch, self.config.checkpoint_every or per_epoch
-        while step < self._last:
+        while step < self._last_step:
             count = min(per_call - step % per_epoch % per_call, *(n - step % n for n in ends))
             yield self.updater.feed(step, count)
             step += count
@@ -181,8 +184,8 @@ class Loop:
         return True
 
     def _summary(self, lines: list[Line], state: State, stop: Stop) -> Line:
-        """Of the epoch that ends with `lines`. It is empty if a signal came."""
-        if (scores := _by_leader(lambda: self.watchers.validate(state.params), stop)) is None:
+        """The summary and scores of the epoch that ends with `lines`; empty if a signal came."""
+        if (scores := _by_leader(lambda: self.callbacks.validate(state.params), stop)) is None:
             return {}
         epoch = lines[-1]["epoch"]
         summary = epoch_summary([line for line in lines if line["epoch"] == epoch])
@@ -191,18 +194,18 @@ class Loop:
         log.info(
             f"epoch {epoch}/{self.config.epochs}: loss {summary['train_loss']:.3f}, "
             + (f"{described(scores)}, " if scores else "")
-            + f"{summary['tokens_per_second']:,} tokens/s, {time.monotonic() - self.began:.0f} s"
+            + f"{summary['tokens_per_second']:,} tokens/s, {time.monotonic() - self.started:.0f} s"
         )
         if grown := growth([*lines[:-1], lines[-1] | summary], lines[-1]["step"]):
             log.warning(f"{grown}; --learning-rate may be too high")
-        return summary | scores | ({PENDING: True} if self.watchers.measure else {})
+        return summary | scores | ({PENDING: True} if self.callbacks.on_epoch else {})
 
     def _measure(self, stop: Stop) -> int:
         """Adds any metrics of the user's that are due, or gives the signal that cut them short.
 
         The epoch is saved by now, so a fault in their code loses nothing.
         """
-        latest, measure = self.metrics.lines[-1], self.watchers.measure
+        latest, measure = self.metrics.lines[-1], self.callbacks.on_epoch
         if PENDING not in latest:
             return 0
         scores = _by_leader(lambda: measure(latest["step"]) if measure else {}, stop)
@@ -211,17 +214,17 @@ class Loop:
         self.metrics.amend(scores)
         return 0
 
-    def _goes_on(self, epochs_end: Line) -> bool:
-        if epochs_end["step"] == self._last:
+    def _continues(self, epochs_end: Line) -> bool:
+        if epochs_end["step"] == self._last_step:
             return False
         if self._out_of_patience():
             log.info(f"stopping early: no better in {self.config.patience} epochs (--patience)")
             return False
-        self.watchers.judge(epochs_end)
+        self.callbacks.prune(epochs_end)
         return True
 
     def _out_of_patience(self) -> bool:
-        lines = [line for line in self.metrics.lines if line["step"] > self.since]
+        lines = [line for line in self.metrics.lines if line["step"] > self.extended_at]
         return 0 < self.config.patience <= epochs_since_best(lines)
 
     def _save_is_due(self, step: int, saved_at: float) -> bool:
@@ -239,13 +242,13 @@ class Loop:
 
 
 def _first_loss(losses: np.ndarray, tokens: int) -> float:
-    """About that of the starting weights. A whole call's mean may have shot up already."""
+    """Estimates the starting weights' loss. The mean of a whole call may have shot up already."""
     per_step = max(tokens, 1) / len(losses)
     return float(losses[: math.ceil(_TOKENS_OF_FIRST_LOSS / per_step)].mean() / per_step)
 
 
 def _by_leader(work: Callable[[], Line], stop: Stop) -> Line | None:
-    """What the process that writes finds, for all of them. None if a signal came to it."""
+    """Process 0 does the work, and all get its result, or None if a signal interrupted it."""
     return hosts.gather(stop.unless_signalled(lambda: work() if hosts.leads() else {}))[0]
 
 

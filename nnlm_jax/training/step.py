@@ -40,35 +40,28 @@ def step_key(seed: Any, step: Any) -> Key[Array, ""]:
 def make_step(
     model: TrainedModel, optimizer: Optimizer, seed: Any, batch_size: int, frozen: Frozen
 ) -> Step:
-    """It leaves the `frozen` rows of the word vectors alone.
+    """The step for this model and optimiser. It leaves the `frozen` word vectors unchanged.
 
-    Any model can take the dense step. A `RowModel` goes by rows, unless it is given to optax.
+    Any model can take the dense step. A `RowModel` updates rows, unless its optimiser is optax's.
     """
     if isinstance(model, RowModel) and isinstance(optimizer, RowOptimizer):
-        advance = partial(_row_step, model, optimizer)
-    elif isinstance(optimizer, TablesApart):
-        advance = partial(_large_tables_step, model, optimizer, batch_size)
-    else:
-        advance = partial(_dense_step, model, optimizer, batch_size)
-
-    def step(state: State, batch: Batch) -> tuple[State, Float[Array, ""]]:
-        return advance(frozen, state, batch, step_key(seed, state.step))
-
-    return step
+        return partial(_row_step, model, optimizer, seed, frozen)
+    step: Any = _large_tables_step if isinstance(optimizer, TablesApart) else _dense_step
+    return partial(step, model, optimizer, seed, frozen, batch_size)
 
 
 def _dense_step(
     model: TrainedModel,
     optimizer: optax.GradientTransformation,
-    batch_size: int,
+    seed: Any,
     frozen: Frozen,
+    batch_size: int,
     state: State,
     batch: Batch,
-    key: Key[Array, ""],
 ) -> tuple[State, Float[Array, ""]]:
     def loss(params: PyTree) -> Float[Array, ""]:
         # Over the batch's full size, so that a short last batch doesn't count for more.
-        return model.batch_loss(params, batch, key) / batch_size
+        return model.batch_loss(params, batch, step_key(seed, state.step)) / batch_size
 
     mean, grads = sum_over_devices(jax.value_and_grad(loss)(state.params))
     updates: Any
@@ -82,13 +75,14 @@ def _dense_step(
 def _large_tables_step(
     model: Any,
     optimizer: TablesApart,
-    batch_size: int,
+    seed: Any,
     frozen: Frozen,
+    batch_size: int,
     state: State,
     batch: Batch,
-    key: Key[Array, ""],
 ) -> tuple[State, Float[Array, ""]]:
     """The dense step's gradient, taken by a copy of the rows that any device's examples use."""
+    key = step_key(seed, state.step)
     params, moments = dict(state.params), dict(state.optimizer)
     ids = join_over_devices(model.apply({"params": params}, batch, key, method="rows_used"))
     # Of a row's copies, the last stands for all, and so gets their summed gradient.
@@ -120,12 +114,13 @@ def _large_tables_step(
 def _row_step(
     model: RowModel,
     optimizer: RowOptimizer,
+    seed: Any,
     frozen: Frozen,
     state: State,
     batch: Batch,
-    key: Key[Array, ""],
 ) -> tuple[State, Float[Array, ""]]:
     """Differentiates by the rows that the batch uses, so no array is as large as a table."""
+    key = step_key(seed, state.step)
     params, moments = dict(state.params), state.optimizer
     total, found = jnp.float32(0), defaultdict(list)
     network, network_grads = params.get(NETWORK), []

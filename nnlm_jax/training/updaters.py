@@ -1,32 +1,37 @@
 """An updater holds the weights and takes the steps. The loop doesn't know how."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count as count_from
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 from numpy.typing import NDArray
 
-from nnlm_jax.data.batches.examples import Examples, batches, one_batch
+from nnlm_jax.data.batches.examples import Examples, batches
 from nnlm_jax.data.batches.windows import ShuffledWindows
+from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.kernels.base import Kernel
+from nnlm_jax.layers.fast_paths import has_declared
 from nnlm_jax.models.base import Batch, TrainedModel
-from nnlm_jax.models.configs import Blueprint
+from nnlm_jax.models.configs import TrainConfig, with_attributes
 from nnlm_jax.support.machine import cores
-from nnlm_jax.training.capacity import check_step_fits
 from nnlm_jax.training.cutting import Cut, OnlyPlaces
-from nnlm_jax.training.devices import Devices, as_on_first_device
+from nnlm_jax.training.devices import Devices, as_on_first_device, check_step_fits
 from nnlm_jax.training.step import Frozen, State, make_step, many, step_key
 
-Numbers = dict[str, Any]
-
-_PRODUCTS = {"float32": "highest", "tf32": "tensorfloat32"}
+_MATMUL_PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32"}
+# Without these, a GPU adds in whatever order its threads come, and picks kernels by timing them.
+_DETERMINISTIC = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotune_level": 0}
 _TEXTS_SHARE = 0.1  # of a device's memory, at most
 _MOST_THREADS = 8
+_TRAININGS_BETWEEN_CLEARINGS = 10
+
+_trainings = count_from(1)
 
 
 class Feed(NamedTuple):
@@ -55,44 +60,41 @@ class Updater(Protocol):
 
 @dataclass(frozen=True)
 class Steps:
-    """Many steps as one pure function. It holds no text, as a shared program outlives its run."""
+    """Many steps as one pure function, which `pmap` compiles."""
 
     model: TrainedModel
-    blueprint: Blueprint
+    config: TrainConfig  # with its artifacts
+    vocab: Vocab
     total: int
     batch_size: int
     frozen: Frozen
-    singly: bool = False  # whether it takes just the first step, with no loop around it
-    products: str | None = None  # how exact those of float32 are. By default, as JAX has it
+    looped: bool = True  # else a call takes one step, with no loop around it
+    matmul_precision: str | None = None  # of float32 products. By default, JAX's
     cut: Cut | None = None  # makes the examples, where the batches have only their places
-    realigned: bool = False  # whether every device ends with the first one's state
+    realigned: bool = False  # whether every device ends with the first device's state
 
-    def __call__(self, state: State, batches: Batch, count: Array, numbers: Numbers) -> Any:
+    def __call__(self, state: State, batches: Batch, count: Array, inputs: dict[str, Any]) -> Any:
         if self.cut:
-            batches = self.cut(numbers["text"], numbers["keys"], batches)
-        with jax.default_matmul_precision(self.products) if self.products else nullcontext():
-            state, losses = self._taken(state, batches, count, numbers)
-        return as_on_first_device(state) if self.realigned else state, losses
+            batches = self.cut(inputs["text"], inputs["keys"], batches)
+        config = with_attributes(self.config, **inputs.get("rates", {}))
+        optimizer = config.make_optimizer(self.model, self.vocab, inputs.get("steps", self.total))
+        step = make_step(self.model, optimizer, inputs["seed"], self.batch_size, self.frozen)
+        precision = self.matmul_precision
+        with jax.default_matmul_precision(precision) if precision else nullcontext():
+            if self.looped:
+                state, losses = many(step)(state, batches, count)
+            else:
+                state, losses = step(state, jax.tree.map(lambda array: array[0], batches))
+        return as_on_first_device(state) if self.realigned else state, losses.reshape(-1)
 
-    def _taken(self, state: State, batches: Batch, count: Array, numbers: Numbers) -> Any:
-        total = numbers.get("steps", self.total)
-        optimizer = self.blueprint.optimizer(self.model, total, **numbers["rates"])
-        step = make_step(self.model, optimizer, numbers["seed"], self.batch_size, self.frozen)
-        if self.singly:
-            state, loss = step(state, jax.tree.map(lambda array: array[0], batches))
-            return state, loss[None]
-        return many(step)(state, batches, count)
-
-    def arguments(self) -> list[Numbers]:
-        """What can be passed in, and so not compiled in: all of it, and then less and less.
-
-        An optimiser of one's own may need a real number, as optax's schedules do for their length.
-        """
-        config = self.blueprint.config
-        rates = {name: getattr(config, name) for name in config.names("rate")}
-        rates = {name: np.float32(rate) for name, rate in rates.items() if rate is not None}
-        numbers = {"seed": np.uint32(config.seed), "rates": rates}
-        return [numbers | {"steps": np.int32(self.total)}, numbers, numbers | {"rates": {}}]
+    def hyperparameters(self) -> dict[str, Any]:
+        """Those to pass as arguments, so that a sweep's trials share one compiled step."""
+        config, seed = self.config, {"seed": np.uint32(self.config.seed)}
+        if not has_declared(type(config).optimizer, "traced_rates"):
+            return seed
+        values = {name: getattr(config, name) for name in config.names("rate")}
+        rates = {name: np.float32(rate) for name, rate in values.items() if rate is not None}
+        return seed | {"rates": rates, "steps": np.int32(self.total)}
 
 
 class PmapUpdater:
@@ -102,54 +104,61 @@ class PmapUpdater:
     state: State
 
     def __init__(self, steps: Steps, examples: Examples, devices: Devices) -> None:
-        self._steps, self._examples, self._devices = steps, examples, devices
+        self._examples, self._devices = examples, devices
         self._threads = 1  # that cut its batches
-        if not devices.are_cpus:
-            products = _PRODUCTS.get(steps.blueprint.config.precision)
-            # Each device adds rows' gradients up in its own order, so their tables would drift.
-            self._steps = replace(steps, products=products, realigned=len(devices) > 1)
-            if type(examples) is ShuffledWindows:
-                self._cut_fast(examples)
+        if devices.are_cpus:
+            self._steps = replace(steps, looped=has_declared(type(steps.config), "looped_steps"))
+            return
+        precision = _MATMUL_PRECISIONS.get(str(steps.config.precision))
+        # Each device adds rows' gradients up in its own order, so their tables would drift.
+        self._steps = replace(steps, matmul_precision=precision, realigned=len(devices) > 1)
+        if isinstance(examples, ShuffledWindows):
+            self._cut_fast(examples)
 
     def __str__(self) -> str:
         return str(self._devices)
 
     def begin(self, state: State) -> None:
-        if self._devices.are_cpus and self._convolves(state):
-            self._steps = replace(self._steps, singly=True)
-        self._update = self._devices.updating(
-            self._steps, self._steps.blueprint.config.deterministic
-        )
+        if next(_trainings) % _TRAININGS_BETWEEN_CLEARINGS == 0:
+            jax.clear_caches()  # else JAX keeps all that `pmap` has ever compiled
+        self._inputs = self._steps.hyperparameters()
+        if isinstance(examples := self._examples, OnlyPlaces):
+            text = self._devices.replicate(examples.text())
+            self._inputs |= {"text": text, "keys": examples.keys(0)}
         self.state, (first,) = self._devices.replicate(state), self.feed(int(state.step), 1).batches
-        self._numbers = self._most_numbers(self.state, first)
-        program = self._update.program(self.state, first, 0, self._numbers)
-        check_step_fits(program.bytes, self._devices)
-        if not self._steps.singly:
-            self.state, _ = self._update(self.state, first, 0, self._numbers)
+        self._update = self._devices.updating(self._steps.__call__)
+        options = _DETERMINISTIC if self._steps.config.deterministic else None
+        compiled = self._update.lower(self.state, first, 0, self._inputs).compile(options)
+        if options:  # `pmap` takes no options, so its own call would compile without them
+            self._update = compiled
+        if sizes := compiled.memory_analysis():
+            check_step_fits(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes, self._devices)
+        if self._steps.looped:  # a call of no steps, which warms it up
+            self.state, _ = self._update(self.state, first, 0, self._inputs)
 
     def feed(self, step: int, count: int) -> Feed:
-        """Its batches are a list, with the shards of each call."""
-        examples, singly = self._examples, self._steps.singly
+        """The feed's batches are a list, with the shards of each call."""
+        examples = self._examples
         ours = batches(examples, step, count, self._devices.share(examples.per_step), self._threads)
-        room = 1 if singly else min(examples.steps_per_call, examples.steps_per_epoch)
+        size = min(examples.steps_per_call, examples.steps_per_epoch) if self._steps.looped else 1
         calls = (
-            {k: array[i : i + room] for k, array in ours.items()} for i in range(0, count, room)
+            {k: array[i : i + size] for k, array in ours.items()} for i in range(0, count, size)
         )
-        shards = [self._devices.shard(call, room, examples.per_step) for call in calls]
+        shards = [self._devices.shard(call, size, examples.per_step) for call in calls]
         tokens = round(ours["weight"].sum(dtype=np.float64))
         return Feed(count, tokens, shards, step // examples.steps_per_epoch)
 
     def update(self, feed: Feed) -> NDArray[np.float64]:
-        losses, numbers = [], self._numbers
+        losses, inputs = [], self._inputs
         if isinstance(self._examples, OnlyPlaces):
-            numbers = numbers | {"keys": self._examples.keys(feed.epoch)}
+            inputs = inputs | {"keys": self._examples.keys(feed.epoch)}
         for shards in feed.batches:
-            self.state, some = self._update(self.state, shards, feed.steps, numbers)
+            self.state, some = self._update(self.state, shards, feed.steps, inputs)
             losses.append(np.asarray(some, np.float64))
         return np.concatenate(losses)[: feed.steps]
 
     def _cut_fast(self, examples: ShuffledWindows) -> None:
-        """On the device, if the text fits there. Else by a kernel, on several threads."""
+        """Cuts windows on the device if the text fits there, and else by a kernel, on threads."""
         windows = examples.windows
         if windows.ids.nbytes < _TEXTS_SHARE * self._devices.memory and len(windows) < 2**31:
             self._examples = OnlyPlaces(**vars(examples))
@@ -160,23 +169,6 @@ class PmapUpdater:
 
             self._examples = replace(examples, windows=CompiledWindows(**vars(windows)))
             self._threads = min(cores(), _MOST_THREADS)
-
-    def _convolves(self, state: State) -> bool:
-        """Inside a loop, XLA takes 30 times as long over a convolution's gradient on a CPU."""
-        batch = one_batch(self._examples, int(state.step))
-        loss, key = self._steps.model.batch_loss, jax.eval_shape(jax.random.key, 0)
-        return "conv_general" in str(jax.make_jaxpr(loss)(state.params, batch, key))
-
-    def _most_numbers(self, state: State, first: PyTree) -> Numbers:
-        text = {}
-        if isinstance(examples := self._examples, OnlyPlaces):
-            text = {"text": self._devices.replicate(examples.text()), "keys": examples.keys(0)}
-        *wished, fewest = (numbers | text for numbers in self._steps.arguments())
-        for numbers in wished:
-            with suppress(Exception):  # any that is no tracer's fault comes again with the fewest
-                self._update.program(state, first, 0, numbers)
-                return numbers
-        return fewest
 
 
 class KernelUpdater:

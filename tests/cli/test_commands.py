@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import nnlm_jax
-from nnlm_jax.analysis import surprisal
 from nnlm_jax.cli import main
+from nnlm_jax.inference import stimuli as surprisal
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nnlm_jax.layers.dropout import dropout
 from nnlm_jax.layers.fused import weighted_sums
+from nnlm_jax.layers.noise import dropout
 
 
 def test_weighted_sums_and_their_gradient_are_the_einsums():

@@ -87,10 +87,8 @@ def test_a_crash_resumes_on_any_devices(train, unbroken, same_bits, tmp_path, mo
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("train", [("hlbl", {}), ("huang", {})], ids=str, indirect=True)
 def test_a_crash_in_a_first_stage_resumes(train, unbroken, same_bits, tmp_path, monkeypatch):
-    if unbroken.config.first_stage() is None:
-        assert not (unbroken.path / "first-stage").exists()
-        return
     crash(train, tmp_path, tmp_path / "first-stage", monkeypatch)
     with pytest.raises(nnlm_jax.UserError, match="only its first stage"):
         nnlm_jax.load(tmp_path)

@@ -4,7 +4,6 @@ from scipy.special import log_expit, log_softmax
 
 import nnlm_jax
 from nnlm_jax.models.lbl import mean_predictions
-from nnlm_jax.runs.run import snapshot_of
 from nnlm_jax.runs.splits import split_to_score
 
 SMALL = {"context": 3, "dim": 8, "batch_size": 50}
@@ -22,10 +21,10 @@ def test_lbl_is_its_formula(corpus, tmp_path):
 @pytest.mark.parametrize("tree", ["random", "huffman", "learned"])
 def test_hlbl_is_its_formula_under_its_saved_tree(corpus, tmp_path, tree):
     run = nnlm_jax.train("hlbl", corpus, tmp_path, tree=tree, **SMALL)
-    params, notes = run.params, np.load(tmp_path / "notes.npz")
+    params, tree = run.params, np.load(tmp_path / "artifacts.npz")
     predicted = np.sum(params["E"][run.context("the girl")] * params["encoder"]["C"], axis=0)
-    logits = np.append(params["U"][:-1] @ predicted + params["head"]["b2"], 0)[notes["nodes"]]
-    expected = np.exp(np.sum(abs(notes["signs"]) * log_expit(notes["signs"] * logits), axis=1))
+    logits = np.append(params["U"][:-1] @ predicted + params["head"]["b2"], 0)[tree["nodes"]]
+    expected = np.exp(np.sum(abs(tree["signs"]) * log_expit(tree["signs"] * logits), axis=1))
     found = dict(run.predict("the girl", top=100))
     np.testing.assert_allclose([found[word] for word in run.vocab], expected, rtol=1e-4)
     assert expected.sum() == pytest.approx(1, 1e-5)
@@ -45,7 +44,7 @@ def test_the_learned_tree_groups_words_that_follow_the_same_windows(corpus, tmp_
 
 def test_a_words_mean_prediction(tmp_path):
     run = nnlm_jax.train("hlbl", ["a b", "c b"], tmp_path, tree="random", min_count=1, context=1)
-    text = split_to_score(snapshot_of(run).saved, ["a b", "c b"], None, None, None)[1]
+    text = split_to_score(run.spec, ["a b", "c b"], None, None, None)[1]
     expected = run.wv["a", "c"].mean(0) * run.params["encoder"]["C"][0]
     b = run.vocab.encode(["b"])[0]
     np.testing.assert_allclose(mean_predictions(run, text)[b], expected, atol=1e-6)

@@ -9,7 +9,7 @@ from stepping import one_step
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.rows import RowAdaGrad
 from nnlm_jax.models import MODELS
-from nnlm_jax.models.configs import Blueprint
+from nnlm_jax.models.configs import with_attributes
 
 SIZE, DIM, REACH = 40, 4, 6
 IDF = np.linspace(0, 2, SIZE, dtype="f") * (np.arange(SIZE) > 1)
@@ -26,7 +26,8 @@ def in_line(row, centre, offset):
 def test_a_step_descends_the_ranking_loss(name, corrupt):
     settings = {"reach": REACH, "senses": 1} if name == "huang" else {}
     config = MODELS[name](dim=DIM, hidden=5, window=2, negative=3, corrupt=corrupt, **settings)
-    model, random = Blueprint(config, VOCAB, {"idf": IDF}).model(), np.random.default_rng(0)
+    model = with_attributes(config, artifacts={"idf": IDF}).build(VOCAB)
+    random = np.random.default_rng(0)
     params = jax.tree.map(
         lambda a: random.normal(size=a.shape).astype("f"), model.initial_params(0)
     )

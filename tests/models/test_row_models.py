@@ -8,9 +8,8 @@ from stepping import KEY, one_step, random_params
 
 import nnlm_jax
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.layers.dropout import random_bits
-from nnlm_jax.layers.expected import PackedPaths
-from nnlm_jax.layers.pairs import DrawnWindows
+from nnlm_jax.layers.noise import random_bits
+from nnlm_jax.layers.pairs import window_mask
 from nnlm_jax.layers.rows import RowAdaGrad, RowSGD
 from nnlm_jax.models import MODELS
 
@@ -18,25 +17,19 @@ SIZE, WINDOW, RATE = 150, 3, 0.1
 VOCAB = Vocab([f"w{i}" for i in range(SIZE)], 9000 // np.arange(1, SIZE + 1))
 
 
-def neighbours(words, centre, radii):
-    """Each word in the centre's window, the chance that one of the radii reaches it, and its share
-    of a mean over that radius."""
+def neighbours(words, centre, radius):
     for direction in (-1, 1):
-        for distance in range(1, WINDOW + 1):
+        for distance in range(1, radius + 1):
             if (word := words[centre + direction * distance]) < 2:
                 break
-            if distance <= radii.max():
-                yield word, np.mean(distance <= radii), np.mean((distance <= radii) / radii)
+            yield word
 
 
 @pytest.mark.parametrize("head", ["negative", "hierarchical", "full"])
 @pytest.mark.parametrize("name", ["skipgram", "cbow"])
-@pytest.mark.parametrize("radius", ["drawn", pytest.param("expected", marks=pytest.mark.slow)])
-def test_word2vec(name, head, radius):
-    model = MODELS[name](dim=6, window=WINDOW, head=head, negative=4, radius=radius).build(VOCAB)
+def test_word2vec(name, head):
+    model = MODELS[name](dim=6, window=WINDOW, head=head, negative=4).build(VOCAB)
     model = model.clone(centres=32)
-    if head == "hierarchical" and radius == "expected":
-        model = model.clone(head=PackedPaths(model.head.tree, top=7, room=256))
     params = random_params(model)
     words = np.random.default_rng(1).integers(2, SIZE, (2, 32 + 2 * WINDOW), np.int32)
     words[0, [9, 11, 20]], words[0, :2], words[1, -9], words[1, -8:] = 1, 0, 1, 0
@@ -46,18 +39,15 @@ def test_word2vec(name, head, radius):
     bits = random_bits(batch["position"] ^ jax.random.bits(KEY), 32, 2)
     drawn = 1 + np.asarray(bits >> 16) * WINDOW // 2**16
 
-    # One row an example: its input's words (by chance, by share), target, weight and block.
+    # One row an example: its input's bag of words, its target and its block.
     examples, eye = [], np.eye(SIZE)
     for block, row in enumerate(words):
         for centre in range(WINDOW, WINDOW + 32):
-            radii = drawn[block, [centre - WINDOW]] if radius == "drawn" else np.arange(WINDOW) + 1
-            window = list(neighbours(row, centre, radii)) if row[centre] > 1 else []
-            if name == "skipgram":
-                examples += [(eye[i], eye[i], row[centre], w, block) for i, w, _ in window]
-            elif window:
-                ids, *profiles = map(list, zip(*window, strict=True))
-                examples.append((*(profiles @ eye[ids]), row[centre], 1.0, block))
-    bags, shares, targets, weights, blocks = map(np.array, zip(*examples, strict=True))
+            radius = drawn[block, centre - WINDOW]
+            window = list(neighbours(row, centre, radius)) if row[centre] > 1 else []
+            inputs = [[word] for word in window] if name == "skipgram" else [window] * bool(window)
+            examples += [(eye[ids].sum(0), row[centre], block) for ids in inputs]
+    bags, targets, blocks = map(np.array, zip(*examples, strict=True))
 
     def pair_loss(h, U, target, block):
         if head == "full":
@@ -73,9 +63,9 @@ def test_word2vec(name, head, radius):
         return -jnp.sum(jax.nn.log_sigmoid(signs * (U[nodes] @ h)), where=signs != 0)
 
     def loss(h, U):
-        return weights @ jax.vmap(pair_loss, (0, None, 0, 0))(h, U, targets, blocks)
+        return jax.vmap(pair_loss, (0, None, 0, 0))(h, U, targets, blocks).sum()
 
-    means = shares @ params["E"] / shares.sum(1, keepdims=True)
+    means = bags @ params["E"] / bags.sum(1, keepdims=True)
     expected, (by_h, by_U) = jax.jit(jax.value_and_grad(loss, (0, 1)))(means, params["U"])
     undamped = RowSGD(RATE, 1, {"E": np.zeros(SIZE), "U": np.zeros(SIZE)})
     got, stepped = one_step(model, undamped, params, batch)
@@ -85,40 +75,16 @@ def test_word2vec(name, head, radius):
     # Each word of a window gets the whole of its mean's gradient.
     np.testing.assert_allclose(stepped["E"], params["E"] - RATE * bags.T @ by_h, atol=1e-4)
 
-    if radius == "expected":
-        return
     # The paper's form, at the top of the model's file, has the true gradient.
     plain, grads = jax.jit(jax.value_and_grad(model.batch_loss))(params, batch, KEY)
     assert plain == pytest.approx(float(expected), rel=1e-5)
     np.testing.assert_allclose(grads["U"], by_U, atol=1e-3)
-    np.testing.assert_allclose(grads["E"], (shares.T / shares.sum(1)) @ by_h, atol=1e-3)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["skipgram", "cbow"])
-def test_a_sample_of_the_paths_gives_the_whole_update_on_average(name):
-    model = MODELS[name](dim=6, window=WINDOW, head="hierarchical", radius="expected").build(VOCAB)
-    whole, sampled = (
-        model.clone(head=PackedPaths(model.head.tree, top=7, room=room)) for room in (256, 17)
-    )
-    params = random_params(model)
-    words = np.random.default_rng(1).integers(2, SIZE, (1, 16 + 2 * WINDOW), np.int32)
-
-    def mean_update(model, copies):
-        positions = np.arange(copies, dtype=np.uint32)
-        batch = {"words": words.repeat(copies, 0), "position": positions, "weight": positions}
-        undamped = RowSGD(1 / copies, 1, {"E": np.zeros(SIZE), "U": np.zeros(SIZE)})
-        stepped = one_step(model, undamped, params, batch)[1]
-        return np.concatenate([stepped[table] - params[table] for table in "EU"])
-
-    exact = mean_update(whole, 1)
-    once, often = (np.linalg.norm(mean_update(sampled, n) - exact) for n in (1, 4000))
-    assert often < 0.03 * np.linalg.norm(exact) < once
+    np.testing.assert_allclose(grads["E"], (bags.T / bags.sum(1)) @ by_h, atol=1e-3)
 
 
 def test_every_radius_is_as_likely_and_each_centre_has_its_own():
     words, noise = np.full((4000, 26), 2), np.arange(4000, dtype="u4")
-    radii = np.asarray(DrawnWindows(words, 5, noise).inside.sum(1)) / 2
+    radii = np.asarray(window_mask(words, 5, noise).sum(1)) / 2
     np.testing.assert_allclose([np.mean(radii == r) for r in range(1, 6)], 0.2, atol=0.01)
     assert np.abs(np.corrcoef(radii.T) - np.eye(16)).max() < 0.06
 

@@ -5,18 +5,15 @@ import shutil
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
-from unittest.mock import patch
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
-import optax
 import pytest
+from released import make_samples as samples
 
 import nnlm_jax
-from nnlm_jax import UserError
-from nnlm_jax.config import setting
-from nnlm_jax.models import MODELS
+from nnlm_jax import UserError, setting
+from nnlm_jax.cli import main
 from nnlm_jax.models.language import LanguageConfig, LanguageModel
 
 RELEASED = sorted((Path(__file__).parents[1] / "released").glob("format-*"))
@@ -25,8 +22,7 @@ UNFINISHED = json.loads((FIRST / "unfinished.json").read_text())
 LINES = (FIRST / "corpus.txt").read_text("utf-8").splitlines()
 
 
-@pytest.mark.parametrize("fixture", RELEASED, ids=lambda path: path.name)
-def test_released_runs_open_and_resume(fixture, tmp_path):
+def test_the_first_sample_opens_and_resumes(tmp_path, fixture=FIRST):
     """Never regenerate these folders: they stand for the ones that users have."""
     expected = json.loads((fixture / "expected.json").read_text())
     run = nnlm_jax.load(fixture / "run")
@@ -39,8 +35,7 @@ def test_released_runs_open_and_resume(fixture, tmp_path):
     assert resumed.evaluate()["perplexity"] == pytest.approx(expected["finished"], rel=1e-2)
 
 
-@pytest.mark.parametrize("fixture", RELEASED, ids=lambda path: path.name)
-def test_released_runs_of_every_model_give_their_answers(fixture, tmp_path):
+def test_released_runs_of_every_model_give_their_answers(tmp_path, fixture=FIRST):
     with tarfile.open(fixture / "models.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     for model, answers in json.loads((fixture / "models.json").read_text()).items():
@@ -92,15 +87,19 @@ def unfinished(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@patch.dict(MODELS, convolution=ConvolutionConfig)
 @pytest.mark.slow
 @pytest.mark.parametrize("name", UNFINISHED["runs"])
 def test_an_unfinished_run_ends_as_it_did_in_its_release(unfinished, capsys, name):
     was = UNFINISHED["runs"][name]
     rows = [{"text": line, "label": line.split()[1]} for line in LINES]
     data = rows if name == "classifier" else LINES
-    run = nnlm_jax.train(was["model"], data, name, **was["settings"])
+    model = ConvolutionConfig if name == "convolution" else was["model"]
+    run = nnlm_jax.train(model, data, name, **was["settings"])
     assert "resuming at step" in capsys.readouterr().err and run.step == was["step"]
+    assert json.loads(Path(name, "config.json").read_text())["format_version"] == 2
+    if "radius" in run.spec.retired:  # it has gone on with the drawn one
+        assert run.metrics[-1]["train_loss"] == pytest.approx(was["loss"], 0.05)
+        return
     assert run.metrics[-1]["train_loss"] == pytest.approx(was["loss"], 1e-4)
     assert run.wv["her"] == pytest.approx(was["vector"], abs=1e-4)
 
@@ -113,49 +112,17 @@ def test_an_unfinished_sweep_ends_as_it_did_in_its_release(unfinished):
     assert table.valid_perplexity.tolist() == pytest.approx(was["valid_perplexity"], 1e-4)
 
 
-def test_a_run_that_lacks_the_radius_has_the_expected_one(unfinished):
-    was = UNFINISHED["runs"]["cbow"]
-    assert nnlm_jax.load("cbow").config.radius == "expected"
-    with pytest.raises(UserError, match="--radius is drawn, was expected"):
-        nnlm_jax.train("cbow", LINES, "cbow", radius="drawn", **was["settings"])
-
-
-def test_so_have_the_later_trials_of_such_a_sweep(tmp_path):
-    options = {"metric": "size", "on_epoch": lambda run: {"size": 1}, "dim": 4, "epochs": 1}
-    nnlm_jax.sweep(
-        "cbow", {"seed": [0, 1]}, tmp_path, LINES, trials=1, radius="expected", **options
-    )
-    record = json.loads((tmp_path / "sweep.json").read_text())
-    del record["plan"]["settings"]["radius"]
-    (tmp_path / "sweep.json").write_text(json.dumps(record))
-    nnlm_jax.sweep("cbow", {"seed": [0, 1]}, tmp_path, LINES, **options)
-    assert nnlm_jax.load(tmp_path / "trial-001").config.radius == "expected"
+def test_a_run_of_the_expected_radius_is_no_seed_of_a_drawn_one(unfinished, capsys):
+    Path("pairs.tsv").write_text("girl boy 9\nher his 8\ngirl today 1\nhis class 2\nthe at 3")
+    assert main(["train", "--config", "cbow", "--data", str(FIRST / "corpus.txt"), "--seed=1"]) == 0
+    assert "a setting that is gone" in capsys.readouterr().err
+    assert nnlm_jax.compare("cbow", "runs/cbow-corpus", pairs="pairs.tsv").seeds.tolist() == [1, 1]
 
 
 def test_a_run_of_a_name_that_was_added_opens_by_its_class(unfinished):
     with pytest.raises(UserError, match="your own model convolution"):
         nnlm_jax.load("convolution")
     assert nnlm_jax.load("convolution", model=ConvolutionConfig).config.width == 3
-
-
-def test_a_model_still_finds_its_notes_on_the_vocabulary_and_may_extend_the_optimiser(tmp_path):
-    found = []
-
-    @dataclass(frozen=True, kw_only=True)
-    class Noted(ConvolutionConfig):
-        def notes(self, train, vocab, first):
-            return {"tokens": np.array([len(train.ids)])}
-
-        def build(self, vocab, dtype=jnp.float32):
-            found.append(vocab.notes["tokens"].item())
-            return super().build(vocab, dtype)
-
-        def optimizer(self, vocab, steps):
-            return optax.chain(optax.clip(1 / float(steps)), super().optimizer(vocab, steps))
-
-    with patch.dict(MODELS, noted=Noted):
-        run = nnlm_jax.train("noted", LINES, tmp_path, dim=4, context=3, epochs=1)
-    assert set(found) == {run.metrics[-1]["tokens"]}
 
 
 def test_a_run_of_the_first_rules_reads_text_as_it_did(tmp_path, monkeypatch):
@@ -176,3 +143,41 @@ def test_a_released_sweep_takes_more_seeds(unfinished):
     was = UNFINISHED["sweep"]
     table = nnlm_jax.sweep(was["model"], was["search"], "sweep", LINES, seeds=2, **was["settings"])
     assert table.seeds.tolist() == [2] * len(was["trials"])
+
+
+@pytest.fixture(params=RELEASED, ids=lambda path: path.name)
+def features(request, tmp_path, monkeypatch):
+    """The folders of `make_samples.py`, and what their release made of them."""
+    with tarfile.open(request.param / "features.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads((request.param / "features.json").read_text())
+
+
+def assert_same_answers(found, expected):
+    assert found.keys() == expected.keys()
+    for question, answer in expected.items():
+        assert found[question] == pytest.approx(answer, rel=1e-4, abs=1e-4), question
+
+
+def test_each_feature_opens_unchanged_with_the_same_answers(features, capsys):
+    before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
+    for name, expected in features["opened"].items():
+        run = nnlm_jax.load(name, model=[samples.Conv, samples.WMF])
+        assert_same_answers(samples.answers(run), expected)
+    assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
+    assert "has changed" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", samples.UNFINISHED)
+def test_each_feature_resumes_without_the_files_that_it_began_from(features, capsys, name):
+    shutil.rmtree("parent")
+    Path("stop.txt").unlink()
+    assert_same_answers(samples.resumed(name), features["resumed"][name])
+    assert "resuming at step" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_sweep_with_seeds_resumes(features):
+    assert samples.resumed_sweep() == pytest.approx(features["sweep"], 1e-3)

@@ -134,7 +134,7 @@ def test_a_mistake_is_named_before_any_training(corpus, tmp_path, capsys, argume
 
 def test_a_fault_of_the_machine_fails_no_trial(corpus, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UserError, match="disk"):
-        patch.setattr(worker.Training, "run", lambda *a: (_ for _ in ()).throw(UserError("disk")))
+        patch.setattr(worker, "fit", lambda *a: (_ for _ in ()).throw(UserError("disk")))
         nnlm_jax.sweep("ngram", {"order": [2]}, tmp_path, corpus)
     assert nnlm_jax.sweep("ngram", {"order": [2]}, tmp_path, corpus).status.tolist() == ["complete"]
 
@@ -180,10 +180,8 @@ def test_a_torn_journal_line_is_dropped(corpus, tmp_path, after):
 @pytest.fixture
 def trained(monkeypatch):
     """The settings of each training, in order."""
-    seen, run = [], worker.Training.run
-    monkeypatch.setattr(
-        worker.Training, "run", lambda self: seen.append(self.request.config) or run(self)
-    )
+    seen, fit = [], worker.fit
+    monkeypatch.setattr(worker, "fit", lambda s, *a: seen.append(s.spec.config) or fit(s, *a))
     return seen
 
 

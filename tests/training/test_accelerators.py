@@ -39,10 +39,10 @@ def lowered(monkeypatch, out, model, data, settings):
         if loop.metrics._path.parent != out:
             return train(loop, step)  # a first stage
         updater, steps = loop.updater, loop.updater._steps
-        state, numbers = jax.device_get((updater.state, updater._numbers))
-        update = jax.jit(updater._update.staging.staged(lambda *given: steps(*given)))
+        state, inputs = jax.device_get((updater.state, updater._inputs))
+        update = jax.jit(updater._devices.updating(steps.__call__))
         export = jax.export.export(update, platforms=["cuda", "tpu"])
-        raise Lowered(export(state, *updater.feed(0, 1).batches, 1, numbers))
+        raise Lowered(export(state, *updater.feed(0, 1).batches, 1, inputs))
 
     monkeypatch.setattr(Loop, "run", lower)
     with pytest.raises(Lowered) as caught:
@@ -123,7 +123,7 @@ def test_every_product_has_the_precision(
 
 
 def test_devices_that_have_drifted_take_the_first_ones_state():
-    def drifted(state, shard, count, numbers):
+    def drifted(state, shard, count, inputs):
         return as_on_first_device(state + shard)
 
     found = find_devices(2).updating(drifted)(np.float32(1), np.float32([0.5, 2]), 0, None)

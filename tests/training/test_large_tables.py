@@ -20,7 +20,7 @@ VOCAB = Vocab(["<unk>", "</s>", *(f"w{i}" for i in range(98))], np.arange(100, 0
 )
 def test_a_step_follows_the_dense_gradient(settings, devices):
     config = MODELS["nnlm"](context=7, dim=4, hidden=5, samples=8, table_updates="rows", **settings)
-    model, random = config.completed(config.build(VOCAB)), np.random.default_rng(0)
+    model, random = config.make_model(VOCAB), np.random.default_rng(0)
     ids = random.integers(0, 30, (10, 8), np.int32)
     ids[0, :3] = VOCAB.bos_id
     batch = {"context": ids[:, :7], "target": ids[:, 7], "weight": np.float32([1] * 9 + [0])}
@@ -67,7 +67,7 @@ def test_it_learns_as_the_whole_tables_do_and_resumes(run, corpus, small, tmp_pa
 )
 def test_by_default_it_is_for_a_large_vocabulary(settings, tables):
     config = MODELS["nnlm"](**{"context": 2, "batch_size": 8, "samples": 8} | settings)
-    assert config.completed(config.build(VOCAB)).large_tables == tables
+    assert config.make_model(VOCAB).large_tables == tables
 
 
 def test_the_full_softmax_is_refused(corpus, tmp_path):

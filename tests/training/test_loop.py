@@ -9,9 +9,8 @@ from tensorboardX.proto.event_pb2 import Event
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.data.batches.windows import ShuffledWindows
-from nnlm_jax.inference.language import Language
-from nnlm_jax.training.logbook import MetricsLog
-from nnlm_jax.training.metrics import epoch_summary
+from nnlm_jax.inference import language
+from nnlm_jax.training.metrics import MetricsLog, epoch_summary
 from nnlm_jax.training.step import State
 from nnlm_jax.training.updaters import Feed
 
@@ -38,7 +37,7 @@ def test_seven_predictions_at_any_batch_size_and_device_count(tmp_path, small, b
 
 def test_early_stopping_keeps_the_best_and_the_latest(corpus, small, tmp_path, monkeypatch, capsys):
     scores = iter([9.0, 5.0, 6.0, 7.0, 8.0])
-    monkeypatch.setattr(Language, "evaluate", lambda *_: {"perplexity": next(scores)})
+    monkeypatch.setattr(language, "evaluate", lambda *_: {"perplexity": next(scores)})
     settings = small | {"epochs": 20, "patience": 3, "keep": 1}
     run = nnlm_jax.train(data=corpus, out=tmp_path, **settings)
     steps = [line["step"] for line in epochs(run)]
@@ -81,7 +80,7 @@ def test_ctrl_c_saves_first(run, corpus, small, tmp_path, monkeypatch, same_bits
 
 @pytest.mark.parametrize("epoch", [1, 3])
 def test_a_signal_does_not_wait_for_validation(run, corpus, small, tmp_path, monkeypatch, epoch):
-    evaluate, calls = Language.evaluate, []
+    evaluate, calls = language.evaluate, []
 
     def interrupted(*arguments):
         calls.append("began")
@@ -90,7 +89,7 @@ def test_a_signal_does_not_wait_for_validation(run, corpus, small, tmp_path, mon
             calls.append("went on")
         return evaluate(*arguments)
 
-    monkeypatch.setattr(Language, "evaluate", interrupted)
+    monkeypatch.setattr(language, "evaluate", interrupted)
     with pytest.raises(KeyboardInterrupt):
         nnlm_jax.train(data=corpus, out=tmp_path, **small)
     assert "went on" not in calls
@@ -146,7 +145,7 @@ class Halving:
 
 
 def test_another_updater_can_take_pmaps_place(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr("nnlm_jax.runs.job.Job.updater", lambda job: Halving())
+    monkeypatch.setattr("nnlm_jax.runs.setup.Setup.updater", lambda job: Halving())
     run = nnlm_jax.train("skipgram", corpus, tmp_path, dim=4, epochs=2, checkpoint_every=3)
     start = run.model.initial_params(0)["E"]
     np.testing.assert_allclose(run.params["E"] * 2.0**run.step, start, 1e-5)
@@ -172,7 +171,7 @@ def test_a_loss_that_comes_down_again_is_none(corpus, tmp_path, monkeypatch, cap
             return super().update(feed) * next(losses)
 
     losses = iter([1, 50, 1])
-    monkeypatch.setattr("nnlm_jax.runs.job.Job.updater", lambda job: Spiking())
+    monkeypatch.setattr("nnlm_jax.runs.setup.Setup.updater", lambda job: Spiking())
     run = nnlm_jax.train("skipgram", corpus, tmp_path, dim=4, epochs=3)
     assert [line["train_loss"] for line in epochs(run)] == [1, 50, 1]
     assert capsys.readouterr().err.count("the loss has grown from 1 to 50") == 1

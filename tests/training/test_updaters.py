@@ -8,9 +8,9 @@ from ideas import Conv
 
 import nnlm_jax
 from nnlm_jax import UserError
+from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.models.word2vec import SkipGram, SkipGramConfig
-from nnlm_jax.runs.job import Job
-from nnlm_jax.training.updaters import PmapUpdater
+from nnlm_jax.runs.setup import Setup
 
 SMALL = {"dim": 16, "epochs": 3, "keep": 3}
 
@@ -40,7 +40,6 @@ def test_a_run_goes_on_under_the_other_updater(corpus, tmp_path, model, first, t
         {"head": "full"},
         {"devices": 2},
         {"precision": "bfloat16"},
-        {"radius": "expected"},
     ],
     ids=str,
 )
@@ -72,12 +71,12 @@ def test_a_kernel_that_diverges_says_so(corpus, tmp_path, model):
 
 
 @pytest.mark.slow
-def test_a_convolution_steps_outside_a_loop_and_to_the_same_end(corpus, tmp_path, monkeypatch):
-    updater = Job.updater
-    monkeypatch.setattr(Job, "updater", lambda job: made.append(updater(job)) or made[-1])
+def test_a_step_is_looped_only_if_declared_and_ends_the_same(corpus, tmp_path, monkeypatch):
+    updater = Setup.updater
+    monkeypatch.setattr(Setup, "updater", lambda setup: made.append(updater(setup)) or made[-1])
     made, settings = [], {"epochs": 1, "batch_size": 50}
     singly = nnlm_jax.train(Conv, corpus, tmp_path / "a", **settings)
-    monkeypatch.setattr(PmapUpdater, "_convolves", lambda *_: False)
-    looped = nnlm_jax.train(Conv, corpus, tmp_path / "b", **settings)
+    Looped = declares("looped_steps")(type("Looped", (Conv,), {}))
+    looped = nnlm_jax.train(Looped, corpus, tmp_path / "b", **settings)
     assert [len(each.feed(0, 5).batches) for each in made] == [5, 1]
     np.testing.assert_allclose(singly.wv.vectors, looped.wv.vectors, atol=1e-3)

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.data import cache, mapped
-from nnlm_jax.data.batches.examples import Batches, Places
-from nnlm_jax.data.batches.order import shuffled
+from nnlm_jax.data.batches.examples import Batches, Places, shuffled
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID
 
 _TOKENS_PER_CALL = 1 << 18

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nnlm_jax.data import cache
-from nnlm_jax.data.batches.examples import Batches, Places
-from nnlm_jax.data.batches.order import shuffled
+from nnlm_jax.data.batches.examples import Batches, Places, shuffled
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
-from nnlm_jax.support.ahead import map_ahead
 from nnlm_jax.support.console import progress
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.machine import map_ahead
 
 CELLS = 16  # in a group, which shares its word, so that the word's row is fetched once
 GROUP = np.dtype([("word", "i4"), ("contexts", "i4", CELLS), ("counts", "f4", CELLS)])

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.batches.examples import Batches, Places
-from nnlm_jax.data.batches.order import shuffled
+from nnlm_jax.data.batches.examples import Batches, Places, shuffled
 from nnlm_jax.data.labels import line_edges
 from nnlm_jax.data.vocab import UNK_ID
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.batches.examples import Batches, Places
-from nnlm_jax.data.batches.order import shuffled
+from nnlm_jax.data.batches.examples import Batches, Places, shuffled
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID
 
@@ -42,21 +41,6 @@ class Windows:
         for start in range(0, len(self), size):
             positions = np.arange(start, min(start + size, len(self)))
             yield self.contexts(positions), self.ids[positions]
-
-
-@dataclass(frozen=True)
-class ListedWindows:
-    """Windows that no text has, to be scored like a text's."""
-
-    contexts: NDArray[np.int32]
-    targets: NDArray[np.int32]
-
-    def __len__(self) -> int:
-        return len(self.targets)
-
-    def in_order(self, size: int) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
-        for start in range(0, len(self), size):
-            yield self.contexts[start : start + size], self.targets[start : start + size]
 
 
 @dataclass(frozen=True)

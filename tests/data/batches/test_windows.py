@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnlm_jax
-from nnlm_jax.data.batches.examples import batches
-from nnlm_jax.data.batches.order import shuffled
+from nnlm_jax.data.batches.examples import batches, shuffled
 from nnlm_jax.data.batches.windows import ShuffledWindows, Windows
 from nnlm_jax.kernels.windows import CompiledWindows
 

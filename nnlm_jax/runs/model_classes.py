@@ -1,63 +1,45 @@
-"""What the user asks for: a model, however they name it, and the settings that they give."""
+"""The user's own code: finding a model's class however it is named, and saying where it fails."""
 
 import dataclasses
 import inspect
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from nnlm_jax.models import MODELS
 from nnlm_jax.models.configs import ModelConfig
-from nnlm_jax.runs.given_vectors import as_setting
 from nnlm_jax.support.errors import Mistake, UserError
-from nnlm_jax.support.own_code import blamed, imported
 from nnlm_jax.support.settings import specs
 
 Kind = type[ModelConfig]
 # A model's name, "FILE.py:CLASS", a config class, or an instance of one.
 ModelLike = str | Kind | ModelConfig
 
-# Of `train`, or of its command.
+# The other arguments of `train` and of its command, which no setting may be named for.
 _KEYWORDS = ("model", "data", "out", "on_epoch", "extend", "config", "help")
 
 
-@dataclass(frozen=True)
-class Request:
-    kind: Kind
-    name: str
-    given: Mapping[str, Any]  # an instance gives all of its settings
+def name_of(kind: Kind) -> str:
+    return next((name for name, known in MODELS.items() if known is kind), kind.__name__)
 
-    @classmethod
-    def of(cls, model: ModelLike, settings: Mapping[str, Any]) -> "Request":
-        kind = config_class(model)
-        names = [model] if isinstance(model, str) and model in MODELS else []
-        names += [name for name, known in MODELS.items() if known is kind]
-        own = {name: getattr(model, name) for name in specs(kind)} if type(model) is kind else {}
-        if "init_vectors" in settings:
-            settings = {**settings, "init_vectors": as_setting(settings["init_vectors"])}
-        return cls(kind, [*names, kind.__name__][0], own | dict(settings))
 
-    @property
-    def config(self) -> ModelConfig:
-        with blame(self.kind):
-            return self.kind.of(self.given)
-
-    def going_on(self, settings: Mapping[str, Any]) -> "Request":
-        """For a run or sweep that has begun, perhaps in a release that lacked some settings."""
-        earlier = {name: settings.get(name, was) for name, was in self.kind.when_absent.items()}
-        return replace(self, given=earlier | dict(self.given))
-
-    def giving(self, settings: Mapping[str, Any]) -> "Request":
-        return replace(self, given={**self.given, **settings})
+def config_of(kind: Kind, settings: Mapping[str, Any]) -> ModelConfig:
+    with blame(kind):
+        return kind.of(settings)
 
 
 def is_own(kind: type) -> bool:
-    """Whether its runs can't be opened by their model's name."""
+    """Whether it is a user's class, whose runs can't be opened by the model's name alone."""
     return kind not in MODELS.values()
 
 
 def blame(kind: type) -> AbstractContextManager[None]:
+    """Turns an exception in a user's model into a message that names their line."""
     return blamed(f"{kind.__name__} fails") if is_own(kind) else nullcontext()
 
 
@@ -92,7 +74,7 @@ def config_class(model: ModelLike) -> Kind:
 
 
 def _check_class(kind: Kind) -> None:
-    """For the slips after which a dataclass would quietly pass a setting over."""
+    """Refuses the slips after which a dataclass would silently ignore a setting."""
     fields = specs(kind)
     for base in (base for base in kind.__mro__ if not base.__module__.startswith("nnlm_jax.")):
         annotated = inspect.get_annotations(base)
@@ -113,3 +95,50 @@ def _check_class(kind: Kind) -> None:
         raise Mistake(
             f"{kind.__name__} can't have a setting named {name}, which is taken. Rename it."
         )
+
+
+_LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+_LIBRARIES.append(str(Path(__file__).parents[1]))
+
+
+def imported(address: str) -> Any:
+    """The object that "FILE.py:NAME" names. The file is run every time, so no edit is missed."""
+    file, _, name = address.rpartition(":")
+    path = Path(file).expanduser().absolute()
+    if path.suffix != ".py" or not name.isidentifier():
+        raise UserError(
+            f"Name a Python file and a name in it, as in ideas.py:Conv, not {address!r}."
+        )
+    if not path.is_file():
+        raise UserError(f"{file}: no such file.")
+    # The prefix keeps a file such as random.py from shadowing a library.
+    module = sys.modules[f"own_{path.stem}"] = ModuleType(f"own_{path.stem}")
+    module.__file__ = str(path)
+    if str(path.parent) not in sys.path:  # so that it can import the files beside it
+        sys.path.append(str(path.parent))
+    with blamed(f"{file} can't be imported"):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    if not hasattr(module, name):
+        raise UserError(f"{file} defines no {name}.")
+    return getattr(module, name)
+
+
+@contextmanager
+def blamed(what: str) -> Iterator[None]:
+    """Turns an exception into a message that names the innermost line of the user's code."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        frames = [*filter(_is_own, traceback.extract_tb(error.__traceback__))]
+        place = "".join(
+            f"\n  {frame.filename}, line {frame.lineno}, in {frame.name}: {frame.line}"
+            for frame in frames[-1:]
+        )
+        cause = str(error).partition("\n")[0]
+        raise Mistake(f"{what}: {type(error).__name__}: {cause}{place}") from error
+
+
+def _is_own(frame: traceback.FrameSummary) -> bool:
+    return bool(frame.line) and not any(map(Path(frame.filename).is_relative_to, _LIBRARIES))

@@ -1,12 +1,15 @@
 import shutil
+import traceback
+from pathlib import Path
 
+import flax.linen as nn
 import numpy as np
 import pytest
 
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
-from nnlm_jax.inference.language import Language
+from nnlm_jax.inference import language
 from nnlm_jax.training.checkpoints import Checkpoints
 
 
@@ -126,7 +129,7 @@ def test_extend_trains_on_in_place_and_survives_a_stop(
 
 def test_patience_starts_afresh_in_an_extension(corpus, tmp_path, monkeypatch, capsys):
     scores = iter([5.0, 6.0, 9.0, 8.0, 7.0])
-    monkeypatch.setattr(Language, "evaluate", lambda *_: {"perplexity": next(scores)})
+    monkeypatch.setattr(language, "evaluate", lambda *_: {"perplexity": next(scores)})
     first = nnlm_jax.train(data=corpus, out=tmp_path, dim=4, hidden=4, epochs=3, patience=1)
     longer = nnlm_jax.train(out=tmp_path, epochs=5, extend=True)
     assert (first.metrics[-1]["epoch"], longer.metrics[-1]["epoch"]) == (2, 5)
@@ -143,3 +146,24 @@ def test_init_from_makes_no_model_worse_on_its_own_text(run, tmp_path, same_bits
         )
         assert wild.step == 0 and same_bits(wild, run)
     assert nnlm_jax.report(wild, gentle, out=tmp_path / "a.html").exists()
+
+
+def test_a_users_encoder_is_few_calls_below_train(corpus, tmp_path):
+    package, depths = str(Path(nnlm_jax.__file__).parent), []
+
+    class Counting(nn.Module):
+        @nn.compact
+        def __call__(self, e, train):
+            frames = [f for f in traceback.extract_stack() if f.filename.startswith(package)]
+            depths.extend([len(frames)] * train)
+            return e[:, -1]
+
+    config = type("Idea", (nnlm_jax.LanguageConfig,), {"encoder": lambda self: Counting()})
+    nnlm_jax.train(config, corpus, tmp_path, dim=4, context=2, epochs=1)
+    assert depths and max(depths) <= 14, depths
+
+
+@pytest.mark.slow
+def test_the_defaults_keep_their_perplexity_on_penn_treebank(shared, tmp_path, optimised):
+    run = nnlm_jax.train(data=shared / "data" / "ptb", out=tmp_path, min_count=1)
+    assert run.line["valid_perplexity"] == pytest.approx(122.2, abs=1)

@@ -1,7 +1,7 @@
-"""Tries a model of one's own on made-up weights, before it is trained and whenever it is opened.
+"""Tries a user's model on made-up weights, before it is trained and whenever it is opened.
 
-That finds mistakes which would give a wrong number and no error. What the model answers is its
-imprint, by which a run notices that the code has been edited since.
+That finds mistakes which would give a wrong number and no error. What the model computes is its
+fingerprint, by which a run notices that the code has been edited since.
 """
 
 import math
@@ -16,15 +16,14 @@ from nnlm_jax.data.batches.examples import Batches
 from nnlm_jax.layers.rows import NETWORK, RowOptimizer, TablesApart
 from nnlm_jax.models.base import PredictsWords, RowModel, TrainedModel, fetched
 from nnlm_jax.support.errors import Mistake, listed
-from nnlm_jax.training.programs import Shared
 
-Imprint = dict[str, list[float]]
+Fingerprint = dict[str, list[float]]
 
 _WINDOWS = 8
 
 
 def check_parts(name: str, model: Any, optimizer: Any, words: int) -> None:
-    """What can be told from shapes alone."""
+    """The checks that need only shapes."""
     if not isinstance(model, TrainedModel):
         raise Mistake(f"{name}.build() must give a RowModel or LanguageModel, not {model!r:.60}.")
     params = jax.eval_shape(model.initial_params, np.uint32(0))
@@ -42,8 +41,8 @@ def check_parts(name: str, model: Any, optimizer: Any, words: int) -> None:
         )
 
 
-def imprint_of(model: Any, batch: Batches | None = None) -> Imprint:
-    """Its scores of some windows, if it has any, and its training loss on `batch`."""
+def code_fingerprint(model: Any, batch: Batches | None = None) -> Fingerprint:
+    """A language model's scores of some windows, and any model's training loss on `batch`."""
     params, found = _made_up_params(model), {}
     if isinstance(model, PredictsWords):
         found["scores"] = _scores(model, params)
@@ -56,7 +55,7 @@ def imprint_of(model: Any, batch: Batches | None = None) -> Imprint:
     }
 
 
-def is_edited(was: Imprint, now: Imprint) -> bool:
+def is_edited(was: Fingerprint, now: Fingerprint) -> bool:
     return any(not np.allclose(was[n], now[n], 1e-4, 1e-3) for n in was.keys() & now.keys())
 
 
@@ -72,7 +71,7 @@ def _made_up_params(model: TrainedModel) -> PyTree:
 
 
 def _scores(model: Any, params: PyTree) -> Any:
-    @Shared
+    @jax.jit
     def scored(params: PyTree, ids: jax.Array) -> jax.Array:
         with jax.default_matmul_precision("highest"):
             return model.apply({"params": params}, ids[:, :-1], ids[:, -1], method="log_prob")
@@ -94,7 +93,7 @@ def _loss(model: TrainedModel, params: PyTree, batch: Batches) -> float:
         with jax.default_matmul_precision("highest"):
             return model.batch_loss(params, batch, jax.random.key(0))
 
-    return float(Shared(loss)(params, batch)) / max(float(batch["weight"].sum()), 1)
+    return float(jax.jit(loss)(params, batch)) / max(float(batch["weight"].sum()), 1)
 
 
 def _check_rows(model: RowModel, params: PyTree, batch: Batches) -> None:

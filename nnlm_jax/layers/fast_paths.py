@@ -1,0 +1,31 @@
+"""The fast paths that a class or a method can declare.
+
+A declaration is not inherited by a subclass, nor by a method that overrides the declared one. So
+code that changes a model falls back on the plain path, which runs that code as it is written.
+
+kernel        On a config: its model's `kernel` takes the same step as the model's JAX code.
+looped_steps  On a config: its step is fast inside a compiled loop on a CPU. A convolution's
+              gradient, for one, is 30 times slower there.
+traced_rates  On a config's `optimizer`: the rates and the number of steps may be tracers, so that
+              trials share one compiled step.
+row_updates   On a language model, its encoder and its config's `optimizer`: ids only index the
+              tables, so a step can work on just the rows in use.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+FastPath = Literal["kernel", "looped_steps", "traced_rates", "row_updates"]
+T = TypeVar("T")
+
+
+def declares(*paths: FastPath) -> Callable[[T], T]:
+    def mark(owner: Any) -> Any:
+        owner.fast_paths = paths
+        return owner
+
+    return mark
+
+
+def has_declared(owner: Any, path: FastPath) -> bool:
+    return path in vars(owner).get("fast_paths", ())

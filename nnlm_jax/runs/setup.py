@@ -1,0 +1,166 @@
+"""`Setup`: the corpus, the model, its batches and its optimiser, checked and ready for `fit`."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from nnlm_jax.config import VectorTests
+from nnlm_jax.data.batches.examples import Examples, one_batch
+from nnlm_jax.data.corpus import Corpus
+from nnlm_jax.data.sources import Source
+from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.layers.fast_paths import has_declared
+from nnlm_jax.models.configs import FROZEN, Optimizer, TrainConfig
+from nnlm_jax.runs.checks import check_parts, code_fingerprint
+from nnlm_jax.runs.model_classes import blame, is_own
+from nnlm_jax.runs.run import Run, measure
+from nnlm_jax.runs.spec import RunSpec
+from nnlm_jax.runs.warm_start import WarmStart
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError
+from nnlm_jax.training.devices import Devices, check_steps, check_weights_fit
+from nnlm_jax.training.held_out import held_out_fit
+from nnlm_jax.training.metrics import Line
+from nnlm_jax.training.step import Frozen, State
+from nnlm_jax.training.updaters import KernelUpdater, PmapUpdater, Steps, Updater
+from nnlm_jax.vectors.queries import Vectors, benchmarked
+
+ANALOGY_WORDS = 30_000  # as in word2vec's own scoring program
+
+
+@dataclass
+class Setup:
+    """Making one refuses a model that can't fit or can't be right. It writes nothing."""
+
+    spec: RunSpec
+    source: Source
+    corpus: Corpus
+    devices: Devices
+    warm_start: WarmStart
+    started: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        spec, kind = self.spec, type(self.spec.config)
+        if not issubclass(kind, TrainConfig):
+            return check_weights_fit(self.model.shapes(), 0, self.devices)
+        with blame(kind):
+            check_steps(self.steps)
+            if is_own(kind):
+                check_parts(spec.name, self.model, self.optimizer, len(spec.vocab))
+            moments = sum(leaf.size for leaf in jax.tree.leaves(self.shapes.optimizer))
+            check_weights_fit(jax.tree.map(jnp.shape, self.shapes.params), moments, self.devices)
+            if is_own(kind):
+                outputs = code_fingerprint(self.model, one_batch(self.examples, 0))
+                self.spec = replace(spec, code_fingerprint=outputs)
+
+    @cached_property
+    def model(self) -> Any:
+        """In float32, as it is validated and saved."""
+        return self.spec.factory.make_model(self.spec.vocab)
+
+    @cached_property
+    def training_model(self) -> Any:
+        """With its products in the precision of training."""
+        if self.spec.config.precision != "bfloat16":
+            return self.model
+        return self.spec.factory.make_model(self.spec.vocab, "bfloat16")
+
+    @cached_property
+    def examples(self) -> Examples:
+        train = self.corpus.splits["train"]
+        return self.spec.factory.make_examples(train, self.spec.vocab, len(self.devices))
+
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        return self.spec.factory.make_optimizer(self.model, self.spec.vocab, self.steps)
+
+    @property
+    def steps(self) -> int:
+        return self.spec.config.epochs * self.examples.steps_per_epoch
+
+    @cached_property
+    def shapes(self) -> State:
+        return jax.eval_shape(lambda: self._state_of(self.model.initial_params(0)))
+
+    @property
+    def frozen(self) -> Frozen:
+        """The rows of the word vectors that training leaves unchanged."""
+        if not self.spec.config.freeze_vectors:
+            return None
+        words = self.spec.artifacts[FROZEN]
+        return np.pad(words, (0, self.shapes.params["E"].shape[0] - len(words)))
+
+    def initial_state(self) -> State:
+        return jax.jit(self._state_of)(self.warm_start.params(self.model, self.spec))
+
+    def updater(self) -> Updater:
+        config, examples, kernel = self.spec.factory, self.examples, None
+        suits = len(self.devices) == 1 and self.devices.are_cpus and config.precision == "float32"
+        if suits and config.updater != "pmap" and has_declared(type(config), "kernel"):
+            kernel = self.model.kernel(self.optimizer)
+        if kernel:
+            return KernelUpdater(kernel, examples, config.seed, self.frozen, self.devices)
+        if config.updater == "kernel":
+            raise UserError(
+                "--updater kernel is for word2vec's and subword's negative and hierarchical heads "
+                "and for GloVe, in float32, on one CPU device."
+            )
+        vocab, size = self.spec.vocab, examples.batch_size
+        steps = Steps(self.training_model, config, vocab, self.steps, size, self.frozen)
+        return PmapUpdater(steps, examples, self.devices)
+
+    def held_out_fit(self) -> Callable[[PyTree], PyTree]:
+        return held_out_fit(self.model, self.corpus.splits.get("valid"))
+
+    def validation(self) -> Callable[[PyTree], Line]:
+        """A function from the weights to their metrics, on validation text and on any test sets."""
+        config, valid = self.spec.config, self.corpus.splits.get("valid")
+        run = Run(self.spec, self.model, None, devices=self.devices.local)
+        if tested := isinstance(config, VectorTests) and (config.analogies or config.pairs):
+            words = run.vocab.tokens[EOS_ID + 1 :]  # a bad file fails now, and not after an epoch
+            vectors = Vectors(words, np.random.default_rng(0).normal(size=(len(words), 2)))
+            results = _on_test_sets(vectors, config)
+            if config.pairs:
+                log.info(f"{config.pairs}: ratings from column {results[-1].column}")
+
+        def validate(params: PyTree) -> Line:
+            run.params, scores = params, {}
+            if valid and config.valid_metrics:
+                found = measure(run, valid)
+                scores = {name: found[name.removeprefix("valid_")] for name in config.valid_metrics}
+            for result in _on_test_sets(run.wv, config) if tested else ():
+                scores |= result.metrics()
+            run.params = None  # so that no copy of the weights is held through the next epoch
+            return scores
+
+        return validate
+
+    def summary(self, **facts: object) -> str:
+        splits = self.corpus.splits
+        lines, tokens = (sum(getattr(s, n) for s in splits.values()) for n in ("lines", "tokens"))
+        rows = {"data": f"{self.source.name}: {lines:,} lines, {tokens:,} tokens"}
+        for name in ("train", "valid", "test"):
+            if split := splits.get(name):
+                unknown = split.unknown / max(split.tokens, 1)
+                rows[f"  {name}"] = (
+                    f"{split.lines:,} lines, {split.tokens:,} tokens, {unknown:.1%} unknown"
+                    + (", held out" if name == "valid" and self.corpus.held_out else "")
+                )
+        rows.setdefault("  valid", "none, so the last checkpoint counts as the best")
+        rows["vocabulary"] = f"{len(self.corpus.vocab):,}"
+        return "\n".join(f"{label:<12}{text}" for label, text in (rows | facts).items())
+
+    def _state_of(self, params: PyTree) -> State:
+        return State(jnp.int32(0), params, self.optimizer.init(params))
+
+
+def _on_test_sets(wv: Vectors, tests: VectorTests) -> list[Any]:
+    results = benchmarked(wv, tests.analogies, None, ANALOGY_WORDS)
+    return results + benchmarked(wv, None, tests.pairs, None, column=tests.pairs_column)

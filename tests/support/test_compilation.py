@@ -1,0 +1,103 @@
+import gc
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import jax
+import pytest
+from ideas import Conv
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+import nnlm_jax
+from nnlm_jax.support.compilation import programs_folder
+
+
+@contextmanager
+def compilations():
+    """The programs that JAX's cache lacked."""
+    found = []
+
+    def note(event, **facts):
+        found.extend([event] * event.endswith("cache_misses"))
+
+    jax.monitoring.register_event_listener(note)
+    try:
+        yield found
+    finally:
+        jax.monitoring.unregister_event_listener(note)
+
+
+@pytest.fixture
+def no_cache_of_the_users(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    was = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", None)
+    reset_cache()
+    yield
+    jax.config.update("jax_compilation_cache_dir", was)
+    reset_cache()
+
+
+@pytest.mark.parametrize(
+    ("model", "other"),
+    [
+        ("lbl", {"weight_decay": 0.2}),
+        ("skipgram", {}),
+        ("glove", {}),
+        ("cw", {"network_rate": 0.1}),
+        (Conv, {}),
+    ],
+)
+def test_another_seed_rate_or_length_compiles_nothing(corpus, tmp_path, same_bits, model, other):
+    settings = {"data": corpus, "dim": 4, "epochs": 1, "updater": "pmap"}
+    other = settings | other | {"seed": 2**32 - 1, "learning_rate": 0.02, "epochs": 2}
+    first = nnlm_jax.train(model, out=tmp_path / "first", **settings)
+    with compilations() as compiled:
+        second = nnlm_jax.train(model, out=tmp_path / "second", **other)
+    assert not compiled and not same_bits(first, second)
+
+
+def test_a_sweeps_later_trials_compile_nothing(corpus, small, tmp_path):
+    search = {"learning_rate": "log:1e-3..1e-2", "seed": "0..99"}
+    nnlm_jax.sweep("nnlm", search, tmp_path, corpus, trials=1, **small)
+    with compilations() as compiled:
+        table = nnlm_jax.sweep("nnlm", search, tmp_path, corpus, trials=3, **small)
+    assert not compiled and table.valid_perplexity.nunique() == 3
+
+
+def test_training_fills_the_cache_and_load_does_not(corpus, tmp_path, no_cache_of_the_users):
+    with compilations() as compiled:
+        nnlm_jax.train("lbl", corpus, tmp_path / "run", dim=3, context=2, epochs=1)
+    assert compiled and len(kept := set(programs_folder().iterdir())) == len(compiled)
+    nnlm_jax.load(tmp_path / "run").predict("the")
+    assert set(programs_folder().iterdir()) == kept
+
+
+@pytest.mark.slow
+def test_commands_share_programs_and_survive_a_broken_cache(run, tmp_path, no_cache_of_the_users):
+    def predict(**environment):
+        command = [sys.executable, "-m", "nnlm_jax", "predict", run.path]
+        done = subprocess.run(command, capture_output=True, env=os.environ | environment)
+        return done.returncode, done.stdout, done.stderr
+
+    first = predict()
+    assert first[::2] == (0, b"") and (kept := list(programs_folder().iterdir()))
+    for file in kept:
+        file.write_bytes(file.read_bytes()[:99])
+    assert predict() == first == predict(XDG_CACHE_HOME=str(kept[0]))  # a file, so unwritable
+
+
+@pytest.mark.slow
+def test_trainings_leave_no_more_behind_as_they_go_on(corpus, tmp_path, monkeypatch):
+    def alive():
+        gc.collect()
+        return sum(type(each).__name__ == "Vocab" for each in gc.get_objects())
+
+    monkeypatch.setattr("nnlm_jax.training.updaters._TRAININGS_BETWEEN_CLEARINGS", 2)
+    counts = []
+    for seed in range(6):
+        nnlm_jax.train("lbl", corpus, tmp_path / str(seed), dim=4, epochs=1, seed=seed)
+        counts.append(alive())
+    assert counts[-1] <= counts[-3]
