@@ -1,4 +1,4 @@
-"""Analogies and rated word pairs. A score always comes with how much of its set it covers."""
+"""Analogies and rated word pairs. Every score comes with its coverage of the test set."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _SCORES_AT_ONCE = 1 << 23
 
 
 class Table:
-    """Unit vectors by word. Of words that differ only in case, the most frequent stands for all."""
+    """Unit vectors by word. Under `fold_case`, a word has its most frequent spelling's vector."""
 
     def __init__(self, words: Sequence[str], units: NDArray[np.float32], fold_case: bool) -> None:
         self.units, self._fold_case = units, fold_case
@@ -26,23 +26,26 @@ class Table:
         self.first = np.array([self.rows.setdefault(word, i) for i, word in enumerate(spellings)])
 
     def spelling(self, word: str) -> str:
+        """The form under which the word is looked up."""
         word = unicodedata.normalize("NFC", word.upper() if self._fold_case else word)
         return word.replace("İ", "I") if self._fold_case else word  # as both lower-case to i
 
     def row(self, word: str) -> int:
-        """-1 for an unknown word. "new york" finds the phrase new_york."""
+        """The word's row, or -1 if it is unknown. "new york" finds the phrase new_york."""
         word = self.spelling(word)
         return self.rows.get(word, self.rows.get(word.replace(" ", JOINER), -1))
 
 
 @dataclass(frozen=True)
 class Analogies:
+    """The result on a file of analogy questions."""
+
     accuracy: float
     covered: int
     total: int
     sections: list[dict[str, Any]]
-    right: NDArray[np.bool_]  # for each question that counts
-    answers: NDArray[np.int64]  # the row of the word that it asks for
+    right: NDArray[np.bool_]  # whether each scored question was answered correctly
+    answers: NDArray[np.int64]  # the row of each scored question's expected answer
 
     def __str__(self) -> str:
         return (
@@ -56,12 +59,14 @@ class Analogies:
 
 @dataclass(frozen=True)
 class WordPairs:
+    """The result on a file of rated word pairs."""
+
     pearson: Any
     spearman: Any
     covered: int
     total: int
-    column: str  # of the ratings
-    ratings: NDArray[np.float64]  # for each pair that counts
+    column: str  # the column that the ratings were read from
+    ratings: NDArray[np.float64]  # one for each scored pair
     cosines: NDArray[np.float32]
 
     def __str__(self) -> str:
@@ -82,7 +87,7 @@ class WordPairs:
 def analogies(
     table: Table, path: Path, encoding: str = "utf-8", unknown_is_wrong: bool = False
 ) -> Analogies:
-    """a is to b as c is to the word nearest b - a + c, other than those three."""
+    """Answers "a is to b as c is to ?" with the word nearest b - a + c, other than a, b and c."""
     questions = [(name, tuple(map(table.spelling, q))) for name, q in questions_in(path, encoding)]
     rows = np.array([[*map(table.row, q)] for _, q in questions]).reshape(-1, 4)
     covered = (rows >= 0).all(1)
@@ -117,7 +122,8 @@ def word_pairs(
     unknown_is_zero: bool = False,
     column: str | int | None = None,
 ) -> WordPairs:
-    from scipy import stats  # it takes a second to import
+    """Correlates the pairs' ratings with their cosine similarities."""
+    from scipy import stats  # scipy.stats takes a second to import
 
     pairs, rated_in = rated_pairs(path, encoding, delimiter, column)
     rows = np.array([[*map(table.row, pair[:2])] for pair in pairs], int).reshape(-1, 2)
@@ -128,7 +134,7 @@ def word_pairs(
     if len(set(cosines)) < 2 or len(set(ratings)) < 2:
         raise UserError(
             f"{path}: {covered.sum():,} of its {len(pairs):,} pairs have two known words, "
-            "but a correlation needs two that differ in both rating and similarity."
+            "but a correlation needs two pairs that differ in both rating and similarity."
         )
     correlations = stats.pearsonr(ratings, cosines), stats.spearmanr(ratings, cosines)
     return WordPairs(*correlations, int(covered.sum()), len(pairs), rated_in, ratings, cosines)

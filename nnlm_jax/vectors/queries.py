@@ -14,7 +14,7 @@ from nnlm_jax.support.files import kind_of
 from nnlm_jax.vectors import benchmarks, writing
 from nnlm_jax.vectors.reading import VectorFile
 from nnlm_jax.vectors.similarities import Similarities
-from nnlm_jax.vectors.table import Matrix, unit
+from nnlm_jax.vectors.table import Matrix, most_frequent, unit
 
 File = str | os.PathLike[str]
 
@@ -28,15 +28,16 @@ def load_vectors(
     no_header: bool | None = None,
     unicode_errors: str = "strict",
 ) -> "Vectors":
-    """Opens word2vec text or binary, GloVe text, fastText's .vec or a table, packed or not.
+    """Loads word2vec text or binary, GloVe text, fastText's .vec or a table, compressed or not.
 
     Args:
-        path: The file. Of an archive that has several, name one: "glove.6B.zip/glove.6B.50d.txt".
-        encoding: That of its words. It is never guessed.
+        path: The file. If an archive holds several files, name one of them, as in
+            "glove.6B.zip/glove.6B.50d.txt".
+        encoding: The encoding of the file's words, which is never guessed.
         limit: Read only this many rows, whatever the header says.
-        binary: Whether the numbers are float32. By default, the first row tells.
+        binary: Whether the numbers are binary float32. By default, the first row decides.
         no_header: Whether the first line is a word and its vector, as in GloVe's files. By default,
-            it is unless it has just two whole numbers.
+            the first line is a header only if it consists of two integers.
         unicode_errors: "ignore" or "replace" reads a word that was cut inside a character.
     """
     file = one_file(Path(path).expanduser())
@@ -47,45 +48,50 @@ class Vectors(Similarities):
     """Word vectors, with the names, arguments and results of gensim's `KeyedVectors`.
 
     `wv[word]`, `wv[words]`, `word in wv` and `len(wv)` work too. A queried word is normalised to
-    NFC, and "new york" finds the phrase new_york. An unknown one raises `KeyError`.
+    NFC, and "new york" finds the phrase new_york. An unknown word raises `KeyError`.
+
+    Where most of the words are integers, as after training on lists of integers, an integer key is
+    that item: `wv[55]` is `wv["55"]`. Otherwise an integer key is a row number, as in gensim.
 
     Args:
-        words: The most frequent first.
-        vectors: A row for each.
+        words: The vocabulary, with the most frequent word first.
+        vectors: A matrix with one row for each word.
         lowercase: Lower-case queried words, as the training text was.
-        compose: Makes a vector for any other word, or gives None.
-        counts: How often the training text has each word.
+        compose: A function that returns a vector, or None, for a word outside the vocabulary.
+        counts: Each word's count in the training text.
 
     Attributes:
         index_to_key: the words.
-        key_to_index: each word's row.
-        vectors: the rows, to be read and not changed.
-        vector_size: their width.
+        key_to_index: each word's row number.
+        vectors: the matrix of vectors, which is read-only.
+        vector_size: the number of dimensions.
     """
 
     def __repr__(self) -> str:
         return f"Vectors({len(self):,} words, {self.vector_size} dimensions)"
 
     def aligned_to(self, other: "Vectors") -> "Vectors":
-        """These, turned to lie as near as they can to another training's: orthogonal Procrustes.
+        """These vectors, rotated into the space of `other` by orthogonal Procrustes.
 
-        The words that both have decide the turn, and every similarity stays as it was.
+        The rotation is fitted on the words that both have, and it changes no similarity.
 
         Args:
-            other: Vectors of the same width.
+            other: Vectors with the same number of dimensions.
         """
         return self @ _rotation(*self._shared_with(other, None)[1:])
 
     def drift(
         self, other: "Vectors", *, restrict_vocab: int | None = None
     ) -> list[tuple[str, float]]:
-        """Each shared word's cosine distance from itself, once aligned. The most changed is first.
+        """The cosine distance between each shared word's two vectors, after aligning the spaces.
 
-        Rare words move most by chance, so set it beside the drift between two seeds on one text.
+        The word that changed most comes first. Rare words move most by chance, so compare the
+        result with the drift between two seeds trained on one text.
 
         Args:
-            other: Vectors of the same width.
+            other: Vectors with the same number of dimensions.
             restrict_vocab: Use only the words that are among this many most frequent in both.
+                0 or None means all.
         """
         words, ours, theirs = self._shared_with(other, restrict_vocab)
         distances = 1 - np.sum(ours @ _rotation(ours, theirs) * theirs, axis=1)
@@ -100,16 +106,17 @@ class Vectors(Similarities):
         *,
         encoding: str = "utf-8",
     ) -> tuple[float, list[dict[str, Any]]]:
-        """The accuracy, and each section's `correct` and `incorrect` questions, with a total last.
+        """The accuracy on analogies, and each section's `correct` and `incorrect` questions.
 
-        How many were skipped is logged.
+        The last section is the total. The number of skipped questions is logged.
 
         Args:
             analogies: A file with four words a line, under lines such as ": capitals".
             restrict_vocab: Skip a question with a word beyond this many of the most frequent.
-            case_insensitive: Of words that differ only in case, the most frequent stands for all.
-            dummy4unknown: Count such a question as wrong, and don't skip it.
-            encoding: The file's.
+                0 or None means no limit.
+            case_insensitive: Ignore case, and use the vector of a word's most frequent spelling.
+            dummy4unknown: Count a question with an unknown word as wrong, instead of skipping it.
+            encoding: The file's encoding.
         """
         table = self._table(restrict_vocab, case_insensitive)
         result = benchmarks.analogies(table, Path(analogies), encoding, dummy4unknown)
@@ -131,12 +138,15 @@ class Vectors(Similarities):
 
         Args:
             pairs: A file with two words and a rating a line.
-            delimiter: By default, the file's own: a tab, comma, semicolon, |, colon or space.
-            encoding: The file's.
+            delimiter: The column separator. By default, the file's own is used: a tab, comma,
+                semicolon, |, colon or space.
+            encoding: The file's encoding.
             restrict_vocab: Skip a pair with a word beyond this many of the most frequent.
-            case_insensitive: Of words that differ only in case, the most frequent stands for all.
-            dummy4unknown: Give such a pair the similarity 0, and don't skip it.
-            column: That of the ratings, by name or by number from 1, where several could be it.
+                0 or None means no limit.
+            case_insensitive: Ignore case, and use the vector of a word's most frequent spelling.
+            dummy4unknown: Give a pair with an unknown word the similarity 0, and don't skip it.
+            column: The column of ratings, by name or by number from 1. It is needed only where
+                several columns could hold the ratings.
         """
         table = self._table(restrict_vocab, case_insensitive)
         result = benchmarks.word_pairs(
@@ -151,9 +161,10 @@ class Vectors(Similarities):
         """Writes the vectors, as gensim's method does.
 
         Args:
-            fname: The file. A name in .gz, .bz2 or .xz compresses it.
-            binary: Numbers as float32, and not as text.
-            write_header: Without it, the text form is GloVe's.
+            fname: The file to write. Its suffix must suit the format, as for `export`.
+            binary: Write the numbers as binary float32 instead of text.
+            write_header: Begin with the numbers of words and dimensions. Text without that header
+                is GloVe's format.
         """
         write = writing.write_binary if binary else writing.write_text
         write(Path(fname).expanduser(), self.index_to_key, self.vectors, write_header)
@@ -162,13 +173,14 @@ class Vectors(Similarities):
         """Writes the vectors for another program.
 
         Args:
-            file: A name in .gz, .bz2 or .xz compresses it.
-            format: "word2vec", "word2vec-bin", "glove" or "projector". By default, the second for a
-                name with .bin, and else the first.
+            file: The file to write. A suffix that names another format, such as .xlsx or .npy, is
+                refused. A further .gz, .bz2 or .xz compresses the file.
+            format: "word2vec", "word2vec-bin", "glove" or "projector". The default is word2vec-bin
+                for a .bin file, projector for a .tsv file, and word2vec for any other.
         """
         path = Path(file).expanduser()
-        is_bin = ".bin" in map(str.lower, path.suffixes) and kind_of(path) not in (".txt", ".vec")
-        format = format or ("word2vec-bin" if is_bin else "word2vec")
+        by_suffix = {".bin": "word2vec-bin", ".tsv": "projector"}
+        format = format or by_suffix.get(kind_of(path), "word2vec")
         if format == "arpa" or ".arpa" in path.suffixes:
             raise UserError("Only a run of the model ngram can be written as ARPA.")
         if format == "projector":
@@ -179,29 +191,33 @@ class Vectors(Similarities):
             self.save_word2vec_format(path, binary=binary, write_header=header)
         else:
             raise UserError(
-                f"No format {format!r}: use word2vec, word2vec-bin, glove or projector."
+                f"There is no format {format!r}. Use word2vec, word2vec-bin, glove or projector."
             )
         log.info(f"wrote {len(self):,} vectors of {self.vector_size} numbers to {path}")
 
     def _shared_with(self, other: "Vectors", most: int | None) -> tuple[list[str], Matrix, Matrix]:
-        """The words, with each side's unit vectors."""
+        """The words that both tables have, and their unit vectors in each table."""
         if other.vector_size != self.vector_size:
-            raise UserError(f"The widths differ: {self.vector_size} and {other.vector_size}.")
-        theirs = set(other.index_to_key[:most])
-        words = [word for word in self.index_to_key[:most] if word in theirs]
+            raise UserError(
+                f"Vectors of {self.vector_size} and {other.vector_size} dimensions can't be "
+                "aligned. Train both with the same --dim."
+            )
+        rows = most_frequent(most)
+        theirs = set(other.index_to_key[rows])
+        words = [word for word in self.index_to_key[rows] if word in theirs]
         if len(words) <= self.vector_size:
             raise UserError(
-                f"They share {len(words):,} words, and so few can be fitted whatever they mean. "
-                f"It takes many more than the {self.vector_size} dimensions."
+                f"The two tables share {len(words):,} words, and a rotation can fit so few "
+                f"whatever they mean. Alignment needs many more words than the {self.vector_size} "
+                "dimensions."
             )
         one, two = (unit(wv.vectors[[wv.key_to_index[w] for w in words]]) for wv in (self, other))
         return words, one, two
 
     def _table(self, most: int | None, case_insensitive: bool = True) -> benchmarks.Table:
-        if most is not None and most < 1:
-            raise UserError(f"--restrict-vocab must be at least 1, not {most}.")
+        rows = most_frequent(most)
         return benchmarks.Table(
-            self.index_to_key[:most], self.get_normed_vectors()[:most], case_insensitive
+            self.index_to_key[rows], self.get_normed_vectors()[rows], case_insensitive
         )
 
 
@@ -213,7 +229,7 @@ def benchmarked(
     encoding: str = "utf-8",
     column: str | None = None,
 ) -> list[Any]:
-    """The result for each of the files that is given, over the `most` frequent words."""
+    """The result on each benchmark file that is given, over the `most` most frequent words."""
     tests: Any = (benchmarks.analogies, partial(benchmarks.word_pairs, column=column))
     asked = zip(tests, (analogies, pairs), strict=True)
     return [test(wv._table(most), Path(file), encoding) for test, file in asked if file]

@@ -23,13 +23,13 @@ _MAX_LINE = 1 << 22
 
 
 def metadata_of(path: Path) -> Path:
-    """Where the projector's format has its words."""
+    """The file that holds the words for a file of vectors in the projector's format."""
     return path.with_name(f"{path.stem}.metadata.tsv")
 
 
 @dataclass(frozen=True)
 class VectorFile:
-    """`load_vectors` has the meanings."""
+    """A file of vectors and the options for reading it, which `load_vectors` documents."""
 
     file: File
     encoding: str
@@ -50,7 +50,7 @@ class VectorFile:
             raise UserError("unicode_errors must be strict, ignore or replace.") from error
 
     def read(self) -> tuple[list[str], NDArray[np.float32]]:
-        """Memory grows with the rows that are read, never with what a header claims."""
+        """The words and their vectors. Memory grows with the rows read, not with the header."""
         try:
             with ExitStack() as stack:
                 return self._table(*(self._binary if self._is_binary() else self._text)(stack))
@@ -61,8 +61,8 @@ class VectorFile:
             ) from error
         except NoWords as error:
             raise UserError(
-                f"{error} Put them, one a line, in {metadata_of(Path(str(self.file)))}. If the "
-                "first number of each row is its word, pass no_header=True."
+                f"{error} Put the words, one a line, in {metadata_of(Path(str(self.file)))}. "
+                "If the first number of each row is its word, pass no_header=True."
             ) from error
 
     def _table(
@@ -88,14 +88,16 @@ class VectorFile:
         if count is not None and found not in (count, self.limit):
             raise UserError(
                 f"{self.file}: its header says {count:,} rows, but it ends at {place}, after "
-                f"{found:,}. If that is all of it, pass limit={found} (--limit {found})."
+                f"{found:,}. If the file is complete, pass limit={found} (--limit {found})."
             )
         if twice:
-            log.warning(f"{self.file} has words twice, of which the first is kept: {listed(twice)}")
+            log.warning(
+                f"{self.file} repeats these words, and each keeps its first vector: {listed(twice)}"
+            )
         return list(words), np.frombuffer(numbers, np.float32).reshape(len(words), -1)
 
     def _is_binary(self) -> bool:
-        """By its first row. The name counts only where that isn't a row of text."""
+        """The first row decides. The suffix counts only where that row isn't valid as text."""
         if self.binary is not None or self.no_header:
             return bool(self.binary)
         with open_bytes(self.file) as stream:

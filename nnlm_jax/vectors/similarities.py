@@ -1,4 +1,4 @@
-"""How near words, and lists of words, are to each other."""
+"""Similarities and distances between words, and between lists of words."""
 
 import math
 from collections import Counter
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed, missing_extra
-from nnlm_jax.vectors.table import Key, Matrix, WordTable, unit, word_list
+from nnlm_jax.vectors.table import Key, Matrix, WordTable, most_frequent, unit, word_list
 
 Term = Key | np.ndarray | tuple[Any, float]  # a word or a vector, with or without a weight
 Terms = Term | Iterable[Term] | None
@@ -18,11 +18,11 @@ Terms = Term | Iterable[Term] | None
 
 class Similarities(WordTable):
     def similarity(self, w1: Key, w2: Key) -> float:
-        """The cosine, or 0 for a vector of zeros.
+        """The cosine similarity of two words, or 0 if either has a vector of zeros.
 
         Args:
-            w1: A word, or its row.
-            w2: Another.
+            w1: A word, an integer item or a row number.
+            w2: The word to compare it with.
         """
         return float(unit(self[w1]) @ unit(self[w2]))
 
@@ -34,20 +34,20 @@ class Similarities(WordTable):
         *,
         restrict_vocab: int | None = None,
     ) -> Any:
-        """The (word, cosine) nearest to the sum of the `positive` less the `negative` unit vectors.
+        """The words nearest to a query, as (word, cosine) pairs, the nearest first.
 
-        The query's own words are left out.
+        The query is the sum of the `positive` unit vectors minus the `negative` ones. Its own words
+        are left out of the result.
 
         Args:
-            positive: Words or vectors, each with or without a weight.
-            negative: Likewise.
-            topn: How many to give. With None, the cosine of every word, as an array.
-            restrict_vocab: Search only this many of the most frequent words.
+            positive: The words or vectors to add, each alone or as a (word, weight) pair.
+            negative: The words or vectors to subtract, in the same forms.
+            topn: How many words to return. With None, the result is an array of all the cosines.
+            restrict_vocab: Search only this many of the most frequent words. 0 or None means all.
         """
         weights, vectors, own = self._query(positive, negative)
-        return self._best(
-            self.get_normed_vectors()[:restrict_vocab] @ unit(weights @ vectors), own, topn
-        )
+        candidates = self.get_normed_vectors()[most_frequent(restrict_vocab)]
+        return self._best(candidates @ unit(weights @ vectors), own, topn)
 
     def most_similar_cosmul(
         self,
@@ -66,7 +66,7 @@ class Similarities(WordTable):
             restrict_vocab: As for `most_similar`.
         """
         weights, vectors, own = self._query(positive, negative)
-        shifted = (1 + self.get_normed_vectors()[:restrict_vocab] @ vectors.T) / 2
+        shifted = (1 + self.get_normed_vectors()[most_frequent(restrict_vocab)] @ vectors.T) / 2
         scores = shifted[:, weights > 0].prod(1) / (shifted[:, weights < 0].prod(1) + 1e-6)
         return self._best(scores, own, topn)
 
@@ -74,7 +74,7 @@ class Similarities(WordTable):
         """The word that lies farthest from the mean of them all.
 
         Args:
-            words: Those without a vector are left out, with a warning.
+            words: The words to compare. Any that has no vector is left out, with a warning.
         """
         known = self._having_vectors(words)
         units = unit(self[known])
@@ -83,7 +83,7 @@ class Similarities(WordTable):
     def similar_by_word(
         self, word: Key, topn: int | None = 10, restrict_vocab: int | None = None
     ) -> Any:
-        """`most_similar`, for one word.
+        """The words nearest to one word, as `most_similar` gives them.
 
         Args:
             word: The query.
@@ -95,7 +95,7 @@ class Similarities(WordTable):
     def similar_by_key(
         self, key: Key, topn: int | None = 10, restrict_vocab: int | None = None
     ) -> Any:
-        """`most_similar`, for one word.
+        """The words nearest to one word, as `most_similar` gives them.
 
         Args:
             key: The query.
@@ -107,7 +107,7 @@ class Similarities(WordTable):
     def similar_by_vector(
         self, vector: ArrayLike, topn: int | None = 10, restrict_vocab: int | None = None
     ) -> Any:
-        """`most_similar`, for one vector.
+        """The words nearest to one vector, as `most_similar` gives them.
 
         Args:
             vector: The query.
@@ -117,60 +117,62 @@ class Similarities(WordTable):
         return self.most_similar([np.asarray(vector)], topn=topn, restrict_vocab=restrict_vocab)
 
     def most_similar_to_given(self, key1: Key, keys_list: Iterable[Key]) -> Key:
-        """The one of a list that is nearest.
+        """The word in `keys_list` that is most similar to `key1`.
 
         Args:
-            key1: A word, or its row.
-            keys_list: Those to choose from.
+            key1: A word, an integer item or a row number.
+            keys_list: The words to choose from.
         """
         return max(word_list(keys_list), key=lambda key: self.similarity(key1, key))
 
     def distance(self, w1: Key, w2: Key) -> float:
-        """1 less the cosine.
+        """The cosine distance between two words: 1 minus their cosine similarity.
 
         Args:
-            w1: A word, or its row.
-            w2: Another.
+            w1: A word, an integer item or a row number.
+            w2: The word to compare it with.
         """
         return 1 - self.similarity(w1, w2)
 
     def distances(self, word_or_vector: Key | ArrayLike, other_words: Iterable[Key] = ()) -> Matrix:
-        """`distance` to each of some words.
+        """The cosine distances from one word or vector to each of several words.
 
         Args:
-            word_or_vector: From where.
-            other_words: By default, all.
+            word_or_vector: The word or vector to measure from.
+            other_words: The words to measure to. The default is the whole vocabulary.
         """
         is_word, others = isinstance(word_or_vector, Key), word_list(other_words)
         start = self[word_or_vector] if is_word else np.asarray(word_or_vector, np.float32)  # type: ignore[index]
         return 1 - (unit(self[others]) if others else self.get_normed_vectors()) @ unit(start)
 
     def closer_than(self, key1: Key, key2: Key) -> list[str]:
-        """The words that are nearer to the first than the second is, the most frequent first.
+        """The words that are nearer to `key1` than `key2` is, the most frequent first.
 
         Args:
-            key1: A word, or its row.
-            key2: Another.
+            key1: A word, an integer item or a row number.
+            key2: The word to compare it with.
         """
         distances, own = self.distances(key1), self.get_index(key1, -1)
         rows = np.flatnonzero(distances < distances[self.get_index(key2)])
         return [self.index_to_key[row] for row in rows if row != own]
 
     def rank(self, key1: Key, key2: Key) -> int:
-        """The second's place among the first's neighbours, from 1.
+        """The rank of `key2` among the neighbours of `key1`, where the nearest has rank 1.
 
         Args:
-            key1: A word, or its row.
-            key2: Another.
+            key1: A word, an integer item or a row number.
+            key2: The word to compare it with.
         """
         return len(self.closer_than(key1, key2)) + 1
 
     def n_similarity(self, ws1: Iterable[Key], ws2: Iterable[Key]) -> float:
-        """The cosine of two lists' means. Words without a vector are left out, with a warning.
+        """The cosine similarity of the mean vectors of two lists of words.
+
+        Words that have no vector are left out, with a warning.
 
         Args:
-            ws1: Some words.
-            ws2: Others.
+            ws1: The first list of words.
+            ws2: The second list of words.
         """
         one, other = (self[self._having_vectors(words)].mean(0) for words in (ws1, ws2))
         return float(unit(one) @ unit(other))
@@ -178,13 +180,13 @@ class Similarities(WordTable):
     def wmdistance(
         self, document1: Iterable[str], document2: Iterable[str], norm: bool = True
     ) -> float:
-        """Word Mover's Distance (Kusner et al., 2015), or inf if either has no known word.
+        """The Word Mover's Distance between two documents (Kusner et al., 2015).
 
-        It needs the extra `wmd`.
+        The distance is inf if either document has no known word. This method needs the `wmd` extra.
 
         Args:
-            document1: A list of words. Those without a vector are left out.
-            document2: Another.
+            document1: A list of words. Words that have no vector are left out.
+            document2: The list of words to compare it with.
             norm: Scale each vector to length 1.
         """
         try:
@@ -203,15 +205,15 @@ class Similarities(WordTable):
 
     def _having_vectors(self, words: Iterable[Any]) -> list[Any]:
         words = word_list(words)
-        lacking = dict.fromkeys(w for w in words if isinstance(w, str) and w not in self)
+        lacking = dict.fromkeys(w for w in words if isinstance(w, Key) and w not in self)
         if not (known := [word for word in words if word not in lacking]):
             raise UserError(f"None of these words has a vector: {listed(words)}.")
         if lacking:
-            log.warning(f"left out, having no vector: {listed(lacking)}")
+            log.warning(f"these words have no vector, and are left out: {listed(lacking)}")
         return known
 
     def _query(self, positive: Terms, negative: Terms) -> tuple[Matrix, Matrix, set[int]]:
-        """Each term's weight and vector, and the rows of those that are words."""
+        """Each term's weight and vector, and the rows of the terms that are words."""
         weights, vectors, own = [], [], set[int]()
         for sign, terms in ((1.0, positive), (-1.0, negative)):
             for term in _as_list(terms):

@@ -1,4 +1,4 @@
-"""Looks words' vectors up."""
+"""A table of word vectors, with lookup by word, by integer item or by row number."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nnlm_jax.data.vocab import DOTTED_I, JOINER, lowered
-from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
 
 Matrix = NDArray[np.float32]
@@ -23,7 +22,7 @@ class UnknownWord(KeyError, UserError):
         self._known = known
 
     def __str__(self) -> str:
-        # Only when it is shown: the search is slow, and most KeyErrors are caught.
+        # The search for near spellings is slow, and most KeyErrors are caught and never shown.
         word = str(self.args[0])
         near = [known for known in self._known if known.lower() == word.lower()]
         near = near or get_close_matches(word, self._known[:100_000], 5, 0.7)
@@ -41,7 +40,7 @@ class WordTable:
     ) -> None:
         self.index_to_key = list(words)
         self.key_to_index = {word: i for i, word in enumerate(self.index_to_key)}
-        self.vectors: Matrix = np.asarray(vectors, np.float32)
+        self.vectors: Matrix = _read_only(np.asarray(vectors, np.float32))
         self.vector_size = self.vectors.shape[1]
         self._lowercase, self._compose = lowercase, compose
         self._counts = None if counts is None else np.asarray(counts)
@@ -50,7 +49,7 @@ class WordTable:
         return len(self.index_to_key)
 
     def __contains__(self, word: object) -> bool:
-        return isinstance(word, str) and self._found(word)[1] is not None
+        return isinstance(word, Key) and self._found(word)[1] is not None
 
     def __getitem__(self, key: Key | Iterable[Key]) -> Matrix:
         if isinstance(key, Key):
@@ -58,50 +57,49 @@ class WordTable:
         return np.array([self[word] for word in key], np.float32).reshape(-1, self.vector_size)
 
     def get_index(self, key: Key, default: Any = None) -> int:
-        """The word's row.
+        """The number of the word's row in `vectors`.
 
         Args:
-            key: A word, or its row.
-            default: What to give for one that has no row, in place of a `KeyError`.
+            key: A word, an integer item or a row number.
+            default: The value to return for a key that has no row, instead of raising `KeyError`.
         """
-        row = self._found(key)[0] if isinstance(key, str) else int(key)
-        if row is not None and 0 <= row < len(self):
+        if (row := self._found(key)[0]) is not None:
             return row
         if default is None:
             raise UnknownWord(key, self.index_to_key)
         return default
 
     def has_index_for(self, key: Key) -> bool:
-        """Whether it has a row. A word that subwords compose has a vector, but no row.
+        """Whether the key has a row. A word composed from subwords has a vector, but no row.
 
         Args:
-            key: A word, or its row.
+            key: A word, an integer item or a row number.
         """
         return self.get_index(key, -1) >= 0
 
     def get_vecattr(self, key: Key, attr: str) -> int:
-        """How often the training text has the word. A file of vectors doesn't say.
+        """The word's count in the training text. Vectors loaded from a file have no counts.
 
         Args:
-            key: A word, or its row.
-            attr: "count".
+            key: A word, an integer item or a row number.
+            attr: The attribute's name, which must be "count".
         """
         if attr != "count" or self._counts is None:
-            raise UserError('The one attribute is "count", and only a run\'s vectors have it.')
+            raise UserError('The only attribute is "count", and only a run\'s vectors have it.')
         return int(self._counts[self.get_index(key)])
 
     def get_vector(self, key: Key, norm: bool = False) -> Matrix:
-        """As `wv[key]`.
+        """The word's vector, as `wv[key]` gives it. A row is read-only: copy it to change it.
 
         Args:
-            key: A word, or its row.
-            norm: Scale it to length 1.
+            key: A word, an integer item or a row number.
+            norm: Scale the vector to length 1.
         """
         vector = self._known(key)[1]
         return unit(vector) if norm else vector
 
     def get_normed_vectors(self) -> Matrix:
-        """Every row, scaled to length 1. They are to be read, and not changed."""
+        """A read-only array of all the vectors, each scaled to length 1."""
         return self._units
 
     def get_mean_vector(
@@ -112,22 +110,25 @@ class WordTable:
         post_normalize: bool = False,
         ignore_missing: bool = True,
     ) -> Matrix:
-        """The mean of some words' vectors, or zeros if none has one.
+        """The mean of some words' vectors, or zeros if none of the words has a vector.
 
         Args:
-            keys: Words, rows or vectors.
-            weights: One for each.
+            keys: Words, integer items, row numbers or vectors.
+            weights: One weight for each key.
             pre_normalize: Scale each word's vector to length 1 first.
             post_normalize: Scale the mean to length 1.
-            ignore_missing: Leave out a word without a vector, in place of a `KeyError`.
+            ignore_missing: Leave out a word that has no vector, instead of raising `KeyError`.
         """
         keys = word_list(keys)
         shares = np.ones(len(keys)) if weights is None else np.asarray(weights, float)
         if not keys or shares.shape != (len(keys),):
-            raise UserError("A mean needs at least one word, and any weights one for each.")
+            raise UserError(
+                f"A mean needs at least one word and one weight for each word, but got "
+                f"{len(keys)} words and {shares.size} weights."
+            )
         total, weight = np.zeros(self.vector_size), 0.0
         for key, share in zip(keys, shares, strict=True):
-            if not (ignore_missing and isinstance(key, str) and key not in self):
+            if not (ignore_missing and isinstance(key, Key) and key not in self):
                 is_vector = isinstance(key, np.ndarray)
                 total += share * (key if is_vector else self.get_vector(key, pre_normalize))
                 weight += abs(share)
@@ -135,7 +136,7 @@ class WordTable:
         return unit(mean) if post_normalize else mean
 
     def __matmul__(self, matrix: Matrix) -> Self:
-        """The same words, with each vector times the matrix."""
+        """The same words, with each vector multiplied by the matrix."""
 
         def compose(word: str) -> np.ndarray | None:
             vector = self._compose(word) if self._compose else None
@@ -146,31 +147,31 @@ class WordTable:
 
     @cached_property
     def _units(self) -> Matrix:
-        return unit(self.vectors)
+        return _read_only(unit(self.vectors))
 
     @cached_property
     def _lower(self) -> Callable[[str], str]:
-        """As the training text was lower-cased."""
+        """The function by which the training text was lower-cased."""
         return str.lower if any(DOTTED_I in word for word in self.index_to_key) else lowered
 
     @cached_property
-    def _words_are_numbers(self) -> bool:
-        return all(word.isdecimal() for word in self.index_to_key)
+    def _keys_are_integers(self) -> bool:
+        """Whether the vectors are of integer items. Markers and phrases may stand among those."""
+        return 2 * sum(word.removeprefix("-").isdecimal() for word in self.index_to_key) > len(self)
 
-    def _found(self, word: str) -> tuple[int | None, Matrix | None]:
-        """Its row and its vector. A composed word has no row."""
-        word = unicodedata.normalize("NFC", self._lower(word) if self._lowercase else word)
-        row = self.key_to_index.get(word, self.key_to_index.get(word.replace(" ", JOINER)))
-        if row is not None:
-            return row, self.vectors[row]
-        return None, self._compose(word) if self._compose else None
+    def _found(self, key: Key) -> tuple[int | None, Matrix | None]:
+        """The key's row and vector, or None for each that it lacks. A composed word has no row."""
+        if not isinstance(key, str) and not self._keys_are_integers:
+            row = int(key) if 0 <= key < len(self) else None
+        else:
+            word = self._lower(str(key)) if self._lowercase else str(key)
+            word = unicodedata.normalize("NFC", word)
+            row = self.key_to_index.get(word, self.key_to_index.get(word.replace(" ", JOINER)))
+            if row is None and self._compose:
+                return None, self._compose(word)
+        return row, None if row is None else _read_only(self.vectors[row])
 
     def _known(self, key: Key) -> tuple[int | None, Matrix]:
-        if not isinstance(key, str):
-            if self._words_are_numbers:
-                log.warning(f"{key} is taken for a row. For the word, write '{key}'.")
-                self._words_are_numbers = False  # once is enough
-            return range(len(self))[key], self.vectors[key]
         row, vector = self._found(key)
         if vector is None:
             raise UnknownWord(key, self.index_to_key)
@@ -178,12 +179,29 @@ class WordTable:
 
 
 def word_list(words: Iterable[Any]) -> list[Any]:
-    """A string would be taken for its letters."""
+    """The words as a list. A single string is refused, because it would be read as its letters."""
     if isinstance(words, str):
         raise UserError(f"Give a list of words, not the one string {words!r:.60}.")
     return list(words)
 
 
+def most_frequent(restrict_vocab: int | None) -> slice:
+    """The rows that `restrict_vocab` keeps. As in gensim, 0 and None keep all of them."""
+    if restrict_vocab is not None and restrict_vocab < 0:
+        raise UserError(
+            f"--restrict-vocab must be a number of words, or 0 for all, not {restrict_vocab}."
+        )
+    return slice(restrict_vocab or None)
+
+
 def unit(vectors: Matrix) -> Matrix:
+    """The vectors scaled to length 1. A vector of zeros stays zero."""
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return vectors / (lengths + (lengths == 0))
+
+
+def _read_only(array: Matrix) -> Matrix:
+    """A view that can't be written to. The caller's own array stays writeable."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,4 +1,4 @@
-"""Writes vectors as word2vec, GloVe or the projector has them, or says why they wouldn't load."""
+"""Writes vectors in word2vec's, GloVe's or the projector's format, unless they wouldn't load."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,13 +7,35 @@ from itertools import islice
 from pathlib import Path
 
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import foreign_kind, replacing
+from nnlm_jax.support.files import foreign_kind, kind_of, replacing
 from nnlm_jax.vectors.reading import metadata_of
 from nnlm_jax.vectors.table import Matrix
-from nnlm_jax.vectors.text_rows import FRACTION, LINES_INSPECTED, NUMBER, text_rows
+from nnlm_jax.vectors.text_rows import LINES_INSPECTED, text_rows
+
+# The first suffix is the one that a message suggests. word2vec's formats go by several others.
+_WORD2VEC = (".w2v", ".word2vec", ".wv", ".emb", ".vectors")
+_BINARY = (".bin", *_WORD2VEC)
+_TEXT = (".txt", ".vec", ".glove", *_WORD2VEC)
+_PROJECTOR = (".tsv", ".txt")
+_OTHER_FORMATS = (
+    "Vectors are written as text (.txt, .vec), binary (.bin) or for the projector (.tsv). For any "
+    "other format, save pandas.DataFrame(wv.vectors, wv.index_to_key)."
+)
+
+
+def check_suffix(path: Path, format: str, suffixes: Sequence[str], advice: str = "") -> None:
+    """Refuses a name whose suffix promises another format. An ending such as .300d is no suffix."""
+    suffix = kind_of(path)
+    if suffix[1:2].isalpha() and suffix not in suffixes:
+        raise UserError(
+            f"{path} would hold {format}, which is not what {suffix} stands for. End the name in "
+            f"{suffixes[0]}, and add .gz to compress it. {advice}".strip()
+        )
 
 
 def write_binary(path: Path, words: Sequence[str], vectors: Matrix, header: bool) -> None:
+    """Writes word2vec's binary format: each word, a space, and its float32 numbers."""
+    check_suffix(path, "word2vec's binary format", _BINARY, _OTHER_FORMATS)
     _check(words, "[ \n]")
     with replacing(path) as file:
         if header:
@@ -23,8 +45,9 @@ def write_binary(path: Path, words: Sequence[str], vectors: Matrix, header: bool
 
 
 def write_text(path: Path, words: Sequence[str], vectors: Matrix, header: bool) -> None:
-    # Text is read from the right, so a single space inside a word is safe there.
-    _check(words, "[\0\t\r\n]|^ | $|  ")
+    """Writes word2vec's text format, or GloVe's, which is the same without the header."""
+    check_suffix(path, f"{'word2vec' if header else 'GloVe'} text", _TEXT, _OTHER_FORMATS)
+    _check(words, "[ \0\t\r\n]")
     first = "".join(islice(_lines(words, vectors, header), LINES_INSPECTED))
     if foreign_kind(first.encode()) or _words_in(first) != list(words[: LINES_INSPECTED - header]):
         raise _misread(words)
@@ -33,7 +56,8 @@ def write_text(path: Path, words: Sequence[str], vectors: Matrix, header: bool) 
 
 
 def write_projector(path: Path, words: Sequence[str], vectors: Matrix) -> Path:
-    """Writes the vectors, and beside them the words, whose path it gives."""
+    """Writes the vectors, and the words in a second file. Returns the second file's path."""
+    check_suffix(path, "the projector's tab-separated vectors", _PROJECTOR, _OTHER_FORMATS)
     _check(words, "[\0\t\r\n]|^\ufeff")
     if any(foreign_kind(word.encode()) for word in words[:1]):
         raise _misread(words)
@@ -47,13 +71,15 @@ def _check(words: Sequence[str], unwritable: str) -> None:
     pattern = re.compile(f"{unwritable}|[\ud800-\udfff]")
     if broken := [word for word in words if pattern.search(word)]:
         raise UserError(
-            f"This format can't hold the white space or control characters in {listed(broken)}."
+            f"This format can't hold the white space or control characters in {listed(broken)}. "
+            "Replace them, as in new_york. The projector's format (.tsv) can hold spaces."
         )
 
 
 def _misread(words: Sequence[str]) -> UserError:
     return UserError(
-        f"This format would be misread after the words {listed(words[:3])}. Use another."
+        f"A file in this format that begins with the words {listed(words[:3])} would be misread. "
+        "Use another format."
     )
 
 
@@ -61,14 +87,11 @@ def _lines(words: Sequence[str], vectors: Matrix, header: bool) -> Iterator[str]
     if header:
         yield f"{len(words)} {vectors.shape[1]}\n"
     for row, (word, vector) in enumerate(zip(words, vectors, strict=True)):
-        start, _, end = word.rpartition(" ")
-        # A tab ends a word whose last part would be taken for one of the numbers.
-        ends_in_number = start and (FRACTION if row or header else NUMBER).fullmatch(end)
-        yield word + ("\t" if ends_in_number else " ") + _digits(vector, " ", row)
+        yield f"{word} {_digits(vector, ' ', row)}"
 
 
 def _digits(vector: Matrix, separator: str, row: int) -> str:
-    """Nine digits bring any float32 back exactly. Whole numbers on top could pass for a header."""
+    """Nine digits restore any float32 exactly. A first row of integers could pass for a header."""
     form = "%.1f" if row == 0 and not (vector % 1).any() else "%.9g"
     return separator.join([form] * len(vector)) % tuple(vector.tolist()) + "\n"
 

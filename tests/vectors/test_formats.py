@@ -124,18 +124,50 @@ def test_a_broken_file_gets_its_cause(tmp_path, content, cause):
         loaded(tmp_path, content)
 
 
-def test_a_refused_export_leaves_the_old_file(tmp_path):
-    (tmp_path / "a.bin").write_text("old")
-    with pytest.raises(UserError, match="'new york'"):
-        Vectors(["new york"], [[1.0]]).export(tmp_path / "a.bin")
+@pytest.mark.parametrize(("name", "format"), [("a.bin", None), ("a.txt", None), ("a.txt", "glove")])
+def test_a_word_with_a_space_is_refused_and_the_old_file_stays(tmp_path, name, format):
+    """gensim can't load such a file."""
+    (tmp_path / name).write_text("old")
+    with pytest.raises(UserError, match="'new york'.*new_york"):
+        Vectors(["new york"], [[1.0]]).export(tmp_path / name, format)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_an_export_that_promises_an_archive_is_refused(ours, tmp_path):
-    for name in ("a.zip", "a.tar.gz", "a.TGZ", "a.zst"):
-        with pytest.raises(UserError, match="as an archive"):
-            ours.export(tmp_path / name)
+@pytest.mark.parametrize("format", [None, "word2vec", "word2vec-bin", "glove", "projector"])
+def test_a_name_that_promises_another_format_is_refused(ours, tmp_path, format):
+    for suffix in [
+        "xlsx",
+        "jsonl",
+        "safetensors",
+        "npy",
+        "parquet",
+        "CSV",
+        "csv.gz",
+        "h5",
+        "kv",
+        "zip",
+        "tar.gz",
+        "TGZ",
+        "zst",
+    ]:
+        with pytest.raises(UserError, match="End the name in"):
+            ours.export(tmp_path / f"a.{suffix}", format)
     assert not any(tmp_path.iterdir())
+
+
+def test_each_suffix_gets_its_own_format(ours, tmp_path):
+    for name, binary in [("a.bin", False), ("a.txt", True), ("a.tsv", False)]:
+        with pytest.raises(UserError, match="End the name in"):
+            ours.save_word2vec_format(tmp_path / name, binary=binary)
+    ours.export(tmp_path / "a.tsv")
+    assert np.array_equal(np.loadtxt(tmp_path / "a.tsv", "f", delimiter="\t"), ours.vectors)
+    ours.export(tmp_path / "a.300d")
+    assert len(KeyedVectors.load_word2vec_format(str(tmp_path / "a.300d"))) == len(ours)
+
+
+def test_the_projectors_format_holds_spaces(tmp_path):
+    Vectors(["route 66", "version 2.0"], [[1, 2], [0.5, 2]]).export(tmp_path / "a.tsv")
+    assert load_vectors(tmp_path / "a.tsv").index_to_key == ["route 66", "version 2.0"]
 
 
 def test_of_several_files_in_an_archive_one_is_chosen(tmp_path):
@@ -166,15 +198,15 @@ def test_the_options_are_gensims(tmp_path, content, options):
 @pytest.mark.parametrize(
     "rows",
     [
-        {"route 66": [1, 2], "version 2.0": [0.5, 2]},
+        {"66": [1, 2], "2": [0.5, 2]},
         {"word": [0, 1], "": [3, 4], "a,b": [5, 6]},
         {"5": [3], "7": [1]},
     ],
     ids=str,
 )
 def test_words_that_look_like_the_formats_own_parts_come_back(tmp_path, rows, format):
-    Vectors(list(rows), list(rows.values())).export(tmp_path / "a.tsv", format)
-    wv = load_vectors(tmp_path / "a.tsv")
+    Vectors(list(rows), list(rows.values())).export(tmp_path / "a.txt", format)
+    wv = load_vectors(tmp_path / "a.txt")
     assert dict(zip(wv.index_to_key, wv.vectors.tolist(), strict=True)) == rows
 
 
@@ -189,10 +221,16 @@ numbers = st.floats(allow_nan=False, allow_infinity=False, width=32) | st.intege
     st.integers(1, 3).flatmap(
         lambda n: st.dictionaries(odd_words, st.lists(numbers, min_size=n, max_size=n), min_size=1)
     ),
-    st.sampled_from(["a", "a.txt", "a.bin", "a.bin.txt", "a.tsv", "A.BIN.GZ", "[a].csv.bz2"]),
-    st.sampled_from([None, "word2vec", "word2vec-bin", "glove", "projector"]),
+    st.sampled_from(
+        [
+            *((name, None) for name in ("a", "a.bin", "a.bin.txt", "a.tsv", "A.BIN.GZ")),
+            *(("a", format) for format in ("word2vec-bin", "glove", "projector")),
+            ("[a].txt.bz2", "glove"),
+        ]
+    ),
 )
-def test_an_export_comes_back_exactly_or_is_refused(tmp_path_factory, rows, name, format):
+def test_an_export_comes_back_exactly_or_is_refused(tmp_path_factory, rows, target):
+    name, format = target
     path = tmp_path_factory.mktemp("export") / name
     try:
         Vectors(list(rows), list(rows.values())).export(path, format)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from gensim.models import KeyedVectors
 
-from nnlm_jax import Vectors
+import nnlm_jax
+from nnlm_jax import UserError, Vectors
 
 
 def assert_same_ranking(got, expected):
@@ -30,6 +32,7 @@ def test_rankings_are_gensims(ours, theirs, method, query):
         {"negative": ["w1"]},
         {"positive": np.arange(12, dtype="f")},
         {"positive": 4, "restrict_vocab": 9},
+        {"positive": "w4", "restrict_vocab": 0},
     ],
 )
 def test_weights_vectors_and_limits_are_gensims(ours, theirs, query):
@@ -62,6 +65,42 @@ def test_a_vector_of_zeros_is_like_nothing():
     ]
 
 
-def test_an_integer_is_a_row_and_says_so_where_the_words_are_numbers(capsys):
-    wv = Vectors(["1", "0"], [[5.0], [6.0]])
-    assert (wv[1], wv["1"]) == ([6], [5]) and "For the word, write '1'" in capsys.readouterr().err
+def test_rows_are_read_only_as_in_gensim(ours, theirs):
+    for row in (theirs["w1"], ours["w1"], ours[1], ours.vectors, ours.get_normed_vectors()):
+        with pytest.raises(ValueError, match="read-only"):
+            row -= 1
+    given = np.ones((1, 2), np.float32)
+    assert Vectors(["a"], given)[["a"]].flags.writeable and given.flags.writeable
+
+
+def test_restrict_vocab_of_zero_is_all_and_a_negative_one_is_refused(ours):
+    assert ours.most_similar_cosmul("w1", restrict_vocab=0) == ours.most_similar_cosmul("w1")
+    assert ours.drift(ours, restrict_vocab=0) == ours.drift(ours)
+    with pytest.raises(UserError, match="0 for all, not -1"):
+        ours.most_similar("w1", restrict_vocab=-1)
+
+
+def test_integer_items_are_found_as_in_gensim():
+    items, rows = [55, 2, 0, -4, 7, 1, "</s>"], np.random.default_rng(0).normal(size=(7, 4))
+    ours, theirs = Vectors([*map(str, items)], rows), KeyedVectors(4)
+    theirs.add_vectors(items, rows)
+    for item in (55, np.int64(2), 0, -4):
+        assert item in ours and np.array_equal(ours[item], theirs[item])
+        expected = [(str(key), cosine) for key, cosine in theirs.most_similar([item])]
+        assert_same_ranking(ours.most_similar(item), expected)
+    assert ours.doesnt_match([55, 2, 0, 99]) == theirs.doesnt_match([55, 2, 0, 99])
+    assert ours.get_mean_vector([55, 99]) == pytest.approx(theirs.get_mean_vector([55, 99]))
+    assert 3 not in ours
+    with pytest.raises(KeyError, match="'3' has no vector"):
+        ours[3]
+
+
+def test_among_words_an_integer_is_a_row_as_in_gensim(ours, theirs):
+    assert [n in ours for n in (-1, 3, 44)] == [n in theirs for n in (-1, 3, 44)]
+    assert Vectors(["the", "0", "of"], [[5], [6], [7]])[0] == [5]
+
+
+def test_vectors_trained_on_lists_of_integers_answer_for_those(tmp_path):
+    sessions = np.random.default_rng(0).integers(50, 60, (40, 6)).tolist()
+    wv = nnlm_jax.train("ppmi", sessions, tmp_path, dim=4).wv
+    assert 55 in wv and 5 not in wv and wv.most_similar(55) == wv.most_similar("55")
