@@ -1,5 +1,6 @@
 """ARPA files, the form in which KenLM, SRILM and speech decoders exchange n-gram models."""
 
+import codecs
 import math
 import re
 import unicodedata
@@ -18,37 +19,70 @@ from nnlm_jax.models.base import BacksOff
 from nnlm_jax.support.archives import File, one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import checked, open_text, replacing
+from nnlm_jax.support.files import checked, open_bytes, open_text, replacing
+from nnlm_jax.vectors.writing import check_suffix
 
 _NEVER = -99.0  # the format's log10 of 0
 _NO_UNKNOWN = -100.0  # what KenLM gives an unknown word where the file has no <unk>
 _MAX_LINE = 1 << 20
 _MAX_ORDER = 256
+_SUFFIXES = (".arpa", ".lm", ".arpabo", ".txt")
+
+# Other toolkits' model formats, by their first bytes, each with the command that converts it.
+_COMPILE_LM = "compile-lm --text yes FILE model.arpa"
+_NOT_ARPA = {
+    rb"\s*iARPA\s": ("IRSTLM's iARPA format, whose numbers are not yet interpolated", _COMPILE_LM),
+    rb"\s*qARPA\s|Q?blmt": ("IRSTLM's quantised or binary format", _COMPILE_LM),
+    rb"Trie Language Model|.{4}Darpa Trigram LM": (
+        "CMU Sphinx's binary format",
+        "sphinx_lm_convert -i FILE -o model.arpa -ofmt arpa",
+    ),
+    rb"SRILM_BINARY_NGRAM": (
+        "SRILM's binary format",
+        "ngram -order N -lm FILE -write-lm model.arpa",
+    ),
+}
 
 Lines = Iterator[tuple[int, str]]
 
 
 @dataclass(frozen=True)
 class Arpa(BacksOff):
+    """A back-off model that was read from an ARPA file."""
+
     vocab: Vocab
     order: int
     across_lines: bool = False
 
 
 class Section(NamedTuple):
+    """The n-grams of one length, in the file's order."""
+
     grams: np.ndarray  # [n-grams, n]
-    log10s: np.ndarray  # NaN for an n-gram that is only the ending of others
+    log10s: np.ndarray  # NaN for an n-gram that the file has only as the suffix of longer ones
     backoffs: np.ndarray
 
     def with_more(self, grams: np.ndarray, log10: float) -> "Section":
+        """This section and further n-grams, which all have one probability and no back-off."""
         more = grams, np.full(len(grams), log10), np.zeros(len(grams))
         return Section(*map(np.concatenate, zip(self, more, strict=True)))
 
 
 def write_arpa(path: Path, model: BacksOff, params: PyTree) -> None:
+    """Writes a back-off model as an ARPA file, in UTF-8.
+
+    Args:
+        path: The file to write. A name that ends in .gz, .bz2 or .xz compresses it.
+        model: The model, with its vocabulary.
+        params: The model's n-grams.
+    """
+    check_suffix(path, "an ARPA model", _SUFFIXES)
     words = np.array([*model.vocab, BOS], object)
     if broken := [word for word in words if re.search(r"[ \t\r\n\f\v]", word)]:
-        raise UserError(f"ARPA can't hold the white space in {listed(broken)}.")
+        raise UserError(
+            f"ARPA can't hold the white space in {listed(broken)}. Replace it in the text, as in "
+            "new_york."
+        )
     if "<UNK>" in model.vocab:
         raise UserError(
             "KenLM would take the word <UNK> for <unk>, and give other scores. Write it as <unk> "
@@ -76,7 +110,14 @@ def write_arpa(path: Path, model: BacksOff, params: PyTree) -> None:
 
 
 def read_arpa(path: Path, encoding: str = "utf-8") -> tuple[Arpa, PyTree]:
-    with open_text(file := one_file(path), encoding) as stream:
+    """The model in an ARPA file and its params, which score a line as KenLM does.
+
+    Args:
+        path: The file, plain or compressed.
+        encoding: The encoding of the file's words.
+    """
+    _check_format(file := one_file(path))
+    with open_text(file, encoding) as stream:
         numbered = enumerate(checked(stream, file, encoding, _MAX_LINE), 1)
         lines = ((number, line.strip(" \t\n")) for number, line in numbered if line.strip())
         ids = {UNK: UNK_ID, "<UNK>": UNK_ID, EOS: EOS_ID, BOS: -1}
@@ -91,8 +132,16 @@ def read_arpa(path: Path, encoding: str = "utf-8") -> tuple[Arpa, PyTree]:
     return model, _params(model, sections, file)
 
 
+def _check_format(file: File) -> None:
+    with open_bytes(file) as stream:
+        start = stream.read(64).removeprefix(codecs.BOM_UTF8)
+    for signature, (format, command) in _NOT_ARPA.items():
+        if re.match(signature, start, re.DOTALL):
+            raise UserError(f"{file} is in {format}. Convert it to ARPA with: {command}")
+
+
 def _counts(lines: Lines, file: File) -> list[int]:
-    """Reads up to the first section."""
+    """The header's count of n-grams for each length. Reads up to the first section's heading."""
     if not any(line == "\\data\\" for _, line in islice(lines, 100)):
         raise UserError(f"{file} is neither a run's folder nor an ARPA file: it has no \\data\\.")
     counts: list[int] = []
@@ -106,7 +155,7 @@ def _counts(lines: Lines, file: File) -> list[int]:
 
 
 def _section(lines: Lines, n: int, count: int, ids: dict[str, int], file: File) -> Section:
-    """Reads up to the next heading. Unigrams add their words to `ids`."""
+    """Reads the n-grams up to the next heading. The unigrams' words are added to `ids`."""
     grams, numbers, ended = array("i"), array("f"), False
     for number, line in lines:
         if ended := line.startswith("\\"):
@@ -118,13 +167,18 @@ def _section(lines: Lines, n: int, count: int, ids: dict[str, int], file: File) 
                 ids.setdefault(fields[0], len(ids) - 2)
             grams.extend([ids[fields[i]] for i in range(n)])
             numbers.extend((float(log10), float(backoff)))
-            if not (numbers[-2] <= 0 and numbers[-1] < math.inf):
+            if not (numbers[-2] < math.inf and numbers[-1] < math.inf):
                 raise ValueError
         except (ValueError, LookupError):
             raise UserError(
                 f"{file}, line {number}: expected a log10 probability, {n} of the 1-grams' words "
                 f"and perhaps a back-off weight, found {line!r:.60}."
             ) from None
+        if numbers[-2] > 0:
+            raise UserError(
+                f"{file}, line {number}: the log10 probability {log10:.60} is above 0, so the "
+                "probability is above 1. If that is IRSTLM's rounding error, change it to 0."
+            )
     if not ended or len(numbers) != 2 * count:
         raise UserError(
             f"{file} is cut off or damaged: it should have {count:,} {n}-grams and then a "
@@ -134,13 +188,16 @@ def _section(lines: Lines, n: int, count: int, ids: dict[str, int], file: File) 
 
 
 def _vocab(ids: dict[str, int], file: File) -> Vocab:
-    """Text is read as NFC, so the words are spelt that way where they can be."""
+    """Queries are normalised to NFC, so each word is too, unless the file has both spellings."""
     words = [word for word, i in ids.items() if i > EOS_ID]
     for i, word in enumerate(words):
         if (composed := unicodedata.normalize("NFC", word)) not in ids:
             words[i], ids[composed] = composed, ids[word]
     if lost := [word for word in words if unicodedata.normalize("NFC", word).split() != [word]]:
-        log.warning(f"{file} has words that no text is read as, unlike in KenLM: {listed(lost)}")
+        log.warning(
+            f"{file} has words that a query can't match, as it would in KenLM, because queries "
+            f"are normalised to NFC and split at all white space: {listed(lost)}"
+        )
     return Vocab([UNK, EOS, *words], np.zeros(len(words) + 2))
 
 
@@ -158,14 +215,20 @@ def _params(model: Arpa, sections: list[Section], file: File) -> PyTree:
             log_probs[np.isnan(log10s)] = model.score(params, blank[:, :-1], blank[:, -1])[0]
         keys, order = np.unique(model.keys_of(params, grams), return_index=True)
         if len(keys) < len(grams):
-            raise UserError(f"{file} has one of its {n}-grams twice.")
-        more = keys, log_probs[order], backoffs[order] * math.log(10)
+            words = np.array([*model.vocab, BOS], object)[np.delete(grams, order, axis=0)]
+            log.warning(
+                f"{file} lists these {n}-grams more than once, and the row that KenLM uses is "
+                f"kept: {listed(map(' '.join, words))}"
+            )
+            if n == 1:  # KenLM keeps the first row of every n-gram but <unk>
+                order[UNK_ID] = np.flatnonzero(grams == UNK_ID)[-1]
+        more = keys, log_probs[order], backoffs[order].astype(float) * math.log(10)
         params = {name: np.append(params[name], x) for name, x in zip(params, more, strict=True)}
     return params
 
 
 def _with_endings(section: Section, endings: np.ndarray) -> Section:
-    """A lookup goes from the last word backwards, and SRILM's pruning leaves gaps on that way."""
+    """Adds the suffixes that SRILM has pruned, as a lookup reaches an n-gram through its suffix."""
 
     def whole(grams: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(grams).view(f"V{grams.itemsize * grams.shape[1]}").ravel()
