@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,14 @@ from nnlm_jax.support.errors import UserError, missing_extra
 
 
 class Jieba:
-    """A copy of jieba's global dictionary as it stands, with any words that the user has added."""
+    """Splits text by a copy of jieba's global dictionary, with the user's changes to that.
 
-    def __init__(self, saved: str | None) -> None:
+    Args:
+        saved: The changes that a run has kept as JSON, or None to take the present ones.
+        deleted: Words to split, as jieba splits those with a count of 0 in a user's dictionary.
+    """
+
+    def __init__(self, saved: str | None, deleted: Iterable[str] = ()) -> None:
         try:
             import jieba
         except ImportError as error:
@@ -22,15 +27,25 @@ class Jieba:
         standard = _standard_jieba()
         self.saved = saved or json.dumps(_changes(jieba, standard))
         changes, self._cutter = json.loads(self.saved), standard
-        if changes:
-            counts = standard.FREQ | changes["counts"]
+        zeros = dict.fromkeys(deleted, 0)
+        if changes or zeros:
+            counts = standard.FREQ | changes.get("counts", {}) | zeros
             self._cutter = jieba.Tokenizer()
             self._cutter.FREQ = {word: n for word, n in counts.items() if n is not None}
-            self._cutter.total, self._cutter.initialized = changes["total"], True
-            jieba.finalseg.Force_Split_Words.update(changes["deleted"])  # it has only a global
+            self._cutter.total = changes.get("total", standard.total)
+            self._cutter.initialized = True
+        # jieba's HMM may join a deleted word again, and jieba then splits it into characters. Its
+        # own set of such words is global, so adding to that would change every other tokenizer.
+        self._deleted = {
+            word
+            for word in (*zeros, *changes.get("deleted", ()))
+            if jieba.finalseg.re_han.fullmatch(word) and not self._cutter.FREQ.get(word)
+        }
 
     def split(self, text: str) -> list[str]:
-        return [word for word in self._cutter.cut(text) if word != " "]
+        """The text's words, without the spaces between them."""
+        words = (word for word in self._cutter.cut(text) if word != " ")
+        return [part for word in words for part in (word if word in self._deleted else [word])]
 
 
 @cache

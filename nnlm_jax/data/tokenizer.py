@@ -41,7 +41,7 @@ class Tokenizer:
         lists: WordLists = _NO_LISTS,
     ) -> None:
         self.name, self.lowercase, self.rules, self.lists = name, lowercase, rules, lists
-        self._whole, self._dropped = (Finder(map(self.normalised, some)) for some in lists)
+        self._whole, self._dropped = (Finder(map(self.normalised, some)) for some in lists[:2])
         self.saved: str | None = None
         self.join: Callable[[Sequence[str]], str] = " ".join
         self._split: Callable[[str], list[str]] = str.split
@@ -51,7 +51,7 @@ class Tokenizer:
             self._split = lambda text: list(text.replace(" ", SPACE))
             self.join = lambda tokens: "".join(tokens).replace(SPACE, " ")
         elif name == "jieba":
-            jieba = Jieba(saved)
+            jieba = Jieba(saved, map(self.normalised, lists.split))
             self.saved, self._split, self.join = jieba.saved, jieba.split, "".join
         elif name.startswith("hf:"):
             hf = HuggingFace(name.removeprefix("hf:"), saved)

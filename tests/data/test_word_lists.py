@@ -1,3 +1,5 @@
+import json
+
 import jieba
 import pytest
 
@@ -38,6 +40,59 @@ def test_listed_words_stand_alone_or_go(tmp_path, name, lists, text, tokens):
     assert tokenizer(tmp_path, name, **lists)(text) == tokens.split()
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        '["a","an","of"]',
+        json.dumps(["of", "a", "an"], indent=1),
+        " | Articles, prepositions, and so on.\n |\n\na an   | articles\nof\n |to\n",
+        "# Articles, prepositions, and so on.\n#\na\nan  # before a vowel\nof\n",
+    ],
+)
+def test_stopwords_are_read_as_they_are_published(tmp_path, capsys, content):
+    found = tokenizer(tmp_path, "whitespace", stopwords=content)
+    assert found("a cup of | # to an end") == ["cup", "|", "#", "to", "end"]
+    assert found.lists.dropped == ("a", "an", "of") and not capsys.readouterr().err
+
+
+def test_marks_of_punctuation_start_no_comment_and_no_json(tmp_path):
+    marks = ["[", '"', '"', "|", "#", "the"]
+    assert {*tokenizer(tmp_path, "words", stopwords="\n".join(marks)).lists.dropped} == {*marks}
+
+
+def test_a_stopword_with_a_space_drops_such_a_token(tmp_path, capsys):
+    found = tokenizer(tmp_path, "whitespace", stopwords="là\ncho nên\n")
+    assert "'cho nên' (from line 2)" in capsys.readouterr().err
+    assert found("là cho nên") == ["cho", "nên"] and found(["là", "cho nên", "mưa"]) == ["mưa"]
+
+
+@pytest.mark.parametrize("name", ["jieba", "chars"])
+@pytest.mark.parametrize("entry", ["Red Hat公司 30", "云长\t4x"])
+def test_an_entry_that_cannot_be_used_is_left_out(tmp_path, capsys, name, entry):
+    found = tokenizer(tmp_path, name, user_dict=f"孔明 20 nr\n{entry}\n玄德\t5\n")
+    assert found.lists.whole == ("孔明", "玄德") and "line 2" in capsys.readouterr().err
+
+
+def test_a_count_of_zero_splits_a_word_as_in_jieba(tmp_path, monkeypatch):
+    """杭研 is in no dictionary: jieba's HMM makes it."""
+    text, entries = "他在网易杭研大厦看中华人民共和国的abc", "中华人民共和国 0\n杭研 0 nz\nabc 0\n"
+    before, found = jieba.lcut(text), tokenizer(tmp_path, "jieba", user_dict=entries)(text)
+    assert jieba.lcut(text) == before and {"杭研", "中华人民共和国"} <= {*before} - {*found}
+    monkeypatch.setattr(jieba.finalseg, "Force_Split_Words", set())
+    (peer := jieba.Tokenizer()).load_userdict(entries.splitlines())
+    assert found == peer.lcut(text)
+
+
+def test_a_run_keeps_its_zero_counts_and_an_earlier_runs_pair_of_lists_opens(tmp_path):
+    (path := tmp_path / "dict.txt").write_text("天气预报 0\n", "utf-8")
+    text, out = ["我看天气预报", "他看天气"] * 9, tmp_path / "run"
+    nnlm_jax.train("ngram", text, out, order=1, tokenizer="jieba", user_dict=path)
+    path.unlink()
+    assert len(nnlm_jax.load(out).full_scores("天气预报", eos=False)) == 2
+    (out / "word-lists.json").write_text(json.dumps([["天气预报"], []]))
+    assert len(nnlm_jax.load(out).full_scores("天气预报", eos=False)) == 1
+
+
 def test_jiebas_own_dictionary_is_left_alone(tmp_path):
     tokenizer(tmp_path, "jieba", user_dict="孔明\n明曰")("孔明曰")
     assert jieba.lcut("孔明曰") == ["孔明曰"] and not jieba.get_FREQ("明曰")
@@ -50,6 +105,11 @@ def test_jiebas_own_dictionary_is_left_alone(tmp_path):
         ({"stopwords": "a\nthe, an, of"}, "line 2"),
         ({"stopwords": "the,an,of"}, "line 1"),
         ({"user_dict": "\n"}, "no words"),
+        ({"stopwords": "the an of"}, "line 1: expected one word a line"),
+        ({"stopwords": "['the', 'an', 'of']"}, "line 1: expected one word a line"),
+        ({"stopwords": '{"en": ["the"]}'}, "no list of words"),
+        ({"stopwords": '["the", "of"'}, "not valid JSON"),
+        ({"user_dict": "new york"}, "line 1: expected one word"),
     ],
 )
 def test_a_list_that_would_do_nothing_is_refused(tmp_path, lists, cause):
