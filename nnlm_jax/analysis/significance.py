@@ -1,29 +1,46 @@
 """Whether two settings differ, beyond the luck of their seeds and of the test's sample.
 
-The test is cut into passages, and each run is scored with each passage left out in turn: the
-jackknife. Both settings lose the same passage, so what makes it hard for both cancels. Seeds and
+The test text is cut into passages, and each run is scored with each passage left out in turn: the
+jackknife. Both settings lose the same passage, so that passage's difficulty cancels. Seeds and
 passages are then two random factors, as readers and cases are in Hillis (2007):
 
-    variance = Σ sd² / seeds  +  max(jackknife's variance - what the seeds' noise puts into it, 0)
+    S = Σ sd² / seeds, summed over the two settings
+    J = the jackknife's variance of the difference
+    T = max(J - the part of J that the seeds' noise accounts for, 0)
 
-A bootstrap over three seeds would be far too narrow, so the interval is Student's, with
-Satterthwaite's degrees of freedom.
+    margin² = max(t_seeds² S + t_text² T,  t_text² J)
+
+Each variance is multiplied by Student's quantile for its own degrees of freedom, as in Banerjee's
+interval. Satterthwaite's pooled degrees of freedom would be too many whenever a few seeds happen to
+agree, which makes p < 0.001 up to ten times too frequent. The second term is the interval of the
+text alone, and the result is never narrower than that. p is the level at which the interval
+reaches 0.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy.optimize import brentq
+from scipy.special import stdtrit
+
+# A perplexity's relative error is its loss's absolute error, and a loss may be some 16 nats.
+_ROUNDING = 16 * float(np.finfo(np.float32).eps)
+_SMALLEST_P = 1e-100  # a smaller p is given as 0
 
 
 class Scores(NamedTuple):
+    """One setting's scores on the whole test, and with each passage left out."""
+
     whole: NDArray[np.float64]  # [seeds]
     less_one: NDArray[np.float64]  # [seeds, passages]
 
 
 class Difference(NamedTuple):
+    """A difference between two means, the ends of its 95% interval, and its two-sided p."""
+
     difference: float
     low: float
     high: float
@@ -31,28 +48,73 @@ class Difference(NamedTuple):
 
 
 def difference(first: Scores, other: Scores) -> Difference:
-    """The mean of `other` less that of `first`, with its 95% interval."""
+    """The mean score of `other` minus that of `first`, with its 95% interval and p.
+
+    A difference no larger than float32's rounding is given as 0, with p = 1.
+
+    Args:
+        first: The baseline's scores.
+        other: The scores to compare with them, on the same passages.
+    """
     gap, passages = other.whole.mean() - first.whole.mean(), first.less_one.shape[1]
+    rounding = _ROUNDING * abs(first.whole.mean())
+    gap = 0.0 if abs(gap) <= rounding < math.inf else gap
     if passages < 2:
         return Difference(gap, math.nan, math.nan, math.nan)
-    of_text = _jackknife(other.less_one.mean(0) - first.less_one.mean(0))
-    parts = []  # each variance, with its degrees of freedom
-    for whole, less_one in (first, other):
-        if (seeds := len(whole)) > 1:
-            parts.append((whole.var(ddof=1) / seeds, seeds - 1))
-            of_text -= sum(map(_jackknife, less_one - less_one.mean(0))) / (seeds - 1) / seeds
-    parts.append((max(of_text, 0), passages - 1))
-    if not (variance := sum(part for part, _ in parts)):
-        return Difference(gap, gap, gap, float(gap == 0))
-    t = stats.t(1 / sum((part / variance) ** 2 / freedom for part, freedom in parts))
-    margin = t.ppf(0.975) * math.sqrt(variance)
-    return Difference(gap, gap - margin, gap + margin, 2 * t.sf(abs(gap) / math.sqrt(variance)))
+    text_alone = _jackknife(other.less_one.mean(0) - first.less_one.mean(0))
+    seeded = [scores for scores in (first, other) if len(scores.whole) > 1]
+    of_seeds, seeds_freedom = _between_seeds([scores.whole for scores in seeded])
+    if not math.isfinite(gap + text_alone + of_seeds):
+        return Difference(gap, math.nan, math.nan, math.nan)
+    if math.sqrt(text_alone + of_seeds) <= rounding and not gap:
+        return Difference(0.0, 0.0, 0.0, 1.0)
+    of_text = max(text_alone - sum(_seed_noise(scores.less_one) for scores in seeded), 0)
+
+    def margin(level: float) -> float:
+        t_seeds, t_text = stdtrit([seeds_freedom, passages - 1], level / 2) ** 2
+        return math.sqrt(max(t_seeds * of_seeds + t_text * of_text, t_text * text_alone))
+
+    return Difference(gap, gap - margin(0.05), gap + margin(0.05), _p_value(margin, abs(gap)))
 
 
 def means_less_one(values: NDArray, groups: NDArray[np.int64]) -> NDArray[np.float64]:
-    """The mean of the values without each group. With only one, there is none."""
+    """The mean of the values with each group left out in turn. A single group gives no means.
+
+    Args:
+        values: One number for each item.
+        groups: Each item's group, numbered from 0.
+    """
     sums, sizes = np.bincount(groups, values), np.bincount(groups)
     return (sums.sum() - sums) / (sizes.sum() - sizes) if len(sizes) > 1 else np.zeros(0)
+
+
+def _between_seeds(settings: list[NDArray[np.float64]]) -> tuple[float, float]:
+    """The variance that the seeds give to the difference, and its degrees of freedom.
+
+    Those are Welch's, but at most as many as equal spreads would give. Otherwise two seeds that
+    happen to agree would take on the degrees of freedom of the other setting's five.
+    """
+    seeds = np.array([len(scores) for scores in settings])
+    variances = np.array([scores.var(ddof=1) for scores in settings]) / seeds
+    if not variances.any():
+        return 0.0, 1.0
+    welch = (1 / np.sum((v / v.sum()) ** 2 / (seeds - 1)) for v in (variances, 1 / seeds))
+    return variances.sum(), min(welch)
+
+
+def _seed_noise(less_one: NDArray[np.float64]) -> float:
+    """The part of the jackknife's variance that comes from each seed's noise on each passage."""
+    seeds = len(less_one)
+    return sum(map(_jackknife, less_one - less_one.mean(0))) / (seeds - 1) / seeds
+
+
+def _p_value(margin: Callable[[float], float], gap: float) -> float:
+    """The level at which the margin equals the gap."""
+    if margin(1) >= gap:
+        return 1.0
+    if margin(_SMALLEST_P) <= gap:
+        return 0.0
+    return math.exp(brentq(lambda log_p: margin(math.exp(log_p)) - gap, math.log(_SMALLEST_P), 0))
 
 
 def _jackknife(less_one: NDArray[np.float64]) -> float:

@@ -173,10 +173,13 @@ def test_longer(data, tmp_path):
 
 
 def test_intervals(tmp_path):
-    experiment("intervals.py", "--out", tmp_path, "--repeats", "500", "--seeds", "1", "3")
+    repeats = "--repeats", "400", "--null-repeats", "400"
+    experiment("intervals.py", "--out", tmp_path, *repeats, "--seeds", "1", "3")
     table = pd.read_csv(tmp_path / "intervals.csv", index_col="case")
-    assert table["3 seeds"].between(0.92, 0.995).all()
+    assert table["3 seeds"].between(0.93, 0.998).all()
     assert table["1 seeds"]["seeds matter most"] < 0.5
+    percent = pd.read_csv(tmp_path / "false_positives.csv", index_col="case")
+    assert percent["3 seeds"].mean() <= 0.15 < percent["1 seeds"]["seeds matter most"]
 
 
 def test_reading_times_that_follow_surprisal_are_found_to(data, lines, tmp_path):
