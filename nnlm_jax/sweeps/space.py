@@ -23,6 +23,8 @@ _TRUTHS = {"true": True, "false": False}
 
 @dataclass(frozen=True)
 class Range:
+    """The values from `low` to `high`, both included. They are integers if `low` is one."""
+
     low: float
     high: float
     log: bool
@@ -35,6 +37,8 @@ class Range:
 
 
 class Space:
+    """The search space: an axis, which is a list of values or a range, for each setting."""
+
     def __init__(
         self,
         search: Mapping[str, Any],
@@ -42,9 +46,9 @@ class Space:
         fixed: Point,
         defaults: Point | None = None,
     ) -> None:
-        """Checks every value, so that a mistake shows now and not in the night.
+        """Checks every value, so that a mistake is reported before any trial is trained.
 
-        A setting of `fixed` can't be searched too. One of `defaults` can.
+        A setting in `fixed` can't also be searched, but a setting in `defaults` can.
         """
         if not isinstance(search, Mapping):
             raise UserError("Name the settings to vary, as in --search dim=64,128.")
@@ -62,31 +66,43 @@ class Space:
         self.is_grid = not any(isinstance(axis, Range) for axis in self.axes.values())
 
     def join(self, earlier: Mapping[str, Any]) -> None:
-        """Takes in the values of a grid over the same settings, which come first."""
+        """Adds the values of an earlier grid over the same settings, ahead of this grid's own."""
         if self.is_grid and is_grid(earlier) and earlier.keys() == self.axes.keys():
             for name, values in earlier.items():
                 self.axes[name] = [*dict.fromkeys([*hashable(values), *self.axes[name]])]
 
     def described(self) -> dict[str, Any]:
+        """The axes as JSON values, for the sweep's record."""
         return {
             name: str(a) if isinstance(a, Range) else as_json(a) for name, a in self.axes.items()
         }
 
     def first(self) -> Point:
+        """The point that has the first value of every axis."""
         return {name: next(iter(axis)) for name, axis in self.axes.items()}
 
     def edges(self) -> Iterator[Point]:
-        """The first point, and then that with each other value of each axis."""
+        """The first point, and then its variants with one axis at another listed value or end."""
         yield (first := self.first())
         for name, axis in self.axes.items():
             yield from (first | {name: value} for value in [*axis][1:])
+
+    def neighbours(self, point: Point) -> Iterator[Point]:
+        """The points that differ from `point` by 1 in an integer range, or in one listed value."""
+        for name, axis in self.axes.items():
+            if not isinstance(axis, Range):
+                yield from (point | {name: value} for value in axis if value != point[name])
+            elif isinstance(axis.low, int):
+                steps = point[name] - 1, point[name] + 1
+                yield from (point | {name: x} for x in steps if axis.low <= x <= axis.high)
 
     def grid(self, most: int | None) -> list[Point]:
         """Every combination: in order, or shuffled if only `most` of them are to be tried."""
         size = math.prod(len([*axis]) for axis in self.axes.values())
         if size > MAX_GRID:
             raise UserError(
-                f"The grid has {size:,} points, over the limit of {MAX_GRID:,}. Search ranges."
+                f"The grid has {size:,} points, over the limit of {MAX_GRID:,}. "
+                "Search ranges instead of lists."
             )
         points = [
             dict(zip(self.axes, values, strict=True)) for values in product(*self.axes.values())
@@ -117,7 +133,7 @@ def _axis(name: str, values: Any, config: type[TextConfig], fixed: Point) -> lis
 
 
 def _split(text: str, kinds: tuple[Any, ...]) -> Iterable[Any]:
-    """Tuples stand in brackets, as in (2,3),(3,4)."""
+    """Splits a list of values at its commas. Tuples stand in brackets, as in (2,3),(3,4)."""
     if text.lstrip().startswith(("(", "[")) and str not in kinds:
         with suppress(ValueError, SyntaxError):
             return ast.literal_eval(f"[{text}]")
@@ -125,7 +141,7 @@ def _split(text: str, kinds: tuple[Any, ...]) -> Iterable[Any]:
 
 
 def _parsed(text: str, kinds: tuple[Any, ...]) -> Any:
-    """Text that is no value of these kinds stays text, for the setting's own check to refuse."""
+    """The text as one of these types, or else unchanged, for the setting's own check to refuse."""
     if text == "None" and type(None) in kinds:
         return None
     for kind in kinds:

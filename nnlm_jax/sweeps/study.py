@@ -1,8 +1,9 @@
-"""Hands out a sweep's trials, to any number of workers. The only use of Optuna."""
+"""Hands out a sweep's trials to any number of workers. No other module uses Optuna."""
 
 import json
 import re
-from collections.abc import Generator
+from collections import deque
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,25 +14,28 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from nnlm_jax.runs.sweep_folder import REPEATS, SweepFolder
+from nnlm_jax.support.console import log
 from nnlm_jax.support.files import replacing
 from nnlm_jax.sweeps.goal import Goal
 from nnlm_jax.sweeps.space import Point, Range, Space
 
 _NAME = "sweep"
-_RANDOM_TRIALS = 6  # before the sampler follows the scores
+_RANDOM_TRIALS = 6  # points drawn at random before the sampler follows the scores
 _TRIALS_BEFORE_PRUNING = 3
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One training of a sweep: a point of the search space, with one seed."""
+
     number: int
-    point: Point  # with the seed, if it isn't the sweep's own
-    is_first: bool  # of its setting's seeds. Pruning a later one would flatter their mean
+    point: Point  # includes the seed, if that differs from the sweep's own
+    is_first: bool  # whether it has its point's first seed. Pruning later seeds would bias the mean
     _handle: optuna.Trial
 
     def is_poor(self, epoch: int, score: float) -> bool:
-        """Whether it is behind the median of the finished trials at the same epoch."""
+        """Whether the trial is behind the median of the finished trials at the same epoch."""
         self._handle.report(score, epoch)
         return self._handle.should_prune()
 
@@ -60,7 +64,10 @@ class _Journal(JournalFileBackend):
 
 
 class Study:
-    """Each seed of a setting is a trial. A later one has the first one's number as "of"."""
+    """A sweep's Optuna study, in which each seed of each point is a trial.
+
+    The trial of a later seed has the number of its point's first trial as the attribute "of".
+    """
 
     def __init__(
         self, folder: SweepFolder, space: Space, goal: Goal, seed: int, seeds: int
@@ -79,7 +86,10 @@ class Study:
             )
 
     def trials(self, total: int, grid: list[Point]) -> Generator[Trial, None, None]:
-        """Those that a kill left unfinished, then new ones, until there are `total` settings."""
+        """The trials that a kill left unfinished, and then new trials.
+
+        They end when `total` points have been tried, or when the space has no untried point left.
+        """
         while True:
             with self._folder.lock():
                 taken = self._abandoned() or self._new(total, grid)
@@ -93,6 +103,7 @@ class Study:
                 lock.release()
 
     def finish(self, trial: Trial, status: str, facts: dict[str, Any]) -> None:
+        """Records how a trial ended, with the `facts` for its row of the table."""
         with self._folder.lock():
             trial._handle.set_user_attr("facts", facts)
             score = facts[self._metric] if status == "complete" else None
@@ -115,13 +126,41 @@ class Study:
                 self._study.enqueue_trial(_values(short[0]), repeat)
             elif len(settings) >= total:
                 return None
-            elif grid:
-                tried = {repr(sorted(_values(trial).items())) for trial in trials}
-                points = ({name: _stored(value) for name, value in point.items()} for point in grid)
-                self._study.enqueue_trial(
-                    next(p for p in points if repr(sorted(p.items())) not in tried)
-                )
+            else:
+                tried = {_identity(_values(trial)) for trial in trials}
+                points = grid or self._around(self._drawn(trials))
+                point = next((p for p in points if _identity(p) not in tried), None)
+                if point is None:
+                    log.info(f"the sweep ends, as all {len(tried):,} points have been tried")
+                    return None
+                self._study.enqueue_trial({name: _stored(value) for name, value in point.items()})
         return self._take(self._study.ask().number)
+
+    def _drawn(self, trials: list[FrozenTrial]) -> Point:
+        """The sampler's next point. It is drawn in a copy of the study, as it may be a repeat."""
+        copy = optuna.create_study(
+            direction=self._study.direction, sampler=self._sampler(len(trials))
+        )
+        copy.add_trials(trials)
+        trial = copy.ask()
+        for name, axis in self._space.axes.items():
+            _suggest(trial, name, axis)
+        return {name: _meant(self._space.axes[name], x) for name, x in trial.params.items()}
+
+    def _around(self, start: Point) -> Iterator[Point]:
+        """A point and then those around it, the nearest first: TPE repeats an integer range's."""
+        queue, seen = deque([start]), {_identity(start)}
+        while queue:
+            yield (point := queue.popleft())
+            for neighbour in self._space.neighbours(point):
+                if _identity(neighbour) not in seen:
+                    seen.add(_identity(neighbour))
+                    queue.append(neighbour)
+
+    def _sampler(self, number: int) -> optuna.samplers.TPESampler:
+        # Each trial has its own seed: a single seed would repeat its first draws after a restart.
+        seed, at_random = (self._seed * 1_000_003 + number) % 2**32, _RANDOM_TRIALS * self._seeds
+        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=at_random)
 
     def _lacks_seeds(self, trials: list[FrozenTrial]) -> bool:
         lost = any(trial.state in (TrialState.PRUNED, TrialState.FAIL) for trial in trials)
@@ -130,13 +169,11 @@ class Study:
     def _take(self, number: int) -> tuple[Trial, filelock.BaseFileLock]:
         lock = self._folder.lock(number)
         lock.acquire(blocking=False)
-        # A seed for each trial: one for the sweep would repeat its first draws after a restart.
-        seed, at_random = (self._seed * 1_000_003 + number) % 2**32, _RANDOM_TRIALS * self._seeds
-        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=at_random)
+        self._study.sampler = self._sampler(number)
         study_id = self._storage.get_study_id_from_name(_NAME)
         trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
         handle = optuna.Trial(self._study, trial_id)
-        if not self._space.is_grid:  # Optuna wouldn't let a grid's lists grow
+        if not self._space.is_grid:  # Optuna would refuse a later change to a grid's lists
             for name, axis in self._space.axes.items():
                 _suggest(handle, name, axis)
         trial = self._storage.get_trial(trial_id)
@@ -160,12 +197,16 @@ class Study:
 
 
 def _values(trial: FrozenTrial) -> Point:
-    """Those that it was queued with, or else has drawn."""
+    """The values that the trial was queued with, or else the values that it has drawn."""
     return trial.system_attrs.get("fixed_params") or trial.params
 
 
+def _identity(point: Point) -> str:
+    return repr(sorted((name, _stored(value)) for name, value in point.items()))
+
+
 def _stored(value: Any) -> Any:
-    """Optuna's choices can't be tuples."""
+    """The value as Optuna stores it. A tuple becomes JSON, since a choice can't be a tuple."""
     return json.dumps(value) if isinstance(value, tuple) else value
 
 
@@ -174,7 +215,7 @@ def _meant(axis: list[Any] | Range, stored: Any) -> Any:
 
 
 def _suggest(trial: optuna.Trial, name: str, axis: list[Any] | Range) -> None:
-    """A trial that has the value already keeps that."""
+    """Draws the trial's value on one axis, unless the trial has that value already."""
     if not isinstance(axis, Range):
         trial.suggest_categorical(name, [*map(_stored, axis)])
     elif isinstance(axis.low, int):

@@ -42,6 +42,26 @@ def test_a_range_goes_on_with_new_points(corpus, tmp_path):
         nnlm_jax.sweep("ngram", {"order": "log:1..200"}, tmp_path, ["a b c"] * 99, trials=9)
 
 
+def test_a_range_tries_no_point_twice_and_ends_when_it_is_used_up(corpus, tmp_path, capsys):
+    table = nnlm_jax.sweep("ngram", {"order": "2..4"}, tmp_path / "a", corpus, trials=3)
+    assert sorted(table.order) == [2, 3, 4]
+    search = {"order": "1..5", "across_lines": [True, False]}
+    for trials, expected in [(7, 7), (20, 10)]:  # past the sampler's random trials
+        table = nnlm_jax.sweep("ngram", search, tmp_path / "b", corpus, trials=trials)
+        assert len(table) == len(table.groupby([*search])) == expected
+    assert "all 10 points have been tried" in capsys.readouterr().err
+
+
+def test_a_journal_whose_trials_drew_their_own_points_resumes(corpus, tmp_path, monkeypatch):
+    """Earlier releases queued no point of a range, and so could repeat one."""
+    with monkeypatch.context() as patch:
+        patch.setattr("optuna.Study.enqueue_trial", lambda *arguments: None)
+        before = nnlm_jax.sweep("ngram", {"order": "2..4"}, tmp_path, corpus, trials=3)
+    table = nnlm_jax.sweep("ngram", {"order": "2..4"}, tmp_path, corpus, trials=9)
+    assert before.order.nunique() < 3 and {*table.order} == {2, 3, 4}
+    assert len(table) == 6 - before.order.nunique()
+
+
 def test_part_of_a_grid_then_the_rest(corpus, tmp_path):
     for trials, expected in [(2, 2), (99, 5)]:
         table = nnlm_jax.sweep("ngram", {"order": range(1, 6)}, tmp_path, corpus, trials=trials)
