@@ -29,6 +29,7 @@ def test_analogies_are_gensims(ours, theirs, tmp_path, capsys, options):
     got = ours.evaluate_word_analogies(path, **options)
     assert got == theirs.evaluate_word_analogies(str(path), **options)
     assert 0.1 < got[0] < 0.95 and "of 100 asked" in capsys.readouterr().err
+    assert ours.evaluate_word_analogies(path, 0) == theirs.evaluate_word_analogies(str(path))
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
