@@ -34,7 +34,15 @@ TOPICS = {
 }
 # Of a base class, those that are yours to define or call. Of any other class, all are shown.
 METHODS = {
-    "LanguageConfig": ["encoder", "optimizer", "build", "build_head", "around", "place_scores"],
+    "LanguageConfig": [
+        "encoder",
+        "loss",
+        "optimizer",
+        "build",
+        "build_head",
+        "around",
+        "place_scores",
+    ],
     "VectorConfig": ["build", "examples", "optimizer"],
     "RowModel": ["initial_params", "lookups", "row_loss", "word_vectors"],
 }

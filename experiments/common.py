@@ -1,5 +1,6 @@
 """What the experiment scripts share: scores, tables and figures."""
 
+import lzma
 import re
 from pathlib import Path
 
@@ -10,6 +11,11 @@ from matplotlib.ticker import LogLocator
 import nnlm_jax
 
 plt.rcParams["text.parse_math"] = False  # a label may hold a dollar sign
+
+
+def read_text(file: Path) -> str:
+    with (lzma.open if file.suffix == ".xz" else open)(file, "rt", encoding="utf-8-sig") as stream:
+        return stream.read()
 
 
 def vector_scores(wv: nnlm_jax.Vectors, tests: Path) -> dict[str, float]:

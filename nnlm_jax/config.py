@@ -34,7 +34,8 @@ class TextConfig:
     #: A table's text column. By default, "text", or else its only column of text.
     column: str | None = setting(None, role="free")
     #: Words that the training text has fewer times become <unk>. By default, 2, so that the model
-    #: learns how likely a new word is, or 1 if no word occurs twice.
+    #: learns how likely a new word is, or 1 if no word occurs twice. Under an hf: tokenizer, a
+    #: language model by default keeps all of its pieces.
     min_count: int | None = setting(None, 1, role="shape")
     #: Keep at most this many of the most frequent tokens, <unk> and </s> included.
     max_vocab: int | None = setting(None, 3, role="shape")

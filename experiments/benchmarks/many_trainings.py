@@ -28,14 +28,14 @@ def main(out: Path, data: Path | None = None, trainings: int = 200, widths: bool
     if out.exists():
         sys.exit(f"{out} exists, and a resumed run can't be timed. Choose another --out.")
     events, rows = [], []
-    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
     for n in range(1, trainings + 1):
         varied = {"seed": n, "learning_rate": 0.005 + n / 1e5, "weight_decay": n / 1e3}
         varied |= {"epochs": 1 + n % 2} | ({"hidden": n} if widths else {})
         began = time.monotonic()
         nnlm_jax.train("nnlm", data, out / str(n), **SMALL | varied)
         if n in (1, 2, 10, trainings) or n % 50 == 0:
-            compiled = sum(name.endswith("backend_compile_duration") for name in events)
+            compiled = sum(name.endswith("cache_misses") for name in events)
             row = {"training": n, "seconds": time.monotonic() - began, "compilations": compiled}
             rows.append(row | {"resident_mb": psutil.Process().memory_info().rss / 1e6})
         events.clear()

@@ -24,7 +24,7 @@ def sweep(out: Path, *flags: object) -> dict:
         "seconds": whole.seconds,
         "trial_seconds": trials,
         "overhead": whole.seconds / trials - 1,
-        "step_seconds": sum(map(training_seconds, runs)),
+        "step_seconds": sum(run.training_seconds for run in runs),
         "peak_gb": whole.peak_gb,
     }
 

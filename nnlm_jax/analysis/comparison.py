@@ -12,21 +12,23 @@ import numpy as np
 import pandas as pd
 
 from nnlm_jax.analysis import measures
-from nnlm_jax.analysis.measures import Measure, Perplexity, Scored
+from nnlm_jax.analysis.language_measure import LanguageMeasure
+from nnlm_jax.analysis.measures import Measure
 from nnlm_jax.analysis.mixtures import Mixture, check_same_words
 from nnlm_jax.analysis.significance import Difference, Scores, difference
 from nnlm_jax.data.sources import Data, readable_again
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.inference.mixing import MixtureScorer
 from nnlm_jax.models.base import GivesLabels, PredictsWords
+from nnlm_jax.runs.checks import Fingerprint, is_edited
 from nnlm_jax.runs.model_classes import config_classes
-from nnlm_jax.runs.restore import Folder
+from nnlm_jax.runs.restore import Folder, has_other_code
 from nnlm_jax.runs.run import Models, Run, load
-from nnlm_jax.runs.splits import split_to_score
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.support.settings import hashable
+from nnlm_jax.training.metrics import best_steps
 
 
 def compare(
@@ -41,7 +43,10 @@ def compare(
 ) -> pd.DataFrame:
     """A row for each setting, in the order given. Runs that differ only in seed are one row.
 
-    It has the settings that differ, `parameters`, training `seconds`, `seeds`, the metric's mean
+    Language models are scored on the text that none of them has trained on: by `perplexity`, or by
+    `bits_per_byte` if their vocabularies or tokens differ.
+
+    A row has the settings that differ, `parameters`, training `seconds`, `seeds`, the metric's mean
     under its own name, and its `sd` over the seeds. Against the first row it has `difference`, the
     95% interval from `low` to `high`, and `p`. These cover both the seeds and the sample of text.
 
@@ -86,9 +91,10 @@ class _Row:
     settings: dict[str, Any]
     text: str  # the fingerprint of what it was trained on
     parameters: int
+    code: Fingerprint  # of a user's model, without what the seed changes
     seeds: list[int | None] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
-    scored: list[list[Scored]] = field(default_factory=list)  # by seed, then by measure
+    scored: list[list[Any]] = field(default_factory=list)  # by seed, then by measure
 
     def scores(self, measure: int) -> Scores:
         each = [scored[measure] for scored in self.scored]
@@ -120,8 +126,13 @@ class Comparison:
             raise UserError(
                 "There is nothing to compare: name runs, or a sweep with finished trials."
             )
-        for measure, scored in zip(self._measures, self._rows[0].scored[0], strict=True):
-            log.info(f"{measure.name} on {scored.on}")
+        results = [each for row in self._rows for each in row.scored]
+        for i, measure in enumerate(self._measures):
+            for each, scored in zip(
+                results, measure.summarised([r[i] for r in results]), strict=True
+            ):
+                each[i] = scored
+            log.info(f"{measure.name} on {results[0][i].on}")
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -138,7 +149,7 @@ class Comparison:
 
     @property
     def has_gains(self) -> bool:
-        return isinstance(self._measures[0], Perplexity) and len(self) > 1
+        return self._measures[0].name == "perplexity" and len(self) > 1
 
     @property
     def rivals(self) -> str:
@@ -175,16 +186,20 @@ class Comparison:
 
     def gains(self, by: str) -> pd.DataFrame:
         measure = self._measures[0]
-        if not (self.has_gains and isinstance(measure, Perplexity)):
-            raise UserError("Gains by word need two settings of language models.")
+        if not (self.has_gains and isinstance(measure, LanguageMeasure)):
+            raise UserError(
+                "Gains by word need two settings of language models, over one vocabulary."
+            )
         if by not in ("frequency", "word"):
             raise UserError(f"by must be frequency or word, not {by!r}.")
         was, now = (
             np.mean(np.array([scored[0].bits_by_word for scored in row.scored]), 0)
             for row in (self._rows[0], self._best)
         )
-        words = pd.DataFrame({"word": measure.vocab.tokens, "count": self._counts})
-        words["occurrences"] = np.bincount(measure.text.ids, minlength=len(words))
+        words = pd.DataFrame({"word": measure.text.vocab.tokens, "count": self._counts})
+        words["occurrences"] = np.bincount(
+            measure.text.split.ids[measure.targets], minlength=len(words)
+        )
         words = words.assign(total=was - now).query("occurrences > 0")
         table = words.sort_values("total", ascending=False) if by == "word" else _in_bands(words)
         table.insert(3, "gain", table["total"] / table["occurrences"])
@@ -196,27 +211,35 @@ class Comparison:
 
     def _add(self, name: str, run: Run, has_data: bool) -> None:
         saved, first = run.spec, self._first
-        scores_own_text = (
-            isinstance(self._measures[0], Perplexity | measures.Accuracy) and not has_data
-        )
-        if not isinstance(self._measures[0], measures.Accuracy):
+        measure = self._measures[0]
+        is_language = isinstance(measure, LanguageMeasure)
+        is_on_text = is_language or isinstance(measure, measures.Accuracy)
+        if not is_on_text:
             check_same_words([first, run], "compared")
-        if scores_own_text and saved.fingerprint not in (first.spec.fingerprint, ""):
+        is_other = not has_data and saved.fingerprint not in (first.spec.fingerprint, "")
+        if is_on_text and is_other and not (is_language and run.sketches):
             raise UserError(
                 f"{run.path} was trained or validated on other text than {first.path}. Name text "
                 "that neither has trained on with --data."
+            )
+        if has_other_code(saved, run.model):
+            raise UserError(
+                f"{run.path} was trained with other code for {saved.name}. Give that version of "
+                "the class too, as in model=[Old, New], or train it again."
             )
         if not self._counts.any():  # an ARPA file has none
             self._counts = saved.vocab.counts[saved.vocab.encode(first.vocab)]
 
         settings = _settings(run)
         seed = settings.pop("seed", None)
-        alike = (r for r in self._rows if (r.settings, r.text) == (settings, saved.fingerprint))
+        code = {part: x for part, x in (saved.code_fingerprint or {}).items() if part != "loss"}
+        same = (r for r in self._rows if (r.settings, r.text) == (settings, saved.fingerprint))
+        alike = (r for r in same if r.code.keys() == code.keys() and not is_edited(r.code, code))
         # The same seed twice is no evidence of how seeds differ.
         if (row := next((r for r in alike if seed not in r.seeds), None)) is None:
             leaves = jax.tree.leaves(run.params)
             size = sum(leaf.size for leaf in leaves if leaf.dtype.kind == "f")
-            self._rows.append(row := _Row(name, settings, saved.fingerprint, size))
+            self._rows.append(row := _Row(name, settings, saved.fingerprint, size, code))
         row.seeds.append(seed)
         row.seconds.append(run.training_seconds)
         row.scored.append([measure(run) for measure in self._measures])
@@ -247,7 +270,7 @@ def _measures(first: Run, text: Any, pairs: Any, analogies: Any) -> list[Measure
     data, split, encoding, column = text
     if not (pairs or analogies):
         if isinstance(first.model, PredictsWords | MixtureScorer):
-            return [Perplexity(*split_to_score(first.spec, *text), first.vocab)]
+            return [LanguageMeasure(first, text)]
         if isinstance(first.model, GivesLabels):
             return [measures.Accuracy(text)]
         own = first.spec.config.as_saved()
@@ -272,7 +295,14 @@ def _settings(run: Run) -> dict[str, Any]:
     free, settings = saved.config.names("free"), saved.config.as_saved()
     own = {name: hashable(value) for name, value in settings.items() if name not in free}
     earlier = tuple(epochs for _, epochs in saved.extended)
-    return {"model": saved.name} | own | saved.retired | {"extended_from": earlier or None}
+    best = best_steps(run.metrics)[:1] or [run.step]
+    is_whole = saved.has_finished(run.metrics) and [run.step] == best
+    history: dict[str, Any] = {"extended_from": earlier or None}
+    history["at_step"] = None if is_whole else run.step
+    # Of a loop that names no settings, nothing shows that two runs are seeds of the same one.
+    history["own_loop"] = saved.own_loop and (bool(saved.loop_settings) or run.path.resolve().name)
+    loop = {f"loop_{name}": hashable(value) for name, value in saved.loop_settings.items()}
+    return {"model": saved.name} | own | saved.retired | history | loop
 
 
 def _tidy(column: pd.Series) -> pd.Series:

@@ -1,27 +1,25 @@
 """What `compare` scores each run on: whole, and with each passage or group of items left out."""
 
-import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
 from nnlm_jax.analysis.significance import means_less_one
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.labels import line_edges
+from nnlm_jax.data.sketch import Mask
 from nnlm_jax.data.sources import Data
-from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.inference.scoring import Sequences, perplexity, score
 from nnlm_jax.models.base import GivesLabels
 from nnlm_jax.runs.run import Run
 from nnlm_jax.runs.setup import ANALOGY_WORDS
-from nnlm_jax.runs.splits import split_to_score
+from nnlm_jax.runs.splits import leak_in, split_to_score, unseen_targets
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.vectors.queries import benchmarked
 
-_PASSAGES = 50  # few and long, as neighbouring lines share their topic
-_LONG_LINE = 1000  # tokens, beyond which a line may be cut
+TextChoice = tuple[Data, str | None, str | None, str | None]  # data, split, encoding, column
+
 _GROUPS = 200
 
 
@@ -32,48 +30,43 @@ class Scored(NamedTuple):
     bits_by_word: NDArray[np.float64] | None = None  # summed over each one's occurrences
 
 
-class Measure(Protocol):
-    @property
-    def name(self) -> str: ...
+class Measure:
+    name: str
 
-    def __call__(self, run: Run) -> Scored: ...
+    def __call__(self, run: Run) -> Any:
+        """One run's result. It must not hold the run's weights."""
 
-
-@dataclass(frozen=True)
-class Perplexity:
-    split: str
-    text: Split
-    vocab: Vocab  # of the text's ids
-    name: str = "perplexity"
-
-    def __call__(self, run: Run) -> Scored:
-        ids, groups = self.text.ids, passages(self.text.ids)
-        own_ids = run.vocab.encode(self.vocab)[ids]
-        log_probs = score(run.scorer, Sequences(own_ids, np.array(self.text.starts)))
-        return Scored(
-            perplexity(math.fsum(log_probs), len(ids)),
-            np.exp(-means_less_one(log_probs, groups)),
-            f"{len(ids):,} predictions in {groups[-1] + 1} passages (split: {self.split})",
-            np.bincount(ids, log_probs, len(self.vocab)) / -math.log(2),
-        )
+    def summarised(self, results: list[Any]) -> list[Scored]:
+        """From all the runs' results, as what counts for one may depend on the others."""
+        return results
 
 
-@dataclass(frozen=True)
-class Accuracy:
-    text: tuple[Data, str | None, str | None, str | None]  # data, split, encoding, column
+@dataclass
+class Accuracy(Measure):
+    """Of classifiers, on the texts that none of them has trained on."""
+
+    choice: TextChoice
     name: str = "accuracy"
 
-    def __call__(self, run: Run) -> Scored:
+    def __call__(self, run: Run) -> tuple[str, Mask, Mask]:
         if not isinstance(run.model, GivesLabels):
             raise UserError(f"{run.path} is a {run.spec.name} run, which knows no classes.")
-        split, text = split_to_score(run.spec, *self.text)
+        split, text = split_to_score(run.spec, *self.choice)
         right = run.model.classify(run.params, text.ids).argmax(1) == np.array(text.labels)
-        less_one = means_less_one(right, _at_random(len(right)))
-        return Scored(right.mean(), less_one, f"{len(right):,} texts (split: {split})")
+        leaked = leak_in(None if split == "train" else run.sketches, text, run.vocab)
+        return split, right, np.logical_or.reduceat(leaked, line_edges(text.ids)[:-1])
+
+    def summarised(self, results: list[tuple[str, Mask, Mask]]) -> list[Scored]:
+        if len({len(right) for _, right, _ in results}) > 1:
+            raise UserError("The runs read different numbers of texts, so they can't be compared.")
+        rows = unseen_targets(np.any([leaked for *_, leaked in results], 0), "texts")
+        on, groups = f"{len(rows):,} texts (split: {results[0][0]})", _at_random(len(rows))
+        each = [right[rows] for _, right, _ in results]
+        return [Scored(right.mean(), means_less_one(right, groups), on) for right in each]
 
 
-@dataclass(frozen=True)
-class AnalogyAccuracy:
+@dataclass
+class AnalogyAccuracy(Measure):
     file: str
     encoding: str
     name: str = "analogy_accuracy"
@@ -87,8 +80,8 @@ class AnalogyAccuracy:
         return Scored(found.accuracy, less_one, f"{found.covered:,} of {found.total:,} analogies")
 
 
-@dataclass(frozen=True)
-class PairsSpearman:
+@dataclass
+class PairsSpearman(Measure):
     file: str
     encoding: str
     column: str | None
@@ -106,16 +99,6 @@ class PairsSpearman:
         less_one = [stats.spearmanr(found.ratings[k], found.cosines[k])[0] for k in kept]
         on = f"{found.covered:,} of {found.total:,} pairs, rated in column {found.column}"
         return Scored(found.spearman[0], np.array(less_one), on)
-
-
-def passages(ids: NDArray[np.int32]) -> NDArray[np.int64]:
-    """Each token's passage. They are about equal, and of whole lines where those are short."""
-    ends = np.flatnonzero(ids == EOS_ID) + 1
-    count = min(_PASSAGES, max(len(ends), len(ids) // _LONG_LINE))
-    even = np.arange(1, count) * len(ids) // count
-    line_ends = np.append(ends, len(ids))[np.searchsorted(ends, even)]
-    cuts = np.unique(np.where(line_ends - even < _LONG_LINE, line_ends, even))
-    return np.searchsorted(cuts, np.arange(len(ids)), "right")
 
 
 def _at_random(items: int) -> NDArray[np.int64]:

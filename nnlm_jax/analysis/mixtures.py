@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.sources import Data
 from nnlm_jax.inference.mixing import MixtureScorer, best_weights, mixed
-from nnlm_jax.inference.scoring import LogProbs, Scorer, Sequences, perplexity
+from nnlm_jax.inference.scoring import LogProbs, Positions, Scorer, Sequences, perplexity
 from nnlm_jax.runs.restore import Folder
-from nnlm_jax.runs.run import Run, as_run, circumstances
-from nnlm_jax.runs.splits import split_to_score
+from nnlm_jax.runs.run import Run, as_run, evaluation
+from nnlm_jax.runs.splits import leak_in, split_to_score, unseen_targets
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
 
@@ -23,7 +24,8 @@ from nnlm_jax.support.errors import UserError, listed
 class Mixture(Run):
     """Σ weight × p, over language models with the same words. It answers as a `Run` does.
 
-    Text is read as the first run among them reads it, and `evaluate` has that run's text.
+    Text is read as the first run among them reads it, and `evaluate` has that run's text. Both
+    the weights and `evaluate` leave out any of the text that a member has trained on.
 
     Args:
         models: Runs, their folders, ARPA files or other mixtures.
@@ -49,6 +51,8 @@ class Mixture(Run):
             replace(lead.spec, name="mixture"), model, model.params, lead.path, lead.step
         )
 
+        known = [run.sketches for run in runs if run.sketches is not None]
+        self.sketches = tuple(chain.from_iterable(known)) or None
         shares = np.array(_fitted(self, data, None, None) if weights is None else weights, float)
         if shares.shape != (len(runs),) or not (shares.min() >= 0 and 0 < shares.sum() < math.inf):
             raise UserError(f"Give {len(runs)} weights of 0 or more, not {weights!r:.60}.")
@@ -57,6 +61,9 @@ class Mixture(Run):
     @property
     def scorer(self) -> Scorer:
         return self.model.with_params(self.params)
+
+    def _targets(self, name: str, text: Split) -> Positions | None:
+        return None if name == "train" else _unseen(self, text)
 
     def __repr__(self) -> str:
         return f"Mixture({self._names}, weights={self.weights.round(3).tolist()})"
@@ -86,16 +93,14 @@ def mix(
     """
     mixture = Mixture([run, other], [1, 1])
     name, text = split_to_score(mixture.spec, data, split, encoding, column)
-    scored = _each(mixture, text)
-    if name == "valid":
-        weights = _fitted_on(scored)
-    else:
-        weights = _fitted(mixture, None if name == "all" else data, encoding, column)
-    both, *alone = (
-        perplexity(math.fsum(row), len(row)) for row in (mixed(scored, weights), *scored)
-    )
-    scores = {"perplexity": both, "predictions": len(text.ids)} | circumstances(mixture, name, text)
-    return scores | {"weight": float(weights[0]), "perplexities": alone}
+    targets = None if name == "train" else _unseen(mixture, text)
+    each = mixture.model.each(Sequences.of_split(text, targets))
+    fitting = None if name == "all" else data
+    weights = _fitted_on(each) if name == "valid" else _fitted(mixture, fitting, encoding, column)
+    alone = [perplexity(math.fsum(row), len(row)) for row in each]
+    scores = {"perplexity": perplexity(math.fsum(mixed(each, weights)), each.shape[1])}
+    found = evaluation(mixture, name, text, targets, scores | {"predictions": each.shape[1]})
+    return found | {"weight": float(weights[0]), "perplexities": alone}
 
 
 def check_same_words(runs: Sequence[Run], purpose: str) -> None:
@@ -110,21 +115,22 @@ def check_same_words(runs: Sequence[Run], purpose: str) -> None:
             )
 
 
-def _each(mixture: Mixture, text: Split) -> LogProbs:
-    return mixture.model.each(Sequences.of_split(text))
+def _unseen(mixture: Mixture, text: Split) -> Positions | None:
+    leaked = leak_in(mixture.sketches, text, mixture.vocab)
+    return unseen_targets(leaked) if leaked.any() else None
 
 
 def _fitted(
     mixture: Mixture, data: Data, encoding: str | None, column: str | None
 ) -> NDArray[np.float64]:
     try:
-        _, text = split_to_score(mixture.spec, data, "valid", encoding, column)
+        _, text = split_to_score(mixture.spec, data, "valid", encoding, column, whole=True)
     except UserError as error:
         raise UserError(
             "A mixture's weights are fitted on validation text, and there is none to be had: "
             f"give data with a valid and a test split. ({error})"
         ) from error
-    return _fitted_on(_each(mixture, text))
+    return _fitted_on(mixture.model.each(Sequences.of_split(text, _unseen(mixture, text))))
 
 
 def _fitted_on(log_probs: LogProbs) -> NDArray[np.float64]:

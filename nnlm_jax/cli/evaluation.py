@@ -14,8 +14,10 @@ from nnlm_jax.support.errors import UserError
 
 _PERPLEXITY = """\
 perplexity   {perplexity:.2f}
+bits a byte  {bits} (with unknown words spelt, so it compares over vocabularies)
 predictions  {predictions:,} (split: {split})
 unknown      {unknown:,}
+seen         {share} (of this text, in training)
 vocabulary   {vocab_size:,} (perplexities compare only under the same one)
 step         {step:,}"""
 
@@ -29,6 +31,7 @@ _ACCURACY = """\
 accuracy     {accuracy:.1%}
 loss         {loss:.3f}
 texts        {texts:,} (split: {split})
+seen         {share} (of this text, in training)
 step         {step:,}"""
 
 
@@ -89,14 +92,17 @@ def evaluate(
         raise UserError(
             f"{run} is a file. For vectors, give --analogies or --pairs; for ARPA, --data."
         )
-    loaded = nnlm_jax.load(run, step, model=model)
+    loaded = nnlm_jax.load(run, step, model=model, encoding=encoding or "utf-8")
     if mix:
-        other = nnlm_jax.load(mix, model=model)
+        other = nnlm_jax.load(mix, model=model, encoding=encoding or "utf-8")
         result = nnlm_jax.mix(loaded, other, data, split, encoding=encoding, column=column)
     else:
         result = loaded.evaluate(data, split, encoding=encoding, column=column, label=label)
     table = _ACCURACY if "accuracy" in result else _PERPLEXITY + (_MIXTURE if mix else "")
-    print(dumps(result) if json else table.format(**result))
+    bits, seen = result.get("bits_per_byte"), result["seen"]
+    shown = {"bits": "none" if bits is None else f"{bits:.4f}"}
+    shown["share"] = "not known" if seen is None else f"{seen:.1%}"
+    print(dumps(result) if json else table.format(**result, **shown))
 
 
 def compare(

@@ -1,8 +1,9 @@
 """`predict`, `score`, `sample`, `classify`, `similar` and `export`: questions to a model."""
 
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 from tyro.conf import Positional
@@ -56,6 +57,7 @@ def score(
     group: tuple[str, ...] = (),
     order: str | None = None,
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None,
+    unknown_penalty: Annotated[str | None, tyro.conf.arg(metavar="true|false|LOG10")] = None,
 ) -> None:
     """The surprisal of each token, word or line in a file.
 
@@ -66,29 +68,43 @@ def score(
 
     Args:
         file: Plain text, with a sequence on each line, or a table; - is standard input.
-        encoding: The file's encoding.
+        encoding: The file's encoding, and an ARPA file's.
         by: A word is what white space separates, and has the sum of its tokens. By default, word
             if a column is named, and else token.
         column: A table's text column.
         group: For a table with a word a row: the columns that tell texts apart.
         order: The column of numbers that orders such a text's words.
         out: Write the table to this .csv or .tsv file, for a spreadsheet.
+        unknown_penalty: What an unknown word costs beyond <unk>. true: the probability of its
+            spelling. false: nothing, as in KenLM. A number, below 0, is added to its log10
+            probability. By default true, except for an ARPA file.
     """
     from nnlm_jax.inference.stimuli import stimuli_in, surprisals
+    from nnlm_jax.runs.run import penalty_of
 
-    loaded, path = nnlm_jax.load(run, step, model=model), Path(file).expanduser()
+    loaded, path = nnlm_jax.load(run, step, model=model, encoding=encoding), Path(file).expanduser()
+    penalty = penalty_of(loaded, _penalty(unknown_penalty))
     if not (by or column or group or order or out):
-        scored = surprisals(loaded.scorer, path, encoding)
+        scored = surprisals(loaded.scorer, path, encoding, penalty)
         print_rows((*token, f"{bits:.5f}") for *token, bits in scored)
         return
     by = by or ("word" if column or group or order else "token")
-    table = loaded.surprisal(stimuli_in(path, encoding, column), column, by, group or None, order)
+    table = loaded.surprisal(
+        stimuli_in(path, encoding, column), column, by, group or None, order, penalty
+    )
     table = table.round({"surprisal": 5}).astype(object)
     rows = chain([table.columns], table.where(table.notna(), "").itertuples(index=False))
     if out is None:
         print_rows(rows)
     else:
         write_table(Path(out).expanduser(), rows)
+
+
+def _penalty(typed: str | None) -> Any:
+    """Text that is no penalty stays text, for `penalty_of` to refuse."""
+    with suppress(ValueError):
+        return typed and float(typed)
+    return {"true": True, "false": False}.get(str(typed).lower(), typed)
 
 
 def sample(

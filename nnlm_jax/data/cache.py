@@ -19,7 +19,7 @@ from nnlm_jax.data.sources import Source
 from nnlm_jax.support.archives import File, reading
 from nnlm_jax.support.console import log
 
-_LAYOUT = 2  # raise it when the same input would be prepared differently
+_LAYOUT = 3  # raise it when the same input would be prepared differently
 _ABOUT, _LOCK = "about.txt", "lock"
 
 

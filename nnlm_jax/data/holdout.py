@@ -9,7 +9,7 @@ Span = tuple[int, int]
 
 _SPAN_TOKENS = 1000
 _SPANS_OF_A_SHORT_TEXT = 20
-_FEWEST_TOKENS = 50
+FEWEST_TOKENS = 50
 
 
 def hold_out(ids: NDArray[np.int32], lines: int, share: float) -> tuple[list[Span], list[Span]]:
@@ -22,7 +22,7 @@ def hold_out(ids: NDArray[np.int32], lines: int, share: float) -> tuple[list[Spa
     count = max(
         round(tokens / _SPAN_TOKENS),
         min(_SPANS_OF_A_SHORT_TEXT, int(share * lines)),
-        int(tokens >= _FEWEST_TOKENS),
+        int(tokens >= FEWEST_TOKENS),
     )
     edges = [0]
     for i in range(1, count + 1):

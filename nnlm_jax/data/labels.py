@@ -3,13 +3,10 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.numbering import Numbered
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
@@ -49,21 +46,6 @@ def class_numbers(labels: Sequence[str], classes: Sequence[str], split: str) -> 
             raise UserError(f"The run's classes are {listed(classes)}, without {listed(new)}.")
         log.warning(f"not among the training text's classes, so always wrong: {listed(new)}")
     return [numbers.get(label, UNKNOWN_CLASS) for label in labels]
-
-
-def hold_out_by_class(text: Numbered, share: float) -> tuple[Numbered, Numbered]:
-    """Rows to train on, and evenly spaced rows of each class to validate on."""
-    _, classes, sizes = np.unique(text.labels, return_inverse=True, return_counts=True)
-    rank = np.argsort(np.argsort(classes, kind="stable")) - (sizes.cumsum() - sizes)[classes]
-    held = np.floor((rank + 1) * share) > np.floor(rank * share)
-    edges = line_edges(text.numbers)
-
-    def rows(chosen: NDArray[np.bool_]) -> Numbered:
-        turns = np.flatnonzero(np.diff(chosen, prepend=False, append=False))
-        spans = [(start, stop) for start, stop in edges[turns].reshape(-1, 2).tolist()]
-        return replace(text.within(spans), labels=list(compress(text.labels, chosen)))
-
-    return rows(~held), rows(held)
 
 
 def line_edges(ids: NDArray[np.int32]) -> NDArray[np.int64]:

@@ -15,6 +15,7 @@ from nnlm_jax.data import mapped
 from nnlm_jax.data.holdout import Span
 from nnlm_jax.data.parallel import Portion, grouped, portion_of, tokenised
 from nnlm_jax.data.sources import Part
+from nnlm_jax.data.text import Piece
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
 from nnlm_jax.support.console import progress
@@ -71,6 +72,7 @@ class Numbering:
         self._number = self._numbers.__getitem__
         self._number(UNK)
         self._number(EOS)
+        self.bytes = 0  # of the text so far, with one space or line break after each word
 
     @property
     def types(self) -> list[str]:
@@ -81,7 +83,7 @@ class Numbering:
 
         def lines(rows: Iterable[Any]) -> Iterator[list[str]]:
             for pieces, label in rows:
-                tokens = chain.from_iterable(self._tokenizer.stream(pieces))
+                tokens = chain.from_iterable(self._tokenizer.stream(self._measured(pieces)))
                 if line := [token for token in tokens if token != EOS]:
                     labels.append(label)
                     yield [*line, EOS]
@@ -90,7 +92,12 @@ class Numbering:
         if labelled:
             portions = starmap(portion_of, grouped(map(lines, content)))
             return self._numbered(portions, labels, "reading")
-        return self._numbered(tokenised(content, self._tokenizer), labels, "reading")
+        measured = map(self._measured, content)
+        return self._numbered(tokenised(measured, self._tokenizer), labels, "reading")
+
+    def add(self, tokens: list[str]) -> None:
+        """Gives numbers to tokens that the text may lack."""
+        self._numbers_of(tokens)
 
     def rewrite(self, text: Numbered, change: Callable[[Stream], Stream]) -> Numbered:
         """The text that results from applying `change` to each span's tokens."""
@@ -98,6 +105,15 @@ class Numbering:
         spans = (replace(text, spans=[span]).chunks() for span in text.spans)
         streams = (change(types[chunk].tolist() for chunk in chunks) for chunks in spans)
         return self._numbered(starmap(portion_of, grouped(streams)), text.labels, "joining", True)
+
+    def _measured(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        for piece in pieces:
+            if self._tokenizer.name != "whitespace":  # whose tokens' own lengths give the same
+                text = self._tokenizer.normalised(
+                    piece if isinstance(piece, str) else " ".join(piece)
+                )
+                self.bytes += len(" ".join([*text.split(), ""]).encode(errors="surrogatepass"))
+            yield piece
 
     def _numbered(
         self, portions: Iterable[Portion], labels: Sequence[str], task: str, mid_line: bool = False
@@ -126,11 +142,7 @@ class Numbering:
         return Numbered(np.asarray(numbers), spans, labels)
 
     def _numbers_of(self, types: list[str]) -> NDArray[np.int32]:
-        if len(longest := max(types, key=len, default="")) > MAX_TOKEN_CHARS:
-            raise UserError(
-                f"The token that begins {longest[:20]!r} has over {MAX_TOKEN_CHARS:,} "
-                "characters. For text without spaces, use --tokenizer chars or jieba."
-            )
+        check_lengths(types)
         numbers = np.fromiter(map(self._number, types), np.int32, len(types))
         if len(self._numbers) > MAX_TYPES:
             raise UserError(
@@ -138,3 +150,11 @@ class Numbering:
                 "--tokenizer words and --lowercase make fewer."
             )
         return numbers
+
+
+def check_lengths(types: list[str]) -> None:
+    if len(longest := max(types, key=len, default="")) > MAX_TOKEN_CHARS:
+        raise UserError(
+            f"The token that begins {longest[:20]!r} has over {MAX_TOKEN_CHARS:,} "
+            "characters. For text without spaces, use --tokenizer chars or jieba."
+        )

@@ -4,9 +4,11 @@ import json
 import logging
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from nnlm_jax.data.vocab import UNK
 from nnlm_jax.support.errors import UserError, missing_extra
 
 
@@ -71,7 +73,8 @@ def _changes(jieba: Any, standard: Any) -> dict[str, Any]:
 
 
 class HuggingFace:
-    def __init__(self, name: str, saved: str | None) -> None:
+    def __init__(self, name: str, saved: str | None, maps_unknown: bool) -> None:
+        """With `maps_unknown`, the tokenizer's own unknown token, such as [UNK], is `<unk>`."""
         try:
             from tokenizers import Tokenizer
         except ImportError as error:
@@ -90,11 +93,23 @@ class HuggingFace:
         except Exception as error:  # the hub's client has many kinds
             raise UserError(f"The tokenizer hf:{name} can't be loaded: {error}") from error
         self.saved = saved or recipe.to_str()
+        self._ids: dict[str, int] = self._compiled.get_vocab()
+        self._tokens = {i: token for token, i in self._ids.items()}
+        model = json.loads(self.saved)["model"]
+        unknown = self._ids.get(model.get("unk_token"), model.get("unk_id"))
+        if maps_unknown and unknown is not None:
+            self._tokens[unknown] = UNK
+        self.pieces = list(self._tokens.values())
 
     def split(self, text: str) -> list[str]:
         ids = self._compiled.encode(text.rstrip(), add_special_tokens=False).ids
-        return list(map(self._compiled.id_to_token, ids))
+        return list(map(self._tokens.__getitem__, ids))
 
     def join(self, tokens: Sequence[str]) -> str:
-        ids = [i for i in map(self._compiled.token_to_id, tokens) if i is not None]
-        return self._compiled.decode(ids, skip_special_tokens=False)
+        """A token that is none of its pieces is written as it is."""
+        return "".join(
+            self._compiled.decode([self._ids[token] for token in some], skip_special_tokens=False)
+            if are_pieces
+            else "".join(some)
+            for are_pieces, some in groupby(tokens, self._ids.__contains__)
+        )

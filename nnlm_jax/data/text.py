@@ -20,7 +20,7 @@ class Labelled(NamedTuple):
 
 
 PIECE_CHARS = 1 << 20
-RULES = 2  # the version of the rules by which a new run reads text; see `Tokenizer`
+RULES = 3  # the version of the rules by which a new run reads text; see `Tokenizer`
 
 
 def read_text(path: File, encoding: str) -> Iterator[str]:

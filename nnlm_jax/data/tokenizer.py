@@ -29,7 +29,8 @@ class Tokenizer:
     `saved` is JSON that a run keeps: a Hugging Face tokenizer, or changes to jieba's dictionary.
     `rules` is the version of the rules by which text is read, which a run also keeps. Under version
     1, `words` cuts at invisible marks, İ is lower-cased to i and a dot, and a file named
-    "training", "testing" or "eval" marks no split.
+    "training", "testing" or "eval" marks no split. Up to version 2, a Hugging Face tokenizer's
+    unknown token is a word like any other, and only the text's pieces are in the vocabulary.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Tokenizer:
         self.name, self.lowercase, self.rules, self.lists = name, lowercase, rules, lists
         self._whole, self._dropped = (Finder(map(self.normalised, some)) for some in lists[:2])
         self.saved: str | None = None
+        self.pieces: list[str] = []  # all the tokens that it can give, if it has such a list
         self.join: Callable[[Sequence[str]], str] = " ".join
         self._split: Callable[[str], list[str]] = str.split
         if name == "words":
@@ -54,7 +56,8 @@ class Tokenizer:
             jieba = Jieba(saved, map(self.normalised, lists.split))
             self.saved, self._split, self.join = jieba.saved, jieba.split, "".join
         elif name.startswith("hf:"):
-            hf = HuggingFace(name.removeprefix("hf:"), saved)
+            hf = HuggingFace(name.removeprefix("hf:"), saved, maps_unknown=rules > 2)
+            self.pieces = [piece for piece in hf.pieces if piece != BOS] if rules > 2 else []
             self.saved, self._split, self.join = hf.saved, hf.split, hf.join
         elif name != "whitespace":
             raise UserError(
@@ -77,6 +80,11 @@ class Tokenizer:
     def recipe(self) -> tuple[str, bool, str | None, int, WordLists]:
         """The arguments that make it again, in any process."""
         return self.name, self.lowercase, self.saved, self.rules, self.lists
+
+    @property
+    def cuts_words(self) -> bool:
+        """Whether one word's tokens may be the first tokens of another."""
+        return self.name == "chars" or self.name.startswith("hf:")
 
     def __call__(self, piece: Piece) -> list[str]:
         tokens, dropped = self._tokens(piece), self._dropped.words

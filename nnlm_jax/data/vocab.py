@@ -25,7 +25,6 @@ class Vocab:
         counts: how often the training text has each.
         phrases: the pairs that each round of joining makes one token of.
         classes: the labels of labelled text.
-        rare: how many different words of the training text became `<unk>`, if that is known.
     """
 
     def __init__(
@@ -34,14 +33,12 @@ class Vocab:
         counts: ArrayLike,
         phrases: Iterable[Iterable[Sequence[str]]] = (),
         classes: Sequence[str] = (),
-        rare: int | None = None,
     ) -> None:
         self.tokens = list(tokens)
         self.counts = np.asarray(counts, np.int64)
         self._ids = {token: i for i, token in enumerate(self.tokens)}
         self.phrases = [frozenset((a, b) for a, b in pairs) for pairs in phrases]
         self.classes = list(classes)
-        self.rare = rare
 
     @property
     def bos_id(self) -> int:
@@ -101,9 +98,11 @@ def grown(
 
 def vocab_json(vocab: Vocab) -> str:
     some = {"phrases": [sorted(pairs) for pairs in vocab.phrases], "classes": vocab.classes}
-    saved = {"tokens": vocab.tokens, "counts": vocab.counts.tolist(), "rare": vocab.rare}
+    saved = {"tokens": vocab.tokens, "counts": vocab.counts.tolist()}
     return json.dumps(saved | {name: value for name, value in some.items() if value})
 
 
 def read_vocab(path: Path) -> Vocab:
-    return Vocab(**json.loads(path.read_bytes()))
+    saved = json.loads(path.read_bytes())
+    more = {name: saved[name] for name in ("phrases", "classes") if name in saved}
+    return Vocab(saved["tokens"], saved["counts"], **more)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnlm_jax.data.vocab import EOS_ID
-from nnlm_jax.inference.language import after, window
+from nnlm_jax.inference.language import after
 from nnlm_jax.inference.reader import Text
 from nnlm_jax.inference.scoring import LogProbs, Positions, Scorer, Sequences, score
 from nnlm_jax.support.errors import UserError
@@ -44,11 +44,12 @@ class Explanation:
 def explain(scorer: Scorer, prompt: Text, word: str | None) -> Explanation:
     reader, vocab = scorer.reader, scorer.vocab
     tokens = reader.prompt(prompt)
-    if not (seen := int(np.count_nonzero(window(scorer, tokens) != vocab.bos_id))):
+    window = scorer.window(replace(after(scorer, tokens), opening="file"))
+    if not (seen := int(np.count_nonzero(window != vocab.bos_id))):
         raise UserError("The window is empty, so there is nothing to explain. Give a prompt.")
     text = after(scorer, tokens[-seen:])
     if word is None:
-        text.ids[-1] = scorer.distribution(text).argmax()
+        text.ids[-1] = scorer.distributions(text)[0].argmax()
     else:
         reader.warn_of_unknown(named := [reader.word(word)])
         text.ids[-1:] = vocab.encode(named)

@@ -29,9 +29,9 @@ class MixtureScorer(Scorer):
     def log_probs(self, text: Sequences) -> LogProbs:
         return mixed(self.each(text), self.params["weights"])
 
-    def distribution(self, text: Sequences) -> LogProbs:
-        each = [member.distribution(own) for member, own in self._for_members(text)]
-        in_order = [log_probs[ids] for log_probs, ids in zip(each, self._ids, strict=True)]
+    def distributions(self, text: Sequences) -> LogProbs:
+        each = [member.distributions(own) for member, own in self._for_members(text)]
+        in_order = [log_probs[:, ids] for log_probs, ids in zip(each, self._ids, strict=True)]
         return mixed(np.stack(in_order), self.params["weights"])
 
     def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
@@ -44,7 +44,7 @@ class MixtureScorer(Scorer):
 
 
 def mixed(log_probs: LogProbs, weights: NDArray[np.float64]) -> LogProbs:
-    return logsumexp(log_probs, axis=0, b=weights[:, None])
+    return logsumexp(log_probs, axis=0, b=weights.reshape(-1, *[1] * (log_probs.ndim - 1)))
 
 
 def best_weights(log_probs: LogProbs) -> NDArray[np.float64]:

@@ -8,23 +8,29 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Literal, Self
 
 import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import NDArray
 
+from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.data.numbering import check_lengths
+from nnlm_jax.data.vocab import UNK_ID, Vocab
 from nnlm_jax.inference.reader import Reader
+from nnlm_jax.inference.spelling import spelling_log_probs
 from nnlm_jax.support.console import progress
 
 Ids = NDArray[np.int32]
 Positions = NDArray[np.int64]
 LogProbs = NDArray[np.float64]
-# Where the sequences begin: at the start of a file, or inside a line whose start is unknown.
-Opening = Literal["file", "mid-line"]
+# Where the sequences begin: at the start of a file, as a split's do; at the start of a line whose
+# earlier lines are not given, as a sentence alone does; or inside a line whose start is unknown.
+Opening = Literal["file", "line", "mid-line"]
+# What an unknown word costs beyond `<unk>`: its spelling, nothing, or so much log10 probability.
+Penalty = bool | float
 
 _CHUNK = 1 << 16
 
@@ -37,15 +43,19 @@ class Sequences:
     starts: Positions  # of each sequence
     opening: Opening = "file"
     targets: Positions | None = None  # the positions to score, in order. By default, all of them
+    unknown_words: Sequence[str] = ()  # how each `<unk>` among the ids was spelt
 
     @classmethod
-    def of_split(cls, split: Split) -> Self:
-        return cls(split.ids, np.array(split.starts))
+    def of_split(cls, split: Split, targets: Positions | None = None) -> Self:
+        return cls(split.ids, np.array(split.starts), targets=targets)
 
     @classmethod
-    def of_tokens(cls, texts: Sequence[list[str]], vocab: Vocab, opening: Opening = "file") -> Self:
+    def of_tokens(cls, texts: Sequence[list[str]], vocab: Vocab, opening: Opening = "line") -> Self:
         starts = np.cumsum([0, *map(len, texts[:-1])])
-        return cls(vocab.encode(chain.from_iterable(texts)), starts, opening)
+        ids = vocab.encode(tokens := list(chain.from_iterable(texts)))
+        unknown = [tokens[i] for i in np.flatnonzero(ids == UNK_ID).tolist()]
+        check_lengths(unknown)
+        return cls(ids, starts, opening, unknown_words=unknown)
 
     def __len__(self) -> int:
         return len(self.ids if self.targets is None else self.targets)
@@ -54,15 +64,15 @@ class Sequences:
     def positions(self) -> Positions:
         return np.arange(len(self)) if self.targets is None else self.targets
 
-    def chunks(self, context_size: int) -> Iterator[Self]:
+    def chunks(self, context_size: int, size: int | None = None) -> Iterator[Self]:
         """Some thousands of the targets at a time, with `context_size` tokens before the first."""
-        for at in range(0, len(self), _CHUNK):
-            targets = np.arange(at, min(at + _CHUNK, len(self)))
+        for at in range(0, len(self), size := size or _CHUNK):
+            targets = np.arange(at, min(at + size, len(self)))
             targets = targets if self.targets is None else self.targets[targets]
             first, last = max(targets[0] - context_size, 0), targets[-1]
             inside = self.starts[slice(*np.searchsorted(self.starts, [first, last], "right"))]
             ids, starts = self.ids[first : last + 1], np.append(0, inside - first)
-            yield replace(self, ids=ids, starts=starts, targets=targets - first)
+            yield replace(self, ids=ids, starts=starts, targets=targets - first, unknown_words=())
 
 
 class Scorer(ABC):
@@ -78,12 +88,19 @@ class Scorer(ABC):
         """The natural log-probability of each target. `score` calls it on one chunk at a time."""
 
     @abstractmethod
-    def distribution(self, text: Sequences) -> LogProbs:
-        """The natural log-probability of every word in the place of the only target."""
+    def distributions(self, text: Sequences) -> LogProbs:
+        """[targets, vocabulary]: the natural log-probability of every word in a target's place."""
 
     @abstractmethod
     def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
         """How many tokens each prediction rests on, counting its target and at most one `<s>`."""
+
+    def window(self, text: Sequences) -> Ids:
+        """The ids from which the only target is predicted, padded with `<s>`."""
+        windows = Windows(
+            text.ids, text.starts, self.context_size, self.across_lines, self.vocab.bos_id
+        )
+        return windows.contexts(text.positions)[0]
 
     def copied(self, text: Sequences) -> list[float] | None:
         """Under a pointer, the probability that each earlier token hands to its word."""
@@ -108,9 +125,24 @@ def score_in_chunks(scorer: Scorer, text: Sequences) -> Iterator[LogProbs]:
             bar.update(len(chunk))
 
 
-def score(scorer: Scorer, text: Sequences) -> LogProbs:
-    """`score_in_chunks`, as one array."""
-    return np.concatenate([[], *score_in_chunks(scorer, text)])
+def score(scorer: Scorer, text: Sequences, penalty: Penalty = False) -> LogProbs:
+    """`score_in_chunks` as one array, with the penalty for each unknown word."""
+    log_probs = np.concatenate([[], *score_in_chunks(scorer, text)])
+    if penalty:
+        log_probs[text.ids[text.positions] == UNK_ID] += unknown_log_probs(
+            scorer.vocab, text, penalty
+        )
+    return log_probs
+
+
+def unknown_log_probs(vocab: Vocab, text: Sequences, penalty: Penalty) -> LogProbs:
+    """What the penalty adds to the natural log-probability of each target that is unknown."""
+    words = text.unknown_words
+    if text.targets is not None:
+        words = list(compress(words, np.isin(np.flatnonzero(text.ids == UNK_ID), text.targets)))
+    if penalty is True:
+        return spelling_log_probs(vocab, words)
+    return np.full(len(words), penalty * math.log(10))
 
 
 def perplexity(log_prob: float, predictions: int) -> float:

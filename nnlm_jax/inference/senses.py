@@ -68,8 +68,10 @@ class Prototypes:
 
     def _described(self, row: int, number: int, top: int) -> Sense:
         owners = self._senses.owners
-        nearest = owners[np.argsort(-self._rows.most_similar(row, topn=None), kind="stable")]
+        nearest = owners[
+            np.argsort(-self._rows.most_similar(self._rows.vectors[row], topn=None), kind="stable")
+        ]
         others = nearest[(nearest > EOS_ID) & (nearest != owners[row])]
         words = dict.fromkeys(self._vocab.decode(others[: top * self._senses.shares.shape[1]]))
         share = round(float(self._senses.row_shares[row]), 3)
-        return Sense(number, share, list(words)[:top], self._rows[row])
+        return Sense(number, share, list(words)[:top], self._rows.vectors[row])

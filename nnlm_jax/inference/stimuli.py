@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
@@ -15,9 +16,10 @@ from nnlm_jax.data.sources import read_lines, read_table
 from nnlm_jax.data.tables import is_missing, text_column
 from nnlm_jax.data.text import as_tokens
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.vocab import BOS, EOS, JOINER, UNK_ID
+from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, JOINER, UNK, UNK_ID
 from nnlm_jax.inference.reader import Reader, several
-from nnlm_jax.inference.scoring import Scorer, Sequences, score
+from nnlm_jax.inference.scoring import Penalty, Scorer, Sequences, score
+from nnlm_jax.inference.word_ends import boundary_log_probs
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
 
@@ -26,7 +28,13 @@ Units = list[tuple[str, list[str]]]  # a text's words, each with its tokens; "" 
 
 
 def surprisal_table(
-    scorer: Scorer, stimuli: Any, column: str | None, by: str, group: Names, order: str | None
+    scorer: Scorer,
+    stimuli: Any,
+    column: str | None,
+    by: str,
+    group: Names,
+    order: str | None,
+    penalty: Penalty,
 ) -> pd.DataFrame:
     if by not in ("token", "word", "line"):
         raise UserError(f"--by must be token, word or line, not {by!r}.")
@@ -35,9 +43,9 @@ def surprisal_table(
     if group is not None or order is not None:
         if by != "word":
             raise UserError("--group and --order are for a table with a word a row, so --by word.")
-        return _by_row(scorer, table, texts, _places(table, group, order))
+        return _by_row(scorer, table, texts, _places(table, group, order), penalty)
 
-    scored = _by_word(scorer, texts) if by == "word" else _by_token(scorer, texts)
+    scored = (_by_word if by == "word" else _by_token)(scorer, texts, penalty)
     if by == "line":
         return _joined(table, _summed(scored, len(table)))
     scored.insert(0, "position", scored.groupby("row").cumcount() + 1)
@@ -58,24 +66,30 @@ def _table(stimuli: Any, column: str | None) -> tuple[pd.DataFrame, str]:
     return stimuli, text_column(rows, column, "The table")
 
 
-def _surprisals(scorer: Scorer, texts: list[list[str]]) -> dict[str, np.ndarray]:
-    text = Sequences.of_tokens(texts, scorer.vocab)
-    return {"surprisal": score(scorer, text) / -math.log(2), "unknown": text.ids == UNK_ID}
+def _surprisals(scorer: Scorer, text: Sequences, penalty: Penalty) -> dict[str, np.ndarray]:
+    return {"surprisal": score(scorer, text, penalty) / -math.log(2), "unknown": text.ids == UNK_ID}
 
 
-def _by_token(scorer: Scorer, texts: Sequence[Any]) -> pd.DataFrame:
+def _by_token(scorer: Scorer, texts: Sequence[Any], penalty: Penalty) -> pd.DataFrame:
     tokens = [scorer.reader.tokens(text, close=True) or [EOS] for text in texts]
     rows = np.arange(len(tokens)).repeat([len(some) for some in tokens])
-    scores = _surprisals(scorer, tokens)
+    scores = _surprisals(scorer, Sequences.of_tokens(tokens, scorer.vocab), penalty)
     return pd.DataFrame({"row": rows, "token": [*chain.from_iterable(tokens)]} | scores)
 
 
-def _by_word(scorer: Scorer, texts: Sequence[Any]) -> pd.DataFrame:
+def _by_word(scorer: Scorer, texts: Sequence[Any], penalty: Penalty) -> pd.DataFrame:
     units = [_units(scorer.reader, text) for text in texts]
     tokens = [[token for _, some in text for token in some] for text in units]
     flat = [*chain.from_iterable(units)]
     owners = np.arange(len(flat)).repeat([len(some) for _, some in flat])
-    scores = {"row": owners} | _surprisals(scorer, tokens)
+    text = Sequences.of_tokens(tokens, scorer.vocab)
+    scores = {"row": owners} | _surprisals(scorer, text, penalty)
+    if scorer.reader.tokenizer.cuts_words:
+        # The probability of each boundary moves from the word after it to the word before it.
+        ends = np.flatnonzero((owners[1:] != owners[:-1]) & (text.ids[:-1] != EOS_ID)) + 1
+        bits = boundary_log_probs(scorer, text, ends) / -math.log(2)
+        scores["surprisal"][ends - 1] += bits
+        scores["surprisal"][ends] -= bits
     words = _summed(pd.DataFrame(scores), len(flat))
     words.insert(0, "word", [word for word, _ in flat])
     words.insert(0, "row", np.arange(len(units)).repeat([len(text) for text in units]))
@@ -89,13 +103,19 @@ def _by_word(scorer: Scorer, texts: Sequence[Any]) -> pd.DataFrame:
 
 
 def _by_row(
-    scorer: Scorer, table: pd.DataFrame, cells: list[Any], places: list[np.ndarray]
+    scorer: Scorer,
+    table: pd.DataFrame,
+    cells: list[Any],
+    places: list[np.ndarray],
+    penalty: Penalty,
 ) -> pd.DataFrame:
     """A cell may hold several words, as a region of a sentence does."""
     words = [str(cell).replace(BOS, " ").replace(EOS, " ").split() for cell in cells]
     texts = [" ".join(word for row in rows for word in words[row]) for rows in places]
     rows = np.concatenate([np.zeros(0, int), *places])
-    scored = _by_word(scorer, texts).assign(row=rows.repeat([len(words[row]) for row in rows]))
+    scored = _by_word(scorer, texts, penalty).assign(
+        row=rows.repeat([len(words[row]) for row in rows])
+    )
     if empty := sum(not some for some in words):
         log.warning(f"{empty:,} rows have no word. Did pandas empty `null` and `NA`?")
     position = np.zeros(len(table), int)
@@ -118,15 +138,29 @@ def _places(table: pd.DataFrame, group: Names, order: str | None) -> list[np.nda
     ranks = pd.to_numeric(table.index.to_series() if order is None else table[order], "coerce")
     if ranks.isna().any():
         raise UserError(f"--order needs numbers, not {table[order][ranks.isna()].iloc[0]!r:.60}.")
-    places = []
+    places, skipped = [], []
     for name, some in ranks.groupby([table[name] for name in groups] or np.zeros(len(table))):
         if some.duplicated().any():
             raise UserError(
                 f"Two rows of one text ({name}) have {order} {some[some.duplicated()].iloc[0]}. "
                 "--group must name all the columns that tell texts apart."
             )
-        places.append(some.sort_values().index.to_numpy())
+        ordered = some.sort_values()
+        places.append(ordered.index.to_numpy())
+        if order is not None:
+            skipped += [
+                f"{x + 1:g} in text {_group_name(name)}" for x in ordered[ordered.diff(-1) < -1]
+            ]
+    if skipped:
+        log.warning(
+            f"{order} skips {listed(skipped, 6)}. If words are missing there, those after them are "
+            "scored in the wrong context"
+        )
     return places
+
+
+def _group_name(name: Any) -> str:
+    return " ".join(map(str, name)) if isinstance(name, tuple) else "1"
 
 
 def _units(reader: Reader, text: Any) -> Units:
@@ -134,14 +168,14 @@ def _units(reader: Reader, text: Any) -> Units:
     if not isinstance(text, str):
         reader.tokens(text, close=True)  # which refuses what is no list of tokens
         words = [word for word in as_tokens(list(text)) or () if word not in (BOS, EOS)]
-        return _with_phrases(reader, [(word, tokenizer([word])) for word in words])
+        return _with_phrases(reader, [*((word, tokenizer([word])) for word in words), ("", [EOS])])
     for line in text.replace(BOS, " ").replace(EOS, "\n").replace("\r", "\n").split("\n"):
         words = line.split()
         tokens = [*map(tokenizer, words[:1]), *map(partial(_after_a_space, tokenizer), words[1:])]
         if [*chain.from_iterable(tokens)] != tokenizer(line):
             raise UserError(f"The tokens of {line!r:.60} reach across its spaces. Use --by token.")
         units += [*zip(words, tokens, strict=True), ("", [EOS])] if words else []
-    return _with_phrases(reader, units[:-1])
+    return _with_phrases(reader, units)
 
 
 @lru_cache(1 << 16)
@@ -182,18 +216,23 @@ def _joined(table: pd.DataFrame, scored: pd.DataFrame) -> pd.DataFrame:
 _TOKENS_AT_ONCE = 1 << 14
 
 
-def surprisals(scorer: Scorer, path: Path, encoding: str) -> Iterator[tuple[int, int, str, float]]:
-    """(line, position, token, bits), counting from 1. A blank line counts, but has no row."""
-    reader, earlier = scorer.reader, np.zeros(0, np.int32)
+def surprisals(
+    scorer: Scorer, path: Path, encoding: str, penalty: Penalty
+) -> Iterator[tuple[int, int, str, float]]:
+    """(line, position, token, bits), counting from 1. A blank line counts, but has no row.
+
+    Each line stands alone, as it does in a table.
+    """
+    reader, earlier = scorer.reader, list[str]()  # the tokens so far of an unfinished line
     unknown: dict[str, None] = {}
     for rows in _placed_tokens(reader, read_lines(path, encoding)):
-        tokens = [token for _, _, token in rows]
-        unknown |= dict.fromkeys(token for token in tokens if token not in reader.vocab)
-        ids = np.append(earlier, reader.vocab.encode(tokens))
-        text = Sequences(ids, np.zeros(1, int), targets=np.arange(len(earlier), len(ids)))
-        bits = score(scorer, text) / -math.log(2)
+        text = Sequences.of_tokens([tokens := earlier + [row[2] for row in rows]], reader.vocab)
+        starts = np.append(0, np.flatnonzero(text.ids == EOS_ID) + 1)
+        text = replace(text, starts=starts, targets=np.arange(len(earlier), len(tokens)))
+        bits = score(scorer, text, penalty) / -math.log(2)
         yield from ((*row, surprisal) for row, surprisal in zip(rows, bits.tolist(), strict=True))
-        earlier = ids[-scorer.context_size :]
+        unknown |= dict.fromkeys(word for word in text.unknown_words if word != UNK)
+        earlier = tokens[starts[-1] :][-scorer.context_size :]
     reader.warn_of_unknown(unknown)
 
 

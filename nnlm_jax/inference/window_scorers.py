@@ -1,6 +1,7 @@
 """The scorers of models that see a fixed window: networks on the devices, and listed n-grams."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,8 +10,9 @@ from jaxtyping import Array, PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.windows import Windows
+from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.inference.reader import Reader
-from nnlm_jax.inference.scoring import Ids, LogProbs, Positions, Scorer, Sequences
+from nnlm_jax.inference.scoring import Ids, LogProbs, Opening, Positions, Scorer, Sequences
 from nnlm_jax.models.base import BacksOff, PredictsWords
 from nnlm_jax.training.devices import Devices, find_devices
 
@@ -34,8 +36,7 @@ class WindowScorer(Scorer):
 
     def windows(self, text: Sequences) -> tuple[Windows, Positions]:
         """The text's windows, and the targets' positions among them."""
-        size = self.context_size if text.opening == "mid-line" else 0
-        lead_in = np.full(size, self.model.blank_id, np.int32)
+        size = len(lead_in := self._lead_in(text.opening))
         ids = np.insert(text.ids, text.starts.repeat(size), np.tile(lead_in, len(text.starts)))
         starts = text.starts + size * np.arange(len(text.starts))
         positions = text.positions + size * np.searchsorted(text.starts, text.positions, "right")
@@ -44,6 +45,18 @@ class WindowScorer(Scorer):
     def contexts(self, text: Sequences) -> Ids:
         windows, positions = self.windows(text)
         return windows.contexts(positions)
+
+    def window(self, text: Sequences) -> Ids:
+        return self.contexts(text)[0]
+
+    def _lead_in(self, opening: Opening) -> Ids:
+        """The ids that stand in for what came before a sequence."""
+        if opening == "mid-line":
+            return np.full(self.context_size, self.model.blank_id, np.int32)
+        # Across lines, training has `<s>` only at a file's start. A line follows another's end.
+        if opening == "line" and self.across_lines:
+            return np.append(self.model.earlier_line(), EOS_ID).astype(np.int32)
+        return np.zeros(0, np.int32)
 
 
 class NetworkScorer(WindowScorer):
@@ -72,11 +85,13 @@ class NetworkScorer(WindowScorer):
             found.append(np.asarray(self._score(self.params, shards)).swapaxes(0, 1).ravel())
         return np.concatenate(found, dtype=np.float64)[: len(text)]
 
-    def distribution(self, text: Sequences) -> LogProbs:
-        return np.array(self._apply(self.params, self.contexts(text))[0], np.float64)
+    def distributions(self, text: Sequences) -> LogProbs:
+        contexts = np.resize(self.contexts(text), (_power_of_two(len(text)), self.context_size))
+        return np.array(self._apply(self.params, contexts), np.float64)[: len(text)]
 
     def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
-        seen = (self.contexts(text) != self.vocab.bos_id).sum(1)
+        given = replace(text, opening="file") if text.opening == "line" else text
+        seen = (self.contexts(given) != self.vocab.bos_id).sum(1)
         return np.minimum(seen + 1, self.context_size) + 1
 
     def copied(self, text: Sequences) -> list[float] | None:
@@ -87,9 +102,10 @@ class BackoffScorer(WindowScorer):
     def log_probs(self, text: Sequences) -> LogProbs:
         return self.model.score(self.params, self.contexts(text), text.ids[text.positions])[0]
 
-    def distribution(self, text: Sequences) -> LogProbs:
+    def distributions(self, text: Sequences) -> LogProbs:
         words = np.arange(len(self.vocab))
-        return self.model.score(self.params, self.contexts(text).repeat(len(words), 0), words)[0]
+        each = (np.broadcast_to(row, (len(words), len(row))) for row in self.contexts(text))
+        return np.stack([self.model.score(self.params, contexts, words)[0] for contexts in each])
 
     def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
         return self.model.score(self.params, self.contexts(text), text.ids[text.positions])[1]

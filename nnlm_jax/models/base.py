@@ -176,6 +176,10 @@ class PredictsWords:
     def windows(self, ids: NDArray[np.int32], starts: ArrayLike = (0,)) -> Windows:
         return Windows(ids, np.array(starts), self.window, self.across_lines, self.vocab.bos_id)
 
+    def earlier_line(self) -> NDArray[np.integer]:
+        """Ids that stand for the unknown line before a sentence that is scored alone."""
+        return np.array([self.blank_id])
+
     def pointing(self, params: PyTree, context: NDArray[np.int32]) -> list[float] | None:
         """The probability that each place of one context hands to its word, if any is copied."""
         return None

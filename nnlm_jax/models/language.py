@@ -1,8 +1,9 @@
 """A language model is an embedding table, an encoder and a head; and the recipe that trains one."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, Self
 
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.vocab import BOS, UNK_ID, Vocab
+from nnlm_jax.data.vocab import BOS, EOS_ID, UNK_ID, Vocab
 from nnlm_jax.layers.basic import Contexts, RowsInUse
 from nnlm_jax.layers.encoders import Projected
 from nnlm_jax.layers.fast_paths import declares, has_declared
@@ -50,6 +51,29 @@ Used = Mapping[str, RowsInUse]
 
 _EMBEDDING_SCALE = 0.1
 _B2 = 0.99
+_FREQUENT = 500  # words
+
+
+class Predictions:
+    """A batch's predictions, as a config's `loss` is given them. Each is computed only if used.
+
+    Attributes:
+        loss: [batch], the head's own loss.
+        log_y: [batch, vocabulary], the exact log-probabilities.
+        target: [batch], the ids that came next.
+        h: [batch, features], the vectors that meet the output table.
+    """
+
+    def __init__(self, head: Head, h: Array, U: Any, target: Array, key: RandomKey) -> None:
+        self.h, self.target, self._head, self._U, self._key = h, target, head, U, key
+
+    @cached_property
+    def loss(self) -> Array:
+        return self._head.loss(self.h, self._U, self.target, self._key)
+
+    @cached_property
+    def log_y(self) -> Array:
+        return self._head(self.h, self._U)
 
 
 @declares("row_updates")
@@ -65,6 +89,7 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
     pointer: Pointer | None = None
     large_tables: tuple[str, ...] = ()  # those that a step updates only in the rows that it uses
     temperature: float = 1.0  # outside training
+    objective: Callable[[Predictions], PerWord] | None = None  # by default, the head's own loss
 
     blank_id: ClassVar[int] = UNK_ID
 
@@ -103,7 +128,13 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
             E, context = used["E"].values, used["E"].slots[context]
             U = used["E" if self.features is None else "U"]
         h = self.encoder(E, context, noise)
-        return self.head.loss(h, U, batch["target"], head_key)
+        predictions = Predictions(self.head, h, U, batch["target"], head_key)
+        losses = self.objective(predictions) if self.objective else predictions.loss
+        if jnp.shape(losses) != (len(h),):
+            raise Mistake(
+                f"loss must give one number for each prediction, not {jnp.shape(losses)}."
+            )
+        return losses
 
     def rows_used(self, batch: Batch, key: RandomKey) -> dict[str, Array]:
         """For each table, the ids of the rows that `loss` looks up."""
@@ -134,6 +165,20 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
             return None
         found: Any = self.apply({"params": params}, jnp.asarray(context[None]), method=shares)
         return [0.0] * (len(context) - found.shape[1]) + found[0].tolist()
+
+    @nn.nowrap
+    def earlier_line(self) -> NDArray[np.integer]:
+        """Frequent words, each as often as the text has it, which say little of any topic.
+
+        On Penn Treebank, `<s>` in their place gives a lone sentence a quarter more perplexity.
+        """
+        size = self.pointer.encoders_window if self.pointer else self.window
+        counts = np.where(np.arange(len(self.vocab)) == EOS_ID, 0, self.vocab.counts)[:_FREQUENT]
+        words = np.searchsorted(counts.cumsum(), (np.arange(size) + 0.5) / size * counts.sum())
+        words = np.random.RandomState(0).permutation(words)
+        if self.vocab.counts[UNK_ID]:  # the last word counts most, and this one says least
+            words[-1] = UNK_ID
+        return words
 
     @nn.nowrap
     def row_names(self, vocab: Vocab) -> dict[str, Sequence[Hashable]] | None:
@@ -233,6 +278,16 @@ class LanguageConfig(TrainConfig):
             features = self.dim
         return LanguageModel(encoder, head, self.context, self.across_lines, self.dim, features)
 
+    @declares("row_updates")
+    def loss(self, predictions: Predictions) -> Array:
+        """What training minimises: one number for each prediction. Validation is not affected.
+
+        Args:
+            predictions: It has the head's own `loss`, which is the default, and `log_y`, `target`
+                and `h`. Each costs nothing unless it is used.
+        """
+        return predictions.loss
+
     def place_scores(self, vocab: Vocab) -> nn.Module:
         """The pointer's Flax module, which is called with `(words, log_y)` and scores each place.
 
@@ -247,13 +302,19 @@ class LanguageConfig(TrainConfig):
     def make_model(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> LanguageModel:
         model = self.build(vocab, dtype)
         if not isinstance(model, LanguageModel):
-            if self.pointer or self.table_updates == "rows" or self.output_temperature != 1:
+            has_loss = type(self).loss is not LanguageConfig.loss
+            if (
+                self.pointer
+                or self.table_updates == "rows"
+                or self.output_temperature != 1
+                or has_loss
+            ):
                 raise Mistake(
-                    "--pointer, --output-temperature and --table-updates rows need a "
+                    "--pointer, --output-temperature, --table-updates rows and a loss need a "
                     "LanguageModel from build."
                 )
             return model
-        model = model.clone(temperature=self.output_temperature)
+        model = model.clone(temperature=self.output_temperature, objective=self.loss)
         if self._updates_by_rows(model):
             model = model.clone(large_tables=("E",) if model.features is None else ("E", "U"))
         if self.pointer:
@@ -263,12 +324,12 @@ class LanguageConfig(TrainConfig):
         return model
 
     def _updates_by_rows(self, model: LanguageModel) -> bool:
-        owners = type(model), type(model.encoder), type(self).optimizer
+        owners = type(model), type(model.encoder), type(self).optimizer, type(self).loss
         can = model.head.uses_few_rows and all(has_declared(x, "row_updates") for x in owners)
         if self.table_updates == "rows" and not can:
             raise UserError(
                 "--table-updates rows is for the hierarchical head, and the sampled one with more "
-                "words than --samples, in a model that has no build or optimizer of your own."
+                "words than --samples, in a model that has no build, loss or optimizer of your own."
             )
         is_large = len(model.vocab) > 2 * (self.batch_size or math.inf) * self.context
         return can and (self.table_updates == "rows" if self.table_updates else is_large)

@@ -9,7 +9,7 @@ from nnlm_jax.support.console import as_cell, inert
 
 Form = Literal["markdown", "latex", "csv"]
 
-_METRICS = ("perplexity", "accuracy", "analogy_accuracy", "pairs_spearman")
+_METRICS = ("perplexity", "bits_per_byte", "accuracy", "analogy_accuracy", "pairs_spearman")
 _BESIDE_A_METRIC = ("sd", "difference", "low", "high")
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},

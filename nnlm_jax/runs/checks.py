@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import PyTree
 
 from nnlm_jax.data.batches.examples import Batches
@@ -53,6 +54,21 @@ def code_fingerprint(model: Any, batch: Batches | None = None) -> Fingerprint:
     return {
         name: np.nan_to_num(np.asarray(values, float)).tolist() for name, values in found.items()
     }
+
+
+def training_fingerprint(model: TrainedModel, batch: Batches, optimizer: Any) -> Fingerprint:
+    """What no seed changes, if `batch` is seed 0's: its loss, and two of the optimiser's steps."""
+    params = _made_up_params(model)
+    found = {"loss at seed 0": [_loss(model, params, batch)]}
+
+    def sizes(params: PyTree) -> jax.Array:
+        first, moments = optimizer.update(params, optimizer.init(params), params)
+        second, _ = optimizer.update(jax.tree.map(jnp.sin, params), moments, params)
+        return jnp.log(jnp.stack([*map(optax.tree.norm, (first, second))]) + 1e-30)
+
+    if not isinstance(optimizer, RowOptimizer | TablesApart):
+        found["updates"] = jax.jit(sizes)(params).tolist()
+    return {name: np.nan_to_num(values).tolist() for name, values in found.items()}
 
 
 def is_edited(was: Fingerprint, now: Fingerprint) -> bool:

@@ -57,13 +57,18 @@ def fit(
         if setup.spec.artifacts and not hosts.leads():  # its own may have been rounded otherwise
             setup = replace(setup, spec=folder.read([type(config)]))
             updater = setup.updater()
-        state = saves.resume(setup.shapes) if saves.steps() else setup.initial_state()
+        steps, extended_at = saves.steps(), setup.spec.extended_at
+        if extended_at and steps[-1] > setup.steps:
+            log.info(
+                f"the extension is past that epoch, so it starts again at step {extended_at:,}"
+            )
+            steps = [extended_at]
+        state = saves.resume(setup.shapes, steps) if steps else setup.initial_state()
         step, size = int(state.step), sum(leaf.size for leaf in jax.tree.leaves(state.params))
         model = f"{setup.spec.name}, {size:,} parameters"
         log.info(setup.summary(model=model, devices=updater, run=folder.path))
 
-        lines = folder.lines(step) if saves.steps() else []
-        extended_at = max((step for step, _ in setup.spec.extended), default=0)
+        lines = folder.lines(step) if steps else []
         with metrics_log(folder.metrics, lines, config.tensorboard) as metrics:
             parts = updater, setup.examples, callbacks, saves, metrics
             loop = Loop(*parts, config, setup.started, extended_at)
@@ -99,7 +104,7 @@ def _count(setup: Setup, folder: RunFolder, measure: Callable[[int], Line] | Non
                 line = {"step": 1, "epoch": 1, "tokens": len(train.ids)} | validate(params)
                 line["seconds"] = round(time.monotonic() - setup.started, 3)
                 metrics.append(line | ({PENDING: True} if measure else {}))
-                folder.checkpoints.save(State(jnp.int32(1), params, ()), 1, None, line)
+                folder.checkpoints.save(State(jnp.int32(1), params, ()), 1, (), line)
             if any(PENDING in line for line in metrics.lines):
                 metrics.amend(measure(1) if measure else {})
 

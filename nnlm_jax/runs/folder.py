@@ -13,6 +13,7 @@ from zipfile import BadZipFile
 import filelock
 import numpy as np
 
+from nnlm_jax.config import TextConfig
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import Vocab, read_vocab, vocab_json
@@ -24,7 +25,8 @@ from nnlm_jax.runs.migrate import FORMAT_VERSION, migrated_run
 from nnlm_jax.runs.model_classes import Kind, config_of, is_own, name_of
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.support.console import inert, log
-from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.errors import UserError, flag
+from nnlm_jax.support.settings import specs
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints
 from nnlm_jax.training.metrics import Line, read_metrics
@@ -40,6 +42,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.first_stage = self.path / "first-stage"
+        self._sketches = self.path / "seen"
         self._config = self.path / "config.json"
         self._vocab = self.path / "vocab.json"
         self._tokenizer = self.path / "tokenizer.json"
@@ -114,12 +117,18 @@ class RunFolder:
             if saved["artifacts"]:
                 with np.load(self.path / Path(saved["artifacts"]).name, allow_pickle=False) as file:
                     artifacts = dict(file)
+            sketches = None
+            if "sketches" in saved:
+                files = (self._sketches / f"{n}.npy" for n in range(saved["sketches"]))
+                sketches = tuple(np.load(file, "r").view(np.uint64) for file in files)
             return RunSpec(
                 *(saved["model"], config, self.vocab(), tokenizer),
                 **saved["data"],
                 artifacts=artifacts,
                 retired=saved.get("retired", {}),
                 code_fingerprint=saved.get("own_model"),
+                sketches=sketches,
+                loop_settings=saved.get("loop_settings", {}),
                 own_loop=saved.get("own_loop", False),
                 extended=tuple((step, epochs) for step, epochs in saved.get("extended", ())),
             )
@@ -174,13 +183,17 @@ class RunFolder:
             yield
 
     def check_same(self, saved: RunSpec, run: RunSpec) -> None:
-        now, lengthened = run.identity, len(run.extended) > len(saved.extended)
+        now, is_extension = run.identity, run.extended != saved.extended
         differences = [
             f"{name} is {now.get(name)}, was {value}"
             for name, value in saved.identity.items()
-            if now.get(name) != value and not (name == "--epochs" and lengthened)
+            if now.get(name) != value and not (name == "--epochs" and is_extension)
         ]
-        if saved.fingerprint != run.fingerprint:
+        # The fingerprint is of the ids, which other text settings would change too.
+        reads_alike = all(
+            flag(name) not in map(_name_in, differences) for name in specs(TextConfig)
+        )
+        if reads_alike and saved.fingerprint != run.fingerprint:
             differences.append(f"the data differs from that of {saved.source or 'the first run'}")
         if saved.own_loop != run.own_loop:
             differences.append(f"it is from {'a loop of your own' if saved.own_loop else 'train'}")
@@ -189,7 +202,7 @@ class RunFolder:
         if differences:
             can_start = isinstance(run.config, TrainConfig)
             advice = " To start from its weights, add --init-from." if can_start else ""
-            if [each.split()[0] for each in differences] == ["--epochs"]:
+            if [*map(_name_in, differences)] == ["--epochs"]:
                 advice = " To train it for longer, add --extend."
             raise self._another(differences, advice)
 
@@ -213,6 +226,9 @@ class RunFolder:
         self._vocab.write_text(vocab_json(run.vocab))
         if run.artifacts:
             np.savez(self.path / _ARTIFACTS, allow_pickle=False, **run.artifacts)
+        for n, sketch in enumerate(run.sketches or ()):
+            self._sketches.mkdir(exist_ok=True)
+            np.save(self._sketches / f"{n}.npy", sketch)
         self._tokenizer.unlink(missing_ok=True)
         if run.tokenizer.saved is not None:
             self._tokenizer.write_text(run.tokenizer.saved, "utf-8")
@@ -230,11 +246,18 @@ class RunFolder:
             "artifacts": artifacts,
             "versions": {name: version(name) for name in _LIBRARIES},
         }
+        if run.sketches is not None:
+            saved["sketches"] = len(run.sketches)
         if is_own(type(run.config)):
             saved["own_model"] = run.code_fingerprint or {}
         history = {
-            name: getattr(run, name) for name in ("updater", "own_loop", "extended", "retired")
+            name: getattr(run, name)
+            for name in ("updater", "own_loop", "loop_settings", "extended", "retired")
         }
         saved |= {name: value for name, value in history.items() if value}
         (self.path / _PARTIAL_CONFIG).write_text(json.dumps(saved, indent=2) + "\n")
         (self.path / _PARTIAL_CONFIG).replace(self._config)
+
+
+def _name_in(difference: str) -> str:
+    return difference.split()[0]

@@ -22,8 +22,11 @@ from nnlm_jax.runs.restore import Folder
 from nnlm_jax.runs.run import Run, load
 from nnlm_jax.runs.setup import Setup
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.settings import Spec, as_json
 from nnlm_jax.training.metrics import metrics_log
 from nnlm_jax.training.step import State
+
+_LOOP_SETTING = Spec("settings", bool | int | float | str | tuple | None, True, True)
 
 
 def prepare(model: ModelLike = "nnlm", data: Data = None, **settings: Any) -> "Parts":
@@ -91,13 +94,15 @@ class Parts:
         """
         return self._loss(params, batch, key)
 
-    def save(self, params: PyTree, out: Folder) -> Run:
+    def save(self, params: PyTree, out: Folder, **settings: Any) -> Run:
         """Validates the weights, and saves them as a run.
 
         Args:
             params: Shaped as `params` is.
             out: A new folder, or one that `save` has written under the same settings, whose
                 weights it then replaces.
+            **settings: Those of your loop, such as `optimizer="adam"`, as numbers or strings.
+                `compare` shows them, and takes runs that agree in them for seeds of one row.
         """
         params, folder = jax.device_get(params), RunFolder(out)
         if jax.tree.map(np.shape, params) != (shapes := self.model.shapes()):
@@ -107,15 +112,16 @@ class Parts:
         )
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
             raise UserError("Some of the weights are not finite, so nothing was saved.")
+        settings = {name: as_json(_LOOP_SETTING.checked(x)) for name, x in settings.items()}
         folder.check_usable()
         folder.check_outside(self._setup.source)
         params = jax.device_get(self._setup.held_out_fit()(params))
         scores = self._validate(params)
-        with folder.training(replace(self._setup.spec, own_loop=True)):
+        with folder.training(replace(self._setup.spec, own_loop=True, loop_settings=settings)):
             step = max(folder.checkpoints.steps(), default=0) + 1
             seconds = round(time.monotonic() - self._setup.started, 3)
             line = {"step": step, "epoch": step, "seconds": seconds} | scores
-            folder.checkpoints.save(State(jnp.int32(step), params, ()), 1, None, line)
+            folder.checkpoints.save(State(jnp.int32(step), params, ()), 1, (), line)
             with metrics_log(folder.metrics, [], tensorboard=False) as metrics:
                 metrics.append(line)
         return load(folder.path, model=type(self.config))

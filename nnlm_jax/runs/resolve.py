@@ -18,6 +18,7 @@ from typing import Any
 
 from nnlm_jax.config import PLACEMENT
 from nnlm_jax.data.corpus import Corpus, NewWords, training_corpus
+from nnlm_jax.data.sketch import Hashes
 from nnlm_jax.data.sources import Data, Source, open_source
 from nnlm_jax.data.text import RULES
 from nnlm_jax.data.tokenizer import Tokenizer
@@ -29,7 +30,7 @@ from nnlm_jax.runs.restore import folder_of
 from nnlm_jax.runs.run import Run, load
 from nnlm_jax.runs.setup import Setup
 from nnlm_jax.runs.spec import RunSpec
-from nnlm_jax.runs.splits import own_corpus
+from nnlm_jax.runs.splits import own_corpus, own_sketch, sketches_of
 from nnlm_jax.runs.warm_start import (
     WarmStart,
     open_vectors,
@@ -108,9 +109,9 @@ def resolve(
     source = open_source(data, config, rules)
     folder.check_outside(source)
     keeps_tokenizer = saved and (extend or parent or _has_lost_a_list(config))
-    tokenizer, corpus = read_text(
-        source, config, rules, saved if keeps_tokenizer else parent, saved
-    )
+    seen = saved.inherited_sketches if saved else seen_by(parent)
+    reader = saved if keeps_tokenizer else parent
+    tokenizer, corpus = read_text(source, config, rules, reader, seen, resumes=bool(saved))
 
     if isinstance(config, TrainConfig):
         with blame(kind):
@@ -121,8 +122,10 @@ def resolve(
     start = WarmStart(parent_run, {} if vectors is None else rows_by_id(vectors, spec))
     if saved:
         spec = _resumed(spec, saved, folder, extend)
-    elif isinstance(config, TrainConfig):
-        spec = _with_artifacts(spec, start, source, corpus, folder)
+    else:
+        spec = replace(spec, sketches=(own_sketch(corpus), *seen) if config.valid_metrics else ())
+        if isinstance(config, TrainConfig):
+            spec = _with_artifacts(spec, start, source, corpus, folder)
     return Setup(spec, source, corpus, devices, start, started)
 
 
@@ -160,15 +163,25 @@ def text_of(run: RunSpec) -> str | None:
     return run.source
 
 
+def seen_by(parent: RunSpec | None) -> tuple[Hashes, ...]:
+    """The sketches of the text that a child of this run must not be validated on."""
+    return (sketches_of(parent) or ()) if parent and parent.config.valid_metrics else ()
+
+
 def read_text(
-    source: Source, config: Any, rules: int, earlier: RunSpec | None, saved: RunSpec | None = None
+    source: Source,
+    config: Any,
+    rules: int,
+    earlier: RunSpec | None,
+    seen: tuple[Hashes, ...],
+    resumes: bool = False,
 ) -> tuple[Tokenizer, Corpus]:
     """With the tokenizer of an `earlier` run, and under --init-from with its vocabulary too."""
     tokenizer = earlier.tokenizer if earlier else Tokenizer.of(config, rules=rules)
     if not (earlier and isinstance(config, TrainConfig) and config.init_from):
         return tokenizer, training_corpus(source, config, tokenizer)
-    new_words: NewWords = None if saved else "add" if config.grow_vocab else "name"
-    return tokenizer, training_corpus(source, config, tokenizer, earlier.vocab, new_words)
+    new_words: NewWords = None if resumes else "add" if config.grow_vocab else "name"
+    return tokenizer, training_corpus(source, config, tokenizer, earlier.vocab, new_words, seen)
 
 
 def _check_extensible(kind: Kind, saved: RunSpec | None, data: Any, folder: RunFolder) -> None:
@@ -241,14 +254,23 @@ def _has_lost_a_list(config: Any) -> bool:
 
 def _resumed(spec: RunSpec, saved: RunSpec, folder: RunFolder, extend: bool) -> RunSpec:
     """With what the saved run has gathered. A run of other settings or other text is refused."""
-    extended = saved.extended
-    if extend and spec.config.epochs < saved.config.epochs:
-        raise UserError(f"--extend needs more --epochs than the run's {saved.config.epochs}.")
-    if extend and spec.config.epochs > saved.config.epochs:
-        extended = (*extended, (folder.checkpoints.steps()[-1], saved.config.epochs))
-    spec = replace(spec, artifacts=saved.artifacts, retired=saved.retired, extended=extended)
+    extended = _extended(saved, spec.config.epochs, folder) if extend else saved.extended
+    gathered = {name: getattr(saved, name) for name in ("artifacts", "sketches", "retired")}
+    spec = replace(spec, extended=extended, **gathered)
     folder.check_same(saved, spec)
     return spec
+
+
+def _extended(saved: RunSpec, epochs: int, folder: RunFolder) -> tuple[tuple[int, int], ...]:
+    """An unfinished extension keeps the step that it began at, and may be shortened back to it."""
+    lines, steps, planned = folder.lines(), folder.checkpoints.steps(), saved.config.epochs
+    step, least = steps[-1], planned
+    if saved.extended and saved.extended_at in steps and not saved.has_finished(lines):
+        step = saved.extended_at
+        least = next(line["epoch"] for line in lines if line["step"] == step)
+    if epochs < least:
+        raise UserError(f"--extend needs more --epochs than the run's {least}.")
+    return saved.extended if epochs == planned else (*saved.extended, (step, planned))
 
 
 def _with_artifacts(

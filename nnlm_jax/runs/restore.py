@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,14 @@ def folder_of(path: Folder) -> RunFolder:
     return RunFolder(sweep.best() if sweep.exists() else path)
 
 
-def restore(path: Folder, step: int | None, kinds: Sequence[Kind]) -> Restored:
+def restore(path: Folder, step: int | None, kinds: Sequence[Kind], encoding: str) -> Restored:
     """For a user's model, `kinds` must have its config class."""
     if Path(path).expanduser().is_file():
-        return _of_arpa(Path(path).expanduser(), step)
+        return _of_arpa(Path(path).expanduser(), step, encoding)
     folder = folder_of(path)
+    namesakes = [kind for kind in dict.fromkeys(kinds) if kind.__name__ == folder.record()["model"]]
+    if len(namesakes) > 1:  # versions of a user's class, of which one may have trained it
+        kinds = [kind for kind in namesakes if _has_trained(kind, folder)] or namesakes
     spec, steps, metrics = folder.read(kinds), folder.checkpoints.steps(), folder.lines()
     if not steps:
         raise UserError(f"{folder.path} has no checkpoint yet.")
@@ -44,9 +48,12 @@ def restore(path: Folder, step: int | None, kinds: Sequence[Kind]) -> Restored:
     with blame(type(spec.config)):
         model = spec.factory.make_model(spec.vocab)
         shapes = model.shapes()
-        edited = spec.code_fingerprint and is_edited(spec.code_fingerprint, code_fingerprint(model))
+        edited = has_other_code(spec, model)
 
     wanted = _best_first(folder, steps, metrics) if step is None else [step]
+    is_extending = spec.extended and spec.extended_at in steps and not spec.has_finished(metrics)
+    if step is None and is_extending and not ranked_steps(metrics):
+        wanted.insert(0, spec.extended_at)  # the finished run, and not a half-trained longer one
     try:
         step, params = folder.checkpoints.params(wanted, shapes)
     except UserError as error:
@@ -67,6 +74,18 @@ def restore(path: Folder, step: int | None, kinds: Sequence[Kind]) -> Restored:
     return spec, model, params, folder.path, step, metrics
 
 
+def has_other_code(spec: RunSpec, model: Any) -> bool:
+    """Whether a user's model has been edited since it was trained."""
+    return bool(spec.code_fingerprint and is_edited(spec.code_fingerprint, code_fingerprint(model)))
+
+
+def _has_trained(kind: Kind, folder: RunFolder) -> bool:
+    with suppress(UserError), blame(kind):
+        spec = folder.read([kind])
+        return not has_other_code(spec, spec.factory.make_model(spec.vocab))
+    return False
+
+
 def _best_first(folder: RunFolder, steps: list[int], metrics: list[Line]) -> list[int]:
     ranked = ranked_steps(metrics)
     left = [step for step in dict.fromkeys(ranked + steps[::-1]) if step in steps]
@@ -79,10 +98,10 @@ def _best_first(folder: RunFolder, steps: list[int], metrics: list[Line]) -> lis
     return left
 
 
-def _of_arpa(path: Path, step: int | None) -> Restored:
+def _of_arpa(path: Path, step: int | None, encoding: str) -> Restored:
     if step is not None:
         raise UserError(f"{path} is a file, which has no checkpoints to choose from.")
-    model, params = read_arpa(path)
+    model, params = read_arpa(path, encoding)
     config = CountedConfig()
     spec = RunSpec("ARPA", config, model.vocab, Tokenizer.of(config), None, "")
     return spec, model, params, path, 1, []

@@ -13,13 +13,14 @@ from jaxtyping import PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.sketch import Hashes, overlap
 from nnlm_jax.data.sources import Data
-from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.data.vocab import EOS_ID, UNK, UNK_ID
 from nnlm_jax.inference import documents, language
 from nnlm_jax.inference.arpa import write_arpa
 from nnlm_jax.inference.explanation import Explanation, explain
 from nnlm_jax.inference.reader import Reader, Text, several
-from nnlm_jax.inference.scoring import Scorer, perplexity
+from nnlm_jax.inference.scoring import Penalty, Positions, Scorer, Sequences, perplexity
 from nnlm_jax.inference.senses import Prototypes, Sense
 from nnlm_jax.inference.window_scorers import scorer_of
 from nnlm_jax.models.base import BacksOff, GivesLabels, GivesSenses, GivesVectors, PredictsWords
@@ -27,7 +28,8 @@ from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.model_classes import ModelLike, config_classes
 from nnlm_jax.runs.restore import Folder, restore
 from nnlm_jax.runs.spec import RunSpec
-from nnlm_jax.runs.splits import rare_words, split_to_score
+from nnlm_jax.runs.splits import sketches_of, split_to_score
+from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training.devices import Devices
 from nnlm_jax.training.metrics import Line, read_metrics
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Models = ModelLike | Iterable[ModelLike] | None
+
+_MANY_UNKNOWN = 0.15  # of a text's tokens
 
 # What a run's message says of a model that lacks each ability.
 _LACKING: dict[type, str] = {
@@ -48,7 +52,9 @@ _LACKING: dict[type, str] = {
 }
 
 
-def load(path: Folder, step: int | None = None, *, model: Models = None) -> "Run":
+def load(
+    path: Folder, step: int | None = None, *, model: Models = None, encoding: str = "utf-8"
+) -> "Run":
     """Opens a run. It writes nothing, and imports nothing that you don't name.
 
     Args:
@@ -57,8 +63,9 @@ def load(path: Folder, step: int | None = None, *, model: Models = None) -> "Run
         step: The checkpoint. By default, the best one, or without validation the last.
         model: For a model of your own, its config class, or "FILE.py:CLASS". Of a list, the run
             takes the one that it needs; a built-in model's run needs none.
+        encoding: An ARPA file's.
     """
-    return Run(*restore(path, step, config_classes(model)))
+    return Run(*restore(path, step, config_classes(model), encoding))
 
 
 class Run:
@@ -121,6 +128,10 @@ class Run:
     def scorer(self) -> Scorer:
         return self._scorer.with_params(self.params)
 
+    @cached_property
+    def sketches(self) -> tuple[Hashes, ...] | None:
+        return sketches_of(self.spec)
+
     @property
     def line(self) -> Line:
         """The metrics that were measured at this checkpoint."""
@@ -144,7 +155,7 @@ class Run:
         if top < 1:
             raise UserError(f"--top must be at least 1, not {top}.")
         scorer = self.scorer
-        log_probs = scorer.distribution(language.after(scorer, self.reader.prompt(prompt)))
+        log_probs = scorer.distributions(language.after(scorer, self.reader.prompt(prompt)))[0]
         return _ranked(self.vocab.tokens, log_probs, top)
 
     def context(self, prompt: Text = "") -> NDArray[np.int32]:
@@ -153,7 +164,7 @@ class Run:
         Args:
             prompt: The start of a line.
         """
-        return language.window(self.scorer, self.reader.prompt(prompt))
+        return self.scorer.window(language.after(self.scorer, self.reader.prompt(prompt)))
 
     def sample(
         self,
@@ -172,34 +183,34 @@ class Run:
         """
         return language.sample(self.scorer, prompt, seed, temperature, length)
 
-    def score(self, line: Text, bos: bool = True, eos: bool = True) -> float:
-        """The line's log10 probability, as in KenLM.
+    def score(
+        self, line: Text, bos: bool = True, eos: bool = True, unknown_penalty: Penalty | None = None
+    ) -> float:
+        """The line's log10 probability. The line stands alone, under `across_lines` too.
 
         Args:
             line: The text.
             bos: Whether it starts a line. If not, an n-gram model starts with no context, and a
                 neural one after unknown words.
             eos: Whether it ends one, so that `</s>` is scored too.
+            unknown_penalty: What an unknown word costs beyond `<unk>`. True: the probability of its
+                spelling. False: nothing, as in KenLM. A number, below 0, is added to its log10
+                probability. By default True, except for an ARPA file.
         """
-        return math.fsum(log10 for log10, _, _ in self.full_scores(line, bos, eos))
+        return math.fsum(score[0] for score in self.full_scores(line, bos, eos, unknown_penalty))
 
     def scores(
-        self, sentences: Iterable[Text], unknown_penalty: bool | float = False
+        self, sentences: Iterable[Text], unknown_penalty: Penalty | None = None
     ) -> NDArray[np.float64]:
         """Each sentence's `score`, many times faster. Each stands alone.
 
         Args:
             sentences: Strings, or lists of tokens. An empty one has the score of `</s>`.
-            unknown_penalty: `<unk>` is likely, so a misspelt word may beat the right one. True
-                divides its probability among the words that it stood for in training. A number,
-                below 0, is added to each unknown word's log10 probability.
+            unknown_penalty: As for `score`.
         """
-        scorer, penalty = self.scorer, unknown_penalty
-        if isinstance(penalty, bool | np.bool_):
-            penalty = -math.log10(max(rare_words(self.spec), 1)) if penalty else 0
-        if not (isinstance(penalty, Real) and float(penalty) <= 0):
-            raise UserError(f"unknown_penalty must be True, or below 0, not {penalty!r:.60}.")
-        return language.line_scores(scorer, several(sentences), float(penalty))
+        return language.line_scores(
+            self.scorer, several(sentences), penalty_of(self, unknown_penalty)
+        )
 
     def surprisal(
         self,
@@ -208,6 +219,7 @@ class Run:
         by: Literal["token", "word", "line"] = "word",
         group: str | Sequence[str] | None = None,
         order: str | None = None,
+        unknown_penalty: Penalty | None = None,
     ) -> "pd.DataFrame":
         """The table with `surprisal`, in bits, and `unknown`, for any token outside the vocabulary.
 
@@ -217,18 +229,20 @@ class Run:
             sentences_or_frame: A DataFrame, whose columns are kept. Or a list, whose texts get
                 their numbers as `line`, from 1.
             column: The one with the text. By default, "text", or else the only one with any.
-            by: A word is what white space separates, and has the sum of its tokens. A line's end
-                counts by token and by line, and in no word.
+            by: A word is what white space separates, and has the sum of its tokens, and under
+                characters or subwords its end too. A line's end counts by token and by line.
             group: For a table with a word a row: the column, or columns, that tell texts apart.
                 The result then has the same rows, in the same order.
             order: The column of numbers that orders such a text's words. By default, the rows do.
+            unknown_penalty: As for `score`.
         """
         from nnlm_jax.inference.stimuli import surprisal_table
 
-        return surprisal_table(self.scorer, sentences_or_frame, column, by, group, order)
+        scorer, penalty = self.scorer, penalty_of(self, unknown_penalty)
+        return surprisal_table(scorer, sentences_or_frame, column, by, group, order, penalty)
 
     def full_scores(
-        self, line: Text, bos: bool = True, eos: bool = True
+        self, line: Text, bos: bool = True, eos: bool = True, unknown_penalty: Penalty | None = None
     ) -> list[tuple[float, int, bool]]:
         """As in KenLM, for each token and then `</s>`: (log10 probability, n-gram length, unknown).
 
@@ -238,16 +252,18 @@ class Run:
             line: The text.
             bos: As for `score`.
             eos: As for `score`.
+            unknown_penalty: As for `score`.
         """
-        return language.full_scores(self.scorer, line, bos, eos)
+        return language.full_scores(self.scorer, line, bos, eos, penalty_of(self, unknown_penalty))
 
-    def perplexity(self, line: Text) -> float:
-        """The line's perplexity, `</s>` included, as in KenLM.
+    def perplexity(self, line: Text, unknown_penalty: Penalty | None = None) -> float:
+        """The line's perplexity, `</s>` included.
 
         Args:
             line: The text.
+            unknown_penalty: As for `score`.
         """
-        scores = self.full_scores(line)
+        scores = self.full_scores(line, unknown_penalty=unknown_penalty)
         return perplexity(math.fsum(score[0] for score in scores) * math.log(10), len(scores))
 
     def explain(self, prompt: Text, word: str | None = None) -> Explanation:
@@ -315,12 +331,14 @@ class Run:
     ) -> dict[str, Any]:
         """Exact `perplexity`, with `predictions`, `unknown`, `vocab_size`, `split` and `step`.
 
-        A classifier's result has `accuracy`, `loss` and `texts` in place of the first two.
+        `bits_per_byte` spells the unknown words, and so compares over vocabularies and tokenizers.
+        `seen` is the share of the text that the model or a parent has trained on, or None if that
+        can't be known. A classifier has `accuracy`, `loss` and `texts` in the perplexity's place.
 
         Args:
             data: Text in any form that `train` takes. By default, the source that trained the run.
             split: By default "test", or "valid" if there is none. Data without splits is scored
-                whole.
+                whole, unless this asks for the part that `train` would train or validate on.
             encoding: The files'. By default, UTF-8.
             column: A table's text column.
             label: For a classifier, the column of labels. By default, the run's.
@@ -328,7 +346,8 @@ class Run:
         if not isinstance(self.model, GivesLabels):
             _, label = self.scorer, None  # a model of word vectors is refused before any reading
         name, text = split_to_score(self.spec, data, split, encoding, column, label)
-        return measure(self, text) | circumstances(self, name, text)
+        targets = self._targets(name, text)
+        return evaluation(self, name, text, targets, measure(self, text, targets))
 
     def export(self, file: str | os.PathLike[str], format: str | None = None) -> None:
         """Writes an n-gram model as an ARPA file, and any other's word vectors as `wv.export` does.
@@ -349,6 +368,10 @@ class Run:
             f"Run({str(self.path)!r}, model={self.spec.name!r}, step={self.step}, "
             f"vocab={len(self.vocab)}{valid})"
         )
+
+    def _targets(self, name: str, text: Split) -> Positions | None:
+        """Those that `evaluate` scores. None stands for all."""
+        return None
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -371,16 +394,45 @@ def as_run(run: Run | Folder) -> Run:
     return run if isinstance(run, Run) else load(run)
 
 
-def measure(run: Run, text: Split) -> dict[str, float]:
+def measure(run: Run, text: Split, targets: Positions | None) -> dict[str, float]:
     """A classifier's accuracy on the text, or else a language model's perplexity."""
     if isinstance(run.model, GivesLabels):
         return documents.evaluate(run.model, run.params, text)
-    return language.evaluate(run.scorer, text)
+    return language.evaluate(run.scorer, Sequences.of_split(text, targets))
 
 
-def circumstances(run: Run, split: str, text: Split) -> dict[str, Any]:
-    """What an evaluation's figures must be read with."""
-    return {"unknown": text.unknown, "vocab_size": len(run.vocab), "split": split, "step": run.step}
+def evaluation(
+    run: Run, split: str, text: Split, targets: Positions | None, found: dict[str, Any]
+) -> dict[str, Any]:
+    """What `measure` has `found`, with the facts that it must be read with."""
+    scored = slice(None) if targets is None else targets
+    unknown, seen = int(np.count_nonzero(text.ids[scored] == UNK_ID)), None
+    if "perplexity" in found:
+        bits = language.bits_per_byte(found["perplexity"], text, run.vocab, targets)
+        found["bits_per_byte"] = bits
+        replaced = len(text.unknown_words) - text.unknown_words.count(UNK)
+        if replaced > _MANY_UNKNOWN * len(text.ids):
+            log.warning(
+                f"{text.unknown / text.tokens:.0%} of the text is {UNK}, a likely token, which "
+                "flatters the perplexity. bits_per_byte spells those words."
+            )
+    if run.sketches:
+        known = overlap(run.sketches, text.hashes(run.vocab))
+        seen = round(float(known.seen[scored].mean()), 4)
+        if known.leaked[scored].any() and split != "train":
+            log.warning(f"the model has trained on {seen:.0%} of this text, which flatters it")
+    sizes = {"unknown": unknown, "vocab_size": len(run.vocab)}
+    return found | sizes | {"seen": seen, "split": split, "step": run.step}
+
+
+def penalty_of(run: Run, given: Penalty | None) -> Penalty:
+    if given is None:
+        return bool(run.spec.fingerprint)  # an ARPA file has none, and keeps KenLM's numbers
+    if isinstance(given, bool | np.bool_):
+        return bool(given)
+    if not (isinstance(given, Real) and float(given) <= 0):
+        raise UserError(f"unknown_penalty must be True, False or below 0, not {given!r:.60}.")
+    return float(given)
 
 
 def _ranked(

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -13,12 +14,12 @@ from jaxtyping import PyTree
 
 from nnlm_jax.config import VectorTests
 from nnlm_jax.data.batches.examples import Examples, one_batch
-from nnlm_jax.data.corpus import Corpus
+from nnlm_jax.data.corpus import Corpus, Split
 from nnlm_jax.data.sources import Source
-from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
 from nnlm_jax.layers.fast_paths import has_declared
-from nnlm_jax.models.configs import FROZEN, Optimizer, TrainConfig
-from nnlm_jax.runs.checks import check_parts, code_fingerprint
+from nnlm_jax.models.configs import FROZEN, Optimizer, TrainConfig, with_attributes
+from nnlm_jax.runs.checks import Fingerprint, check_parts, code_fingerprint, training_fingerprint
 from nnlm_jax.runs.model_classes import blame, is_own
 from nnlm_jax.runs.run import Run, measure
 from nnlm_jax.runs.spec import RunSpec
@@ -33,6 +34,7 @@ from nnlm_jax.training.updaters import KernelUpdater, PmapUpdater, Steps, Update
 from nnlm_jax.vectors.queries import Vectors, benchmarked
 
 ANALOGY_WORDS = 30_000  # as in word2vec's own scoring program
+_TOKENS_SHOWN = 12
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Setup:
             check_weights_fit(jax.tree.map(jnp.shape, self.shapes.params), moments, self.devices)
             if is_own(kind):
                 outputs = code_fingerprint(self.model, one_batch(self.examples, 0))
-                self.spec = replace(spec, code_fingerprint=outputs)
+                self.spec = replace(spec, code_fingerprint=outputs | self._training_fingerprint())
 
     @cached_property
     def model(self) -> Any:
@@ -133,7 +135,7 @@ class Setup:
         def validate(params: PyTree) -> Line:
             run.params, scores = params, {}
             if valid and config.valid_metrics:
-                found = measure(run, valid)
+                found = measure(run, valid, None)
                 scores = {name: found[name.removeprefix("valid_")] for name in config.valid_metrics}
             for result in _on_test_sets(run.wv, config) if tested else ():
                 scores |= result.metrics()
@@ -154,11 +156,31 @@ class Setup:
                     + (", held out" if name == "valid" and self.corpus.held_out else "")
                 )
         rows.setdefault("  valid", "none, so the last checkpoint counts as the best")
+        rows["first line"] = _first_line(splits["train"], self.corpus.vocab)
         rows["vocabulary"] = f"{len(self.corpus.vocab):,}"
         return "\n".join(f"{label:<12}{text}" for label, text in (rows | facts).items())
 
+    def _training_fingerprint(self) -> Fingerprint:
+        """The same for all the seeds and lengths of one setting, by which `compare` groups them."""
+        config, vocab = with_attributes(self.spec.factory, seed=0), self.spec.vocab
+        examples = self.examples
+        if self.spec.config.seed:
+            examples = config.make_examples(self.corpus.splits["train"], vocab, len(self.devices))
+        optimizer = config.make_optimizer(self.model, vocab, 100_000)
+        return training_fingerprint(self.model, one_batch(examples, 0), optimizer)
+
     def _state_of(self, params: PyTree) -> State:
         return State(jnp.int32(0), params, self.optimizer.init(params))
+
+
+def _first_line(text: Split, vocab: Vocab) -> str:
+    """As tokens, so that a misread file is seen at once."""
+    ids = list(takewhile(lambda i: i != EOS_ID, text.ids[: _TOKENS_SHOWN + 1].tolist()))
+    unknown = iter(text.unknown_words if UNK_ID in ids else ())
+    tokens = [next(unknown) if i == UNK_ID else vocab.tokens[i] for i in ids]
+    return " | ".join(token[:30] for token in tokens[:_TOKENS_SHOWN]) + " | ..." * (
+        len(ids) > _TOKENS_SHOWN
+    )
 
 
 def _on_test_sets(wv: Vectors, tests: VectorTests) -> list[Any]:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from nnlm_jax.data.sketch import Hashes
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.models.configs import Artifacts, with_attributes
+from nnlm_jax.models.configs import Artifacts, TrainConfig, with_attributes
 from nnlm_jax.support.errors import flag
+from nnlm_jax.training.metrics import Line, is_out_of_patience
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,10 @@ class RunSpec:
     fingerprint: str  # of that text's ids
     artifacts: Artifacts = field(default_factory=dict)
     code_fingerprint: dict[str, list[float]] | None = None  # of a user's model: see `checks`
+    # Of the text that it has trained on, and then of each ancestor's. None if it saved no sketch.
+    sketches: tuple[Hashes, ...] | None = None
     own_loop: bool = False  # whether `Parts.save` wrote the run
+    loop_settings: dict[str, Any] = field(default_factory=dict)  # those that `Parts.save` was given
     updater: str | None = None  # the one that the latest command trained with
     extended: tuple[tuple[int, int], ...] = ()  # for each --extend: the step, and the epochs before
     retired: dict[str, Any] = field(default_factory=dict)  # settings that it had, which are gone
@@ -28,6 +33,28 @@ class RunSpec:
     def factory(self) -> Any:
         """The config with the run's artifacts, whose `make_` methods give the model's parts."""
         return with_attributes(self.config, artifacts=self.artifacts)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The files and folders that the run was made from, which no export may replace."""
+        names = "stopwords", "user_dict", "init_vectors", "analogies", "pairs"
+        return [*filter(None, [self.source, *map(self.config.as_saved().get, names)])]
+
+    @property
+    def inherited_sketches(self) -> tuple[Hashes, ...]:
+        """Those of the text that its validation had to avoid."""
+        return (self.sketches or ())[1:]
+
+    @property
+    def extended_at(self) -> int:
+        """The step from which the latest --extend began, or 0."""
+        return self.extended[-1][0] if self.extended else 0
+
+    def has_finished(self, lines: list[Line]) -> bool:
+        if self.own_loop or not isinstance(self.config, TrainConfig):
+            return True
+        at_end = any(line["epoch"] == self.config.epochs and "train_loss" in line for line in lines)
+        return at_end or is_out_of_patience(lines, self.config.patience, self.extended_at)
 
     @property
     def identity(self) -> dict[str, Any]:

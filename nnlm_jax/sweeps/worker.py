@@ -22,6 +22,7 @@ from nnlm_jax.runs.resolve import (
     read_text,
     reading_of,
     resolve,
+    seen_by,
     text_of,
     with_saved,
 )
@@ -177,7 +178,9 @@ class Worker:
             first = replace(
                 first, precision=first.precision or find_devices(first.devices).precision
             )
-        _, corpus = read_text(self.source, first, self.rules, parent_of(kind, settings))
+        parent, saved = parent_of(kind, settings), RunFolder(self.folder.trial(0)).saved_run(kind)
+        seen = saved.inherited_sketches if saved else seen_by(parent)
+        _, corpus = read_text(self.source, first, self.rules, parent, seen)
         if self.goal.name in first.valid_metrics and "valid" not in corpus.splits:
             raise UserError(f"{self.source.name} has no validation text to rank the trials by.")
         if is_own(kind):

@@ -36,12 +36,12 @@ class Checkpoints:
         """Those that are whole: Orbax names a checkpoint for its step only once it is written."""
         return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdecimal())
 
-    def save(self, state: State, keep: int, best: int | None, line: Line | None = None) -> None:
-        """Saves the state, and then deletes all but the latest `keep` and the step `best`.
+    def save(self, state: State, keep: int, also: Sequence[int], line: Line | None = None) -> None:
+        """Saves the state, then deletes all but the latest `keep` and the steps `also`.
 
         It keeps a copy of `line`, its line of metrics. Every process of a run must call it.
         """
-        preserved = [policies.LatestN(keep), policies.CustomSteps([] if best is None else [best])]
+        preserved = [policies.LatestN(keep), policies.CustomSteps(list(also))]
         options = ocp.CheckpointManagerOptions(
             preservation_policy=policies.AnyPreservationPolicy(preserved),
             enable_async_checkpointing=False,
@@ -87,8 +87,8 @@ class Checkpoints:
         """The weights of the first of `steps` that can be read."""
         return self._first_readable(steps, lambda step: self._read(step, "params", shapes))
 
-    def resume(self, like: State) -> State:
-        """The latest state that can be read. Later ones are deleted, to be trained again."""
+    def resume(self, like: State, steps: Sequence[int]) -> State:
+        """The latest of `steps` that can be read. Later ones are deleted, to be trained again."""
         structure = jax.tree.structure(like.optimizer)
         params, leaves = jax.tree.map(np.shape, (like.params, jax.tree.leaves(like.optimizer)))
 
@@ -97,7 +97,7 @@ class Checkpoints:
             optimizer = jax.tree.unflatten(structure, saved)
             return State(jax.numpy.int32(step), self._read(step, "params", params), optimizer)
 
-        step, state = self._first_readable(self.steps()[::-1], read)
+        step, state = self._first_readable(steps[::-1], read)
         hosts.check_alike({"the checkpoint that they can read": step})
         for later in self.steps():
             if later > step and hosts.leads():

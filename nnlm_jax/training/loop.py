@@ -24,8 +24,8 @@ from nnlm_jax.training.metrics import (
     best_steps,
     described,
     epoch_summary,
-    epochs_since_best,
     growth,
+    is_out_of_patience,
     ranked_steps,
 )
 from nnlm_jax.training.signals import Stop, deferred_stop
@@ -114,7 +114,7 @@ class Loop:
                 wishes = hosts.gather([stop.signal, self._save_is_due(step, saved_at)])
                 stop_signal, due = map(max, zip(*wishes, strict=True))
                 if epoch_ended or stop_signal or due:
-                    self._save(fitted or self.updater.state)
+                    self._save(fitted or self._fitted(self.updater.state))
                     saved_at = time.monotonic()
                 if stop_signal := stop_signal or self._measure(stop):
                     stop.signal = stop_signal
@@ -224,8 +224,7 @@ class Loop:
         return True
 
     def _out_of_patience(self) -> bool:
-        lines = [line for line in self.metrics.lines if line["step"] > self.extended_at]
-        return 0 < self.config.patience <= epochs_since_best(lines)
+        return is_out_of_patience(self.metrics.lines, self.config.patience, self.extended_at)
 
     def _save_is_due(self, step: int, saved_at: float) -> bool:
         if self.config.checkpoint_every:
@@ -237,8 +236,10 @@ class Loop:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
             raise _not_finite("the weights are", int(state.step))
         lines, steps = self.metrics.lines, [*self.checkpoints.steps(), int(state.step)]
-        best = next((step for step in ranked_steps(lines) if step in steps), None)
-        self.checkpoints.save(state, self.config.keep, best, lines[-1])
+        kept = [step for step in ranked_steps(lines) if step in steps][:1]
+        if self.extended_at and steps[-1] < self._last_step:  # the finished run, until this one is
+            kept.append(self.extended_at)
+        self.checkpoints.save(state, self.config.keep, kept, lines[-1])
 
 
 def _first_loss(losses: np.ndarray, tokens: int) -> float:

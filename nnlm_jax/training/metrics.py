@@ -88,9 +88,10 @@ def growth(lines: Sequence[Line], step: int) -> str | None:
     return None
 
 
-def epochs_since_best(lines: Sequence[Line]) -> int:
-    ranked = ranked_steps(lines)
-    return sum(step > ranked[0] for step in ranked)
+def is_out_of_patience(lines: Sequence[Line], patience: int, since: int) -> bool:
+    """Whether so many epochs have passed since the best of those after the step `since`."""
+    ranked = ranked_steps([line for line in lines if line["step"] > since])
+    return 0 < patience <= sum(step > ranked[0] for step in ranked)
 
 
 def epoch_summary(lines: Sequence[Line]) -> Line:

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import nnlm_jax
-from nnlm_jax.analysis.measures import passages
+from nnlm_jax.analysis.language_measure import passages
 from nnlm_jax.analysis.significance import Scores, difference, means_less_one
 
 

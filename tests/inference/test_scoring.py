@@ -33,8 +33,8 @@ class Recurrent(Scorer):
     def log_probs(self, text):
         return np.array([after(self.before(text, at))[text.ids[at]] for at in text.positions])
 
-    def distribution(self, text):
-        return after(self.before(text, *text.positions))
+    def distributions(self, text):
+        return np.array([after(self.before(text, at)) for at in text.positions])
 
     def ngram_lengths(self, text):
         return np.array([len(self.before(text, at)) + 2 for at in text.positions])
@@ -55,15 +55,17 @@ def test_every_question_has_the_same_numbers(monkeypatch, chunk):
     mixture.params["weights"] = np.array([0.3, 0.7])
     nats = [sum(by_hand(line)) for line in lines]
     for scorer in (Recurrent(), mixture):
-        assert language.line_scores(scorer, lines, 0) * math.log(10) == pytest.approx(nats)
-        table = surprisal_table(scorer, lines, None, "line", None, None)
+        assert language.line_scores(scorer, lines, False) * math.log(10) == pytest.approx(nats)
+        table = surprisal_table(scorer, lines, None, "line", None, None, False)
         assert table.surprisal.to_numpy() * -math.log(2) == pytest.approx(nats)
-        log10s, lengths, _ = zip(*language.full_scores(scorer, "ab", True, True), strict=True)
+        log10s, lengths, _ = zip(
+            *language.full_scores(scorer, "ab", True, True, False), strict=True
+        )
         assert np.array(log10s) * math.log(10) == pytest.approx(by_hand("ab"))
         assert lengths == (2, 3, 4)
 
 
-@pytest.mark.parametrize("opening", ["file", "mid-line"])
+@pytest.mark.parametrize("opening", ["file", "line", "mid-line"])
 def test_chunks_and_targets_change_no_score(run, lines, monkeypatch, opening):
     texts = [[*line.split(), "</s>"] * 2 for line in lines[:6]]
     text = Sequences.of_tokens(texts, run.vocab, opening)

@@ -323,3 +323,50 @@ def test_a_row_model_resumes_and_may_have_a_network_and_optax(
         assert np.abs(unbroken.params["network"]["params"]["bias"]).min() > 0
         stopped(monkeypatch, model, corpus, out := tmp_path / f"{model.__name__}-2")
         assert same_bits(nnlm_jax.train(model, corpus, out), unbroken)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Smoothed(Conv):
+    share: float = 0.3
+
+    def loss(self, predictions):
+        return (1 - self.share) * predictions.loss - self.share * predictions.log_y.mean(-1)
+
+
+def test_a_loss_of_ones_own_is_trained_and_validation_is_not_changed(corpus, tmp_path):
+    settings = QUICK | {"head": "full", "dropout": 0}
+    parts = nnlm_jax.prepare(Smoothed, corpus, **settings)
+    batch = next(parts.batches())
+    log_y = np.asarray(parts.model.apply({"params": parts.params}, batch["context"]))
+    expected = -(0.7 * log_y[np.arange(50), batch["target"]] + 0.3 * log_y.mean(1)).mean()
+    assert parts.loss(parts.params, batch, jax.random.key(0)) == pytest.approx(expected, 1e-5)
+    run = nnlm_jax.train(Smoothed, corpus, tmp_path, **settings)
+    assert run.metrics[0]["first_loss"] == pytest.approx(expected, 1e-4)
+    assert run.line["valid_perplexity"] == pytest.approx(run.evaluate()["perplexity"])
+    with pytest.raises(UserError, match="one number for each prediction"):
+        nnlm_jax.prepare(type("Mean", (Conv,), {"loss": lambda _, p: p.loss.mean()}), corpus)
+
+
+def test_an_edited_optimiser_is_noticed(conv, corpus):
+    edited = type("Conv", (Conv,), {"optimizer": lambda self, vocab, steps: optax.adamw(0.1)})
+    with pytest.raises(UserError, match="the code of Conv has changed"):
+        nnlm_jax.train(edited, corpus, conv.path, width=2, **QUICK)
+
+
+def test_only_seeds_of_the_same_training_share_a_row(conv, corpus, tmp_path, monkeypatch):
+    def tanh(self, e, train):
+        return nn.tanh(nn.Conv(5, 2, padding="VALID")(e)).reshape(len(e), -1)
+
+    settings, edited = QUICK | {"width": 2}, with_encoder(tanh)
+    nnlm_jax.train(Conv, corpus, tmp_path / "seed", seed=1, **settings)
+    nnlm_jax.train(edited, corpus, tmp_path / "edited", seed=2, **settings)
+    stopped(monkeypatch, Conv, corpus, tmp_path / "stopped", seed=3, **settings)
+    for seed, name in [(4, "adam"), (5, "adam"), (6, "sgd"), (7, None), (8, None)]:
+        parts = nnlm_jax.prepare(Conv, corpus, seed=seed, **settings)
+        parts.save(parts.params, tmp_path / f"loop-{seed}", **{"by": name} if name else {})
+    folders = [conv.path, *sorted(tmp_path.iterdir())]
+    table = nnlm_jax.compare(*folders, model=[Conv, edited])
+    assert table.seeds.tolist() == [2, 1, 2, 1, 1, 1, 1]
+    assert table.loop_by[2:4].tolist() == ["adam", "sgd"] and table.at_step[6] == 7
+    with pytest.raises(UserError, match="trained with other code for Conv"):
+        nnlm_jax.compare(*folders[:2], model=Conv)

@@ -167,3 +167,62 @@ def test_a_users_encoder_is_few_calls_below_train(corpus, tmp_path):
 def test_the_defaults_keep_their_perplexity_on_penn_treebank(shared, tmp_path, optimised):
     run = nnlm_jax.train(data=shared / "data" / "ptb", out=tmp_path, min_count=1)
     assert run.line["valid_perplexity"] == pytest.approx(122.2, abs=1)
+
+
+def stop_after(saves, monkeypatch):
+    save, left = Checkpoints.save, iter(range(saves - 1, -1, -1))
+
+    def counted(*arguments):
+        save(*arguments)
+        if not next(left):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoints, "save", counted)
+    return pytest.raises(KeyboardInterrupt)
+
+
+@pytest.mark.parametrize("reached", [3, 7])
+def test_a_mistaken_extension_loses_nothing(corpus, tmp_path, monkeypatch, same_bits, reached):
+    finished = nnlm_jax.train("cbow", corpus, tmp_path / "a", dim=4, epochs=2, keep=1)
+    meant = shutil.copytree(finished.path, tmp_path / "meant")
+    with monkeypatch.context() as patch, stop_after(reached - 2, patch):
+        nnlm_jax.train("cbow", out=finished.path, epochs=5000, extend=True)
+    assert same_bits(nnlm_jax.load(finished.path), finished)
+    with pytest.raises(UserError, match="more --epochs than the run's 2"):
+        nnlm_jax.train("cbow", out=finished.path, epochs=1, extend=True)
+    shorter = nnlm_jax.train("cbow", out=finished.path, epochs=5, extend=True)
+    assert [line["epoch"] for line in shorter.metrics] == [1, 2, 3, 4, 5]
+    assert [path.name for path in (shorter.path / "checkpoints").iterdir()] == [str(shorter.step)]
+    unbroken = nnlm_jax.train("cbow", out=meant, epochs=5, extend=True)
+    assert same_bits(shorter, unbroken) == (reached > 5)
+
+
+def test_an_extension_needs_none_of_the_files_that_the_run_began_from(corpus, tmp_path):
+    (stop := tmp_path / "stop.txt").write_text("the")
+    first = nnlm_jax.train("cbow", corpus, tmp_path / "a", dim=4, epochs=1, stopwords=stop)
+    first.export(vectors := tmp_path / "a.vec")
+    nnlm_jax.train(
+        "cbow", None, tmp_path / "b", epochs=1, init_from=first.path, init_vectors=vectors
+    )
+    stop.unlink(), vectors.unlink(), shutil.rmtree(first.path)
+    longer = nnlm_jax.train("cbow", out=tmp_path / "b", epochs=2, extend=True)
+    assert longer.metrics[-1]["epoch"] == 2 and "the" not in longer.vocab
+
+
+def test_another_min_count_is_not_blamed_on_the_data(run, corpus, small):
+    with pytest.raises(UserError, match=r"--min-count is 70, was None\. Choose"):
+        nnlm_jax.train(data=corpus, out=run.path, min_count=70, **small)
+
+
+def test_a_checkpoint_in_mid_epoch_has_its_own_pointer(corpus, small, tmp_path, monkeypatch):
+    settings = small | {"pointer": 8, "across_lines": True, "checkpoint_every": 5}
+    with monkeypatch.context() as patch, stop_after(1, patch):
+        nnlm_jax.train(data=corpus, out=tmp_path / "a", **settings)
+    run = nnlm_jax.load(tmp_path / "a")
+    fitted = nnlm_jax.prepare("nnlm", corpus, **settings).save(run.params, tmp_path / "b")
+    assert run.step == 5 and run.evaluate()["perplexity"] == fitted.evaluate()["perplexity"]
+
+
+def test_the_summary_shows_the_first_line_as_tokens(tmp_path, capsys):
+    nnlm_jax.train("ngram", ["boat/n sails/v", "sails/v"], tmp_path)
+    assert "first line  boat/n | sails/v\n" in capsys.readouterr().err

@@ -1,0 +1,127 @@
+"""A sketch of the text that a run has trained on, by which it can tell that text again.
+
+A sketch is a sorted array of 64-bit hashes, of three kinds:
+
+- each line that the training text has exactly once. A line that it repeats, such as a heading,
+  would be found in any other sample of the corpus too, and so is no sign of a leak.
+- passages of about 30 words, whatever their line breaks. They begin where the hash of two tokens
+  says, at about every 16th place, so the same text gives the same passages anywhere.
+- the run's own held-out splits, each as a whole. What those share with the training text is a fact
+  of the corpus, which the literature's figures include.
+
+Tokens are hashed by their spelling, so a sketch holds under any vocabulary.
+"""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnlm_jax.data.vocab import EOS
+
+Hashes = NDArray[np.uint64]
+Mask = NDArray[np.bool_]
+
+CHUNK = 1 << 17  # tokens that are hashed at a time, which a core's cache can hold
+# A leak is more than this share of a text, and more than so many tokens.
+_LEAK_SHARE, _LEAK_TOKENS = 0.02, 50
+_PASSAGE_BYTES, _SHORTEST_LINE = 160, 3
+_LENGTH = np.uint64(15)  # the bits of a token's hash that hold its bytes, with a space
+_BEGINS_A_PASSAGE = np.uint64(1 << 60)  # a hash below this
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Overlap(NamedTuple):
+    seen: Mask  # the tokens that training has surely seen
+    leaked: Mask  # if those amount to a leak, all that it may have seen, which must not be scored
+
+
+class _Spans(NamedTuple):
+    hashes: Hashes
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+
+
+def hashes_of(tokens: Iterable[str]) -> Hashes:
+    spelt = [token.encode(errors="surrogatepass") for token in tokens]
+    checksums, lengths = (
+        np.fromiter(map(each, spelt), np.uint64) + 1 for each in (zlib.crc32, len)
+    )
+    mixed = checksums * _MULTIPLIER
+    return (mixed ^ mixed >> 32) * _MULTIPLIER & ~_LENGTH | np.minimum(lengths, _LENGTH)
+
+
+def sketch_of(train: Iterable[Hashes], held_out: Iterable[Iterable[Hashes]]) -> Hashes:
+    """Each text is given as its tokens' hashes, a chunk at a time."""
+    found = [[spans.hashes for spans in _lines_and_passages(chunk)] for chunk in train]
+    lines, passages = (np.concatenate(hashes) for hashes in zip(*found, strict=True))
+    lines, counts = np.unique(lines, return_counts=True)
+    wholes = np.array([_total(chunk.sum() for chunk in text) for text in held_out], np.uint64)
+    return np.sort(np.concatenate([lines[counts == 1], passages, wholes]))
+
+
+def overlap(sketches: Sequence[Hashes], text: Iterable[Hashes]) -> Overlap:
+    masks, sums = [], []
+    for chunk in text:
+        spans = _lines_and_passages(chunk)
+        masks.append([_seen(sketch, len(chunk), *spans) for sketch in sketches])
+        sums.append(chunk.sum())
+    (surely, perhaps), whole = np.concatenate(masks, -1).swapaxes(0, 1), np.array([_total(sums)])
+    counts = [not _has(sketch, whole)[0] for sketch in sketches]  # unless it is their held-out text
+    is_leak = surely[counts].any(0).sum() > max(_LEAK_SHARE * surely.shape[1], _LEAK_TOKENS)
+    return Overlap(surely.any(0), perhaps[counts].any(0) & is_leak)
+
+
+def _lines_and_passages(tokens: Hashes) -> tuple[_Spans, _Spans]:
+    """A stretch's hash sums those of its pairs of neighbours, so one running sum gives all."""
+    is_end = tokens == hashes_of([EOS])[0]
+    ends = np.flatnonzero(is_end)
+    words = tokens[~is_end] if len(ends) else tokens
+    pairs = (words[:-1] >> np.uint64(7) ^ words[1:]) * _MULTIPLIER
+    sums = np.append(np.uint64(0), pairs.cumsum())
+    words_before = ends - np.arange(len(ends))  # each line's end
+
+    first, last = np.append(0, words_before)[:-1], words_before - 1
+    kept = last - first + 1 >= _SHORTEST_LINE
+    starts = np.append(0, ends + 1)[:-1]
+    lines = _Spans(sums[last[kept]] - sums[first[kept]], starts[kept], ends[kept] + 1)
+
+    first, offsets = np.flatnonzero(pairs < _BEGINS_A_PASSAGE), (words & _LENGTH).cumsum()
+    last = np.searchsorted(offsets, offsets[first] + np.uint64(_PASSAGE_BYTES))
+    first, last = first[last < len(words)], last[last < len(words)]
+    start, end = (at + np.searchsorted(words_before, at, "right") for at in (first, last))
+    return lines, _Spans(sums[last] - sums[first], start, end + 1)
+
+
+def _seen(sketch: Hashes, size: int, lines: _Spans, passages: _Spans) -> tuple[Mask, Mask]:
+    """The tokens that are surely in the sketch's text, and those that may be."""
+    by_lines = _covered(size, lines.starts, lines.stops, _has(sketch, lines.hashes))
+    (_, starts, stops), is_known = passages, _has(sketch, passages.hashes)
+    # A stretch of seen text ends somewhere between its outermost passages and the next ones.
+    widest = np.append(0, starts + 1)[:-1], np.append(stops - 1, size)[1:]
+    is_mostly_known = 2 * is_known.sum() > len(is_known)
+    before, after = (
+        np.append(is_mostly_known, is_known)[:-1],
+        np.append(is_known, is_mostly_known)[1:],
+    )
+    inner = np.where(before, widest[0], starts), np.where(after, widest[1], stops)
+    by_passages = _covered(size, *inner, is_known)
+    surely = by_lines | by_passages
+    if (by_lines & by_passages).sum() > 0.8 * by_passages.sum():  # its lines tell it exactly
+        return surely, surely
+    return surely, surely | _covered(size, *widest, is_known)
+
+
+def _covered(size: int, starts: NDArray, stops: NDArray, chosen: Mask) -> Mask:
+    opened, closed = (np.bincount(edges[chosen], minlength=size + 1) for edges in (starts, stops))
+    return (opened - closed).cumsum()[:-1] > 0
+
+
+def _has(sketch: Hashes, hashes: Hashes) -> Mask:
+    return np.searchsorted(sketch, hashes, "right") > np.searchsorted(sketch, hashes)
+
+
+def _total(sums: Iterable[np.uint64]) -> np.uint64:
+    return np.fromiter(sums, np.uint64).sum()

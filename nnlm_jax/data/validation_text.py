@@ -1,0 +1,71 @@
+"""Divides the training text so that neither a run nor its parents train on what validates it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from nnlm_jax.data.holdout import Span, hold_out
+from nnlm_jax.data.labels import line_edges
+from nnlm_jax.data.numbering import Numbered
+from nnlm_jax.data.sketch import Hashes, Mask, hashes_of, overlap
+from nnlm_jax.data.vocab import EOS_ID
+
+
+def divided(text: Numbered, share: float, seen: Mask | None = None) -> tuple[Numbered, Numbered]:
+    """Text to train on, and text to validate on. The second has no token that is `seen`.
+
+    At most half of the unseen text is held out, as the rest is what the run is to learn from.
+    """
+    if seen is not None:
+        share = min(share * len(text) / max(int((~seen).sum()), 1), 0.5)
+    if text.labels:
+        held = _evenly_by_class(text, share, seen)
+        return _rows(text, ~held), _rows(text, held)
+    if seen is None:
+        train, valid = hold_out(text.numbers, text.lines(), share)
+    else:
+        unseen, held = text.numbers[~seen], np.zeros(len(text), bool)
+        chosen = np.zeros(len(unseen), bool)
+        for start, stop in hold_out(unseen, int(np.count_nonzero(unseen == EOS_ID)), share)[1]:
+            chosen[start:stop] = True
+        held[~seen] = chosen
+        train, valid = _spans(~held), _spans(held)
+    return text.within(train), text.within(valid)
+
+
+def without(text: Numbered, seen: Mask) -> Numbered:
+    if text.labels:
+        return _rows(text, ~_seen_rows(text, seen))
+    return text.within(_spans(~seen))
+
+
+def leak_into(sketches: Sequence[Hashes], text: Numbered, types: list[str]) -> Mask:
+    hashes = hashes_of(types)
+    return overlap(sketches, (hashes[chunk] for chunk in text.chunks())).leaked
+
+
+def _evenly_by_class(text: Numbered, share: float, seen: Mask | None) -> Mask:
+    """Evenly spaced rows of each class."""
+    rows = np.arange(len(text.labels)) if seen is None else np.flatnonzero(~_seen_rows(text, seen))
+    _, classes, sizes = np.unique(np.array(text.labels)[rows], False, True, True)
+    rank = np.argsort(np.argsort(classes, kind="stable")) - (sizes.cumsum() - sizes)[classes]
+    held = np.zeros(len(text.labels), bool)
+    held[rows] = np.floor((rank + 1) * share) > np.floor(rank * share)
+    return held
+
+
+def _seen_rows(text: Numbered, seen: Mask) -> Mask:
+    return np.logical_or.reduceat(seen, line_edges(text.numbers)[:-1])
+
+
+def _rows(text: Numbered, chosen: Mask) -> Numbered:
+    edges = line_edges(text.numbers).tolist()
+    spans = [(edges[first], edges[last]) for first, last in _spans(chosen)]
+    return replace(text.within(spans), labels=list(compress(text.labels, chosen)))
+
+
+def _spans(chosen: Mask) -> list[Span]:
+    turns = np.flatnonzero(np.diff(chosen, prepend=False, append=False))
+    return [(start, stop) for start, stop in turns.reshape(-1, 2).tolist()]

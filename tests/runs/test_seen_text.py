@@ -1,0 +1,138 @@
+"""No validation, mixture or comparison is flattered by text that a model has trained on."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import nnlm_jax
+from nnlm_jax import Mixture, UserError
+from nnlm_jax.runs.splits import own_corpus
+
+RANDOM = np.random.default_rng(0)
+LINES = [
+    " ".join(f"w{i}" for i in RANDOM.integers(60, size=n)) for n in RANDOM.integers(4, 20, 700)
+]
+BOOK, MORE, FRESH = LINES[:400], LINES[:450], LINES[500:]
+TINY = {"dim": 4, "hidden": 4, "context": 2, "epochs": 1}
+
+
+@pytest.fixture(scope="module", params=["\n", " "], ids=["lines", "one line"])
+def folder(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("seen")
+    for name, lines in {"book": BOOK, "more": MORE, "fresh": FRESH}.items():
+        (folder / f"{name}.txt").write_text(request.param.join(lines))
+    nnlm_jax.train(data=folder / "book.txt", out=folder / "a", **TINY)
+    nnlm_jax.train("ngram", folder / "book.txt", folder / "k", order=3)
+    return folder
+
+
+def grams(split, vocab, n=8):
+    """By brute force, what the sketch stands for."""
+    tokens = [token for token in vocab.decode(split) if token != "</s>"]
+    return {tuple(tokens[i : i + n]) for i in range(len(tokens) - n + 1)}
+
+
+def text_of(run, name):
+    return grams(own_corpus(run.spec).splits[name].ids, run.vocab)
+
+
+def test_evaluate_says_how_much_was_seen(folder, capsys):
+    run = nnlm_jax.load(folder / "k")
+    assert run.evaluate()["seen"] == 0 == run.evaluate(FRESH)["seen"]
+    assert (
+        run.evaluate(split="train")["seen"] > 0.98 and "trained on" not in capsys.readouterr().err
+    )
+    for text in ([" ".join(BOOK + FRESH)], BOOK + FRESH):  # whatever its line breaks
+        assert 0.53 < run.evaluate(text)["seen"] < 0.95 * 2 / 3 + 0.02
+    assert "trained on 6" in capsys.readouterr().err
+
+
+def test_shuffled_lines_are_known_and_repeated_headings_are_no_leak(tmp_path):
+    headings = ["= = See also = ="] * 40
+    runs = [nnlm_jax.train("ngram", BOOK + headings, tmp_path / str(n), order=n) for n in (1, 2)]
+    assert runs[0].evaluate(sorted(BOOK))["seen"] == pytest.approx(0.95, abs=0.03)
+    other = [line for pair in zip(FRESH, headings, strict=False) for line in pair]
+    table = nnlm_jax.compare(*runs, data=other)
+    assert table.perplexity[1] == pytest.approx(runs[1].evaluate(other)["perplexity"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"data": "more.txt"}, {"data": "more.txt", "grow_vocab": True}, {"valid_share": 0.2}],
+    ids=["longer", "grown", "another share"],
+)
+def test_a_continued_run_validates_on_what_no_ancestor_has_seen(
+    folder, tmp_path, monkeypatch, settings
+):
+    monkeypatch.chdir(folder)
+    parent = nnlm_jax.load(shutil.copytree("a", tmp_path / "a"))
+    child = nnlm_jax.train(out=tmp_path / "b", init_from=parent.path, epochs=1, **settings)
+    trained, valid = text_of(parent, "train"), text_of(child, "valid")
+    assert len(valid) > 40 and len(valid & trained) == 0
+    assert child.evaluate()["perplexity"] == pytest.approx(child.line["valid_perplexity"])
+
+    shutil.rmtree(parent.path)  # the child remembers
+    assert child.evaluate(BOOK)["seen"] > 0.93 and child.evaluate()["seen"] < 0.05
+    assert nnlm_jax.train(out=child.path, epochs=2, extend=True).config.epochs == 2
+
+
+def test_a_valid_split_that_the_parent_has_seen_is_cut_down_or_refused(folder, tmp_path):
+    def train(name, valid):
+        data = {"train": FRESH[20:], "valid": valid}
+        run = nnlm_jax.train(data=data, out=tmp_path / name, init_from=folder / "a", epochs=1)
+        return run.line["valid_perplexity"], run.evaluate(FRESH[:20])["perplexity"]
+
+    validated, fresh = train("cut", BOOK[:15] + FRESH[:20])
+    assert validated == pytest.approx(fresh, rel=0.01)
+    with pytest.raises(UserError, match="nearly all the text that could be validated on"):
+        train("refused", BOOK[:15])
+
+
+def test_mixtures_and_comparisons_leave_out_what_a_member_has_seen(folder, tmp_path):
+    a, k = (nnlm_jax.load(folder / name) for name in "ak")
+    knows_all = nnlm_jax.train("ngram", folder / "book.txt", tmp_path, order=3, valid_share=0)
+    for ask in (lambda: Mixture([a, knows_all]), lambda: nnlm_jax.compare(a, knows_all)):
+        with pytest.raises(UserError, match="trained on 100% of this text"):
+            ask()
+    both = BOOK[:200] + FRESH
+    table = nnlm_jax.compare(a, knows_all, data=both)
+    assert table.perplexity[1] == pytest.approx(knows_all.evaluate(FRESH)["perplexity"], rel=0.02)
+    mixture = Mixture([a, knows_all], data=both)
+    assert mixture.weights == pytest.approx(Mixture([a, knows_all], data=FRESH).weights, abs=0.05)
+    assert mixture.evaluate(both)["seen"] == 0
+    assert Mixture([a, k], data=folder / "book.txt").weights == pytest.approx(
+        Mixture([a, k]).weights
+    )
+
+
+def test_a_split_of_data_that_has_none_is_held_out_or_refused(folder):
+    runs, book = [nnlm_jax.load(folder / name) for name in "ak"], folder / "book.txt"
+    assert runs[1].evaluate(book, "valid") == runs[1].evaluate()
+    assert nnlm_jax.compare(*runs, data=book, split="valid").equals(nnlm_jax.compare(*runs))
+    with pytest.raises(UserError, match="no test split"):
+        runs[1].evaluate(book, "test")
+
+
+def test_a_run_without_a_sketch_makes_it_again_or_says_that_it_cannot(tmp_path, capsys):
+    (text := tmp_path / "a.txt").write_text("\n".join(BOOK))
+    run = nnlm_jax.train("ngram", text, tmp_path / "run", order=2)
+    record = json.loads((run.path / "config.json").read_text())
+    del record["sketches"]
+    (run.path / "config.json").write_text(json.dumps(record))
+    assert nnlm_jax.load(run.path).evaluate(MORE) == run.evaluate(MORE)
+    text.unlink()
+    assert nnlm_jax.load(run.path).evaluate(MORE)["seen"] is None
+    assert "can't tell whether it has trained on this" in capsys.readouterr().err
+
+
+def test_a_continued_classifier_validates_on_new_rows(tmp_path):
+    rows = [{"text": line, "label": len(line) % 2} for line in LINES]
+    tiny = {"dim": 4, "hidden": 4, "epochs": 1}
+    first = nnlm_jax.train("classifier", rows[:400], tmp_path / "a", **tiny)
+    second = nnlm_jax.train("classifier", rows[7:], tmp_path / "b", init_from=first.path, epochs=1)
+    assert second.evaluate(rows[7:], "valid")["seen"] == 0
+    assert second.evaluate(rows[7:], "valid")["loss"] == pytest.approx(second.line["valid_loss"])
+    with pytest.raises(UserError, match="trained on"):
+        nnlm_jax.compare(first, second, data=rows[:100])
