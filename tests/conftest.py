@@ -57,6 +57,12 @@ def lines():
 
 
 @pytest.fixture(scope="session")
+def unseen(lines):
+    """Sentences of the same words, of which no model of `lines` has trained on any."""
+    return [" ".join(["today", *line.split()[:5], "at", "class"]) for line in lines]
+
+
+@pytest.fixture(scope="session")
 def corpus(lines, tmp_path_factory):
     path = tmp_path_factory.mktemp("corpus") / "corpus.txt"
     path.write_text("\n".join(lines) + "\n", "utf-8")

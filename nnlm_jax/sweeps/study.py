@@ -1,7 +1,6 @@
 """Hands out a sweep's trials to any number of workers. No other module uses Optuna."""
 
 import json
-import re
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from nnlm_jax.runs.migrate import repaired_journal
 from nnlm_jax.runs.sweep_folder import REPEATS, SweepFolder
 from nnlm_jax.support.console import log
 from nnlm_jax.support.files import replacing
@@ -49,9 +49,8 @@ class _Journal(JournalFileBackend):
         super().__init__(str(folder.journal), lock)
         self._path, self._held = folder.journal, lock
         with lock:
-            # The first release did so. Each record begins alike, so the last of a line is whole.
             log = self._path.read_bytes()
-            if (mended := re.sub(rb'(?m)^.+(?=\{"op_code":.*\n)', b"", log)) != log:
+            if (mended := repaired_journal(log)) != log:
                 with replacing(self._path) as file:
                     file.write(mended)
 

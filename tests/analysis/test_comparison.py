@@ -44,28 +44,36 @@ def test_a_run_given_twice_is_not_two_seeds(run, capsys):
     assert "one seed" in capsys.readouterr().err
 
 
-def test_the_gains_are_the_two_models_scores_by_word(orders, lines):
+def test_the_gains_are_the_two_models_scores_by_word(orders, unseen):
     first, best = (nnlm_jax.load(orders / name) for name in ("trial-000", "trial-001"))
-    was, now = (run.surprisal(lines[:40], by="token") for run in (first, best))
+    was, now = (run.surprisal(unseen[:40], by="token") for run in (first, best))
     expected = (was.surprisal - now.surprisal).groupby(was.token).sum()
-    words = nnlm_jax.gains(orders, by="word", data=lines[:40])
+    words = nnlm_jax.gains(orders, by="word", data=unseen[:40])
     assert dict(zip(words.word, words.total, strict=True)) == pytest.approx(dict(expected))
     assert words.total.is_monotonic_decreasing
-    bands = nnlm_jax.gains(orders, data=lines[:40]).set_index("count")
+    bands = nnlm_jax.gains(orders, data=unseen[:40]).set_index("count")
     assert bands.index.tolist() == ["10 to 99", "100 to 999", "</s>"]
     assert bands.gain["</s>"] == pytest.approx(expected["</s>"] / 40)
     assert bands.total.sum() == pytest.approx(expected.sum())
-    assert list(nnlm_jax.plots.gains(orders, data=lines[:40]).data[0].y) == bands.gain.tolist()
+    assert list(nnlm_jax.plots.gains(orders, data=unseen[:40]).data[0].y) == bands.gain.tolist()
 
 
-def test_what_does_not_compare_is_refused(run, corpus, lines, tmp_path):
-    with pytest.raises(UserError, match="different vocabularies"):
-        nnlm_jax.compare(run, nnlm_jax.train("ngram", corpus, tmp_path / "few", max_vocab=9))
-    whole = nnlm_jax.train("ngram", corpus, tmp_path / "whole", valid_share=0)
-    with pytest.raises(UserError, match="other text"):
+def test_what_does_not_compare_is_refused(lines, unseen, tmp_path):
+    text = tmp_path / "numbered.txt"  # so that no line is there twice
+    text.write_text("".join(f"{line} {n}\n" for n, line in enumerate(lines)), "utf-8")
+    run, few, whole = (
+        nnlm_jax.train("ngram", text, tmp_path / name, **settings)
+        for name, settings in {
+            "run": {},
+            "few": {"max_vocab": 9},
+            "all": {"valid_share": 0},
+        }.items()
+    )
+    assert "perplexity" not in nnlm_jax.compare(run, few, data=unseen)
+    with pytest.raises(UserError, match="have trained on 100%"):
         nnlm_jax.compare(run, whole)
-    found = nnlm_jax.compare(run, whole, data=iter(lines[:9])).perplexity[1]
-    assert found == pytest.approx(whole.evaluate(lines[:9])["perplexity"])
+    found = nnlm_jax.compare(run, whole, data=iter(unseen[:9])).perplexity[1]
+    assert found == pytest.approx(whole.evaluate(unseen[:9])["perplexity"])
 
 
 def test_vectors_compare_on_their_test_sets(corpus, tmp_path):

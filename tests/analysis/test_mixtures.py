@@ -19,7 +19,8 @@ def perplexities(runs, lines, weights):
 
 
 def test_the_weight_is_the_best_on_validation_and_not_on_the_test(run, bigram, lines):
-    valid, test = [*lines[:9], "the girl opened his café", "the crew sang her books"], lines[9:30]
+    valid = [*lines[:3], "the girl opened his café", "the crew sang her books"]
+    test = lines[9:14]  # too little to count as a leak
     result = nnlm_jax.mix(run, bigram.path, data={"valid": valid, "test": test})
     weights = np.linspace(0, 1, 1001)
     on_valid, on_test = (perplexities((run, bigram), text, weights) for text in (valid, test))
@@ -29,22 +30,23 @@ def test_the_weight_is_the_best_on_validation_and_not_on_the_test(run, bigram, l
     assert [result["perplexity"], *result["perplexities"]] == pytest.approx(expected, rel=1e-5)
 
 
-def test_text_without_splits_is_scored_whole_under_the_runs_own_weight(run, bigram, corpus, capsys):
-    assert (
-        main(["eval", str(run.path), "--mix", str(bigram.path), "--data", str(corpus), "--json"])
-        == 0
-    )
+def test_text_without_splits_is_scored_whole_under_the_runs_own_weight(
+    run, bigram, unseen, tmp_path, capsys
+):
+    (text := tmp_path / "a.txt").write_text("\n".join(unseen), "utf-8")
+    options = ["--mix", str(bigram.path), "--data", str(text), "--json"]
+    assert main(["eval", str(run.path), *options]) == 0
     result = json.loads(capsys.readouterr().out)
-    assert result["predictions"] == run.evaluate(corpus)["predictions"]
+    assert result["predictions"] == run.evaluate(text)["predictions"]
     assert result["weight"] == nnlm_jax.mix(run, bigram)["weight"]
 
 
-def test_what_cannot_be_mixed(run, corpus, lines, tmp_path):
+def test_what_cannot_be_mixed(run, corpus, unseen, tmp_path):
     with pytest.raises(UserError, match="different vocabularies"):
         nnlm_jax.mix(run, nnlm_jax.train("ngram", corpus, tmp_path / "few", max_vocab=9))
     unvalidated = nnlm_jax.train("ngram", corpus, tmp_path / "all", valid_share=0)
     with pytest.raises(UserError, match="fitted on validation text"):
-        nnlm_jax.mix(unvalidated, unvalidated, lines)
+        nnlm_jax.mix(unvalidated, unvalidated, unseen)
 
 
 def test_a_mixture_answers_as_its_parts_do_together(run, bigram, corpus, lines, tmp_path):
@@ -62,7 +64,8 @@ def test_a_mixture_answers_as_its_parts_do_together(run, bigram, corpus, lines, 
         each = np.array([[s[0] for s in part.full_scores(text, bos)] for part in parts])
         expected = np.log10(weights @ 10**each)
         assert [s[0] for s in mixture.full_scores(text, bos)] == pytest.approx(expected, abs=1e-5)
-    assert mixture.evaluate([text])["perplexity"] == pytest.approx(mixture.perplexity(text))
+    within = nnlm_jax.Mixture([run, bigram], [1, 2])
+    assert within.evaluate([text])["perplexity"] == pytest.approx(within.perplexity(text, False))
     assert mixture.scores(lines[:3]) == pytest.approx([*map(mixture.score, lines[:3])], abs=1e-5)
     each = [dict(part.predict("the girl\nthe boy", 99)) for part in parts]
     expected = {word: np.dot(weights, [p[word] for p in each]) for word in run.vocab}

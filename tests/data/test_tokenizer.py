@@ -51,7 +51,7 @@ def test_a_run_keeps_its_hugging_face_tokenizer_and_never_truncates(tmp_path, li
     nnlm_jax.train(data=lines, out=tmp_path / "run", tokenizer=f"hf:{tmp_path / 'hf'}", **small)
     shutil.rmtree(tmp_path / "hf")
     run = nnlm_jax.load(tmp_path / "run")
-    assert set(run.vocab) == {"<unk>", "</s>", *pieces}
+    assert set(run.vocab) == {"<unk>", "</s>", *pieces[1:]}
     assert run.predict("the girl open")[0][0] == "##ed"
     assert run.sample("the girl opened books", length=0) == "the girl opened books"
 

@@ -39,8 +39,8 @@ def test_scores_worked_out_on_paper(tmp_path, capsys):
     assert model.evaluate(["a b"])["perplexity"] == pytest.approx(10 ** (1.4 / 3))
     assert main(["predict", str(path), "a", "--top", "1"]) == 0
     assert capsys.readouterr().out.startswith("b\t0.398")
-    with pytest.raises(UserError, match="as a number"):
-        model.scores(["zebra"], unknown_penalty=True)
+    spelt = model.scores(["a b", "b a zebra"], unknown_penalty=True)
+    assert spelt[0] == pytest.approx(expected[0]) and spelt[1] < expected[1] - 5
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -135,7 +135,7 @@ def test_an_export_loads_again(corpus, lines, tmp_path, order):
     run.export(tmp_path / "a.arpa")
     text = [*lines[:9], "her zebra the", ""]
     assert nnlm_jax.load(tmp_path / "a.arpa").scores(text) == pytest.approx(
-        run.scores(text), abs=1e-4
+        run.scores(text, unknown_penalty=False), abs=1e-4
     )
 
 

@@ -1,5 +1,4 @@
 import io
-import json
 import math
 
 import numpy as np
@@ -29,26 +28,12 @@ def test_each_sentence_stands_alone_and_keeps_its_place(run, corpus, lines, tmp_
         run.scores("the girl")
 
 
-def test_the_penalty_shares_unk_among_the_words_that_it_stood_for(tmp_path):
-    (path := tmp_path / "a.txt").write_text(
-        "".join(f"a w{i}\n" for i in range(100)) + "a cat\n" * 9
-    )
-    run = nnlm_jax.train("ngram", path, tmp_path / "run", valid_share=0)
-    texts = ["a cat", "a cta", "x y"]
-    plain, shared = run.scores(texts), run.scores(texts, unknown_penalty=True)
-    assert plain[1] > plain[0] == shared[0] > shared[1]
-    assert shared - plain == pytest.approx([0, -2, -4])
+def test_a_number_is_charged_for_each_unknown_word(run):
+    texts = ["the girl", "the gril", "x y"]
+    plain = run.scores(texts, unknown_penalty=False)
     assert run.scores(texts, -1) - plain == pytest.approx([0, -1, -2])
     with pytest.raises(UserError, match="below 0"):
         run.scores(texts, 3)
-
-    saved = json.loads((run.path / "vocab.json").read_text())
-    del saved["rare"]  # as the first release left it
-    (run.path / "vocab.json").write_text(json.dumps(saved))
-    assert nnlm_jax.load(run.path).scores(texts, True) == pytest.approx(shared)
-    path.write_text("other text")
-    with pytest.raises(UserError, match="as a number"):
-        nnlm_jax.load(run.path).scores(texts, True)
 
 
 @pytest.mark.parametrize("tokenizer", ["whitespace", "words", "chars", "hf"])
@@ -58,15 +43,22 @@ def test_a_word_has_what_it_adds_to_the_words_before(lines, tmp_path, tokenizer)
         hf = tokenizers.Tokenizer(tokenizers.models.Unigram([(p, -1.0) for p in pieces], 0))
         marks = tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")
         hf.normalizer = tokenizers.normalizers.Sequence([*marks])
+        hf.decoder = tokenizers.decoders.Metaspace()
         hf.save(str(tmp_path / "tokenizer.json"))
         tokenizer = f"hf:{tmp_path / 'tokenizer.json'}"
     run = nnlm_jax.train("ngram", lines, tmp_path / "run", tokenizer=tokenizer, lowercase=True)
     words = ["The", "girl", "opened", "her", "books,", "the"]
     table = run.surprisal(["", "  ".join(words)])
     assert table.word.tolist() == words and table.position.tolist() == [1, 2, 3, 4, 5, 6]
-    totals = [bits(run, " ".join(words[:n])) for n in range(1, 7)]
-    assert table.surprisal.cumsum().tolist() == pytest.approx(totals)
-    assert table.word[table.unknown].tolist() == ["books,"] and set(table.line) == {2}
+    texts = [" ".join(words[:n]) for n in range(1, 7)]
+    totals = np.array([bits(run, text) for text in texts])
+    if tokenizer not in ("whitespace", "words"):  # where a word's tokens don't say that it ends
+        for n, text in enumerate(texts):
+            following = run.predict(text, len(run.vocab))
+            totals[n] -= math.log2(sum(p for w, p in following if w == "</s>" or w[0] in " ▁"))
+    assert table.surprisal.cumsum().tolist() == pytest.approx(totals, abs=1e-4)
+    unknown = [] if tokenizer.startswith("hf") else ["books,"]  # a tokenizer's pieces are all known
+    assert table.word[table.unknown].tolist() == unknown and set(table.line) == {2}
 
 
 def test_a_phrase_counts_with_its_first_word(tmp_path, capsys):

@@ -52,7 +52,8 @@ def test_probabilities_are_the_formulas(text, tmp_path, capsys, order):
         words = ["<s>", *line.split(), "</s>"]
         contexts = [tuple(words[max(i - order + 1, 0) : i]) for i in range(1, len(words))]
         expected = [math.log10(x) for x in map(p, contexts, words[1:])]
-        assert [s[0] for s in run.full_scores(line)] == pytest.approx(expected, abs=1e-5)
+        scores = run.full_scores(line, unknown_penalty=False)
+        assert [s[0] for s in scores] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("across_lines", [False, True])
@@ -97,7 +98,8 @@ def test_kenlm_scores_the_arpa_file_the_same(text, tmp_path, order):
     peer = kenlm.Model(str(tmp_path / "model.arpa"))
     for line in text["valid"]:
         for bos in (True, False):
-            ours, theirs = run.full_scores(line, bos), list(peer.full_scores(line, bos))
+            ours = run.full_scores(line, bos, unknown_penalty=False)
+            theirs = list(peer.full_scores(line, bos))
             assert [s[0] for s in ours] == pytest.approx([s[0] for s in theirs], abs=1e-4)
             assert [s[1:] for s in ours] == [s[1:] for s in theirs]
 

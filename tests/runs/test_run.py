@@ -42,14 +42,15 @@ def test_scores_follow_the_chain_rule(run):
         math.log10(dict(run.predict(tokens[:i], 100))[word if word in run.vocab else "<unk>"])
         for i, word in enumerate([*tokens, "</s>"])
     ]
-    line = " ".join(tokens)
-    log10s, lengths, unknown = zip(*run.full_scores(line), strict=True)
+    line, unspelt = " ".join(tokens), {"unknown_penalty": False}
+    log10s, lengths, unknown = zip(*run.full_scores(line, **unspelt), strict=True)
     assert log10s == pytest.approx(expected, abs=1e-5)
     assert lengths == (2, 3, 4, 5, 6, 7, 8, 8, 8, 8, 8)
     assert np.flatnonzero(unknown).tolist() == [4]
-    assert run.score(line) == run.score(tokens) == pytest.approx(sum(expected))
-    assert run.score(line, eos=False) == pytest.approx(sum(expected[:-1]))
-    assert run.perplexity(line) == pytest.approx(10 ** -np.mean(expected), rel=1e-5)
+    assert run.score(line) == run.score(tokens) < sum(expected) - 5  # "zebra" is spelt
+    assert run.score(line, **unspelt) == pytest.approx(sum(expected))
+    assert run.score(line, eos=False, **unspelt) == pytest.approx(sum(expected[:-1]))
+    assert run.perplexity(line, **unspelt) == pytest.approx(10 ** -np.mean(expected), rel=1e-5)
     assert run.score("") == pytest.approx(math.log10(dict(run.predict("", 100))["</s>"]))
     assert run.score("the", bos=False, eos=False) < run.score("the", eos=False)
 
@@ -77,9 +78,9 @@ def test_evaluate_chooses_the_split(run, lines):
     assert run.evaluate(data)["predictions"] == 2
     assert run.evaluate(data, "validation")["predictions"] == 3
     assert run.evaluate({"train": lines}, "valid") == run.evaluate()
-    assert run.evaluate(lines, "test")["predictions"] == run.evaluate(data, "train")["predictions"]
-    with pytest.raises(UserError, match="no test split"):
-        run.evaluate({"train": lines}, "test")
+    for without in (lines, {"train": lines}):
+        with pytest.raises(UserError, match="no test split"):
+            run.evaluate(without, "test")
 
 
 def test_only_across_lines_sees_earlier_lines(run, small, tmp_path):
@@ -123,7 +124,7 @@ def test_a_list_is_tokens_and_sentences_in_one_are_refused(run, make):
 
 
 def test_a_token_may_have_a_space(run, capsys):
-    assert run.score(["the", "girl", "New York"]) == run.score("the girl <unk>")
+    assert run.score(["the", "New York"], unknown_penalty=False) == run.score("the <unk>")
     assert "one unknown token: 'New York'" in capsys.readouterr().err
 
 
