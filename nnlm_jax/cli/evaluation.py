@@ -158,6 +158,6 @@ def report(
 
     Args:
         runs: Folders from `train` or `sweep`. The map is of the first, or of the sweep's best.
-        out: The file to write.
+        out: The HTML file to write.
     """
     nnlm_jax.report(*runs, out=out, model=model)

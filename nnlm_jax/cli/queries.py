@@ -24,7 +24,7 @@ from nnlm_jax.cli.arguments import (
 )
 from nnlm_jax.support.console import inert
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import write_table
+from nnlm_jax.support.files import check_table, write_table
 
 
 def predict(
@@ -88,6 +88,9 @@ def score(
         scored = surprisals(loaded.scorer, path, encoding, penalty)
         print_rows((*token, f"{bits:.5f}") for *token, bits in scored)
         return
+    inputs = [*loaded.inputs, "/dev/stdin" if file == "-" else file]
+    if out is not None:
+        check_table(Path(out).expanduser(), inputs)
     by = by or ("word" if column or group or order else "token")
     table = loaded.surprisal(
         stimuli_in(path, encoding, column), column, by, group or None, order, penalty
@@ -97,7 +100,7 @@ def score(
     if out is None:
         print_rows(rows)
     else:
-        write_table(Path(out).expanduser(), rows)
+        write_table(Path(out).expanduser(), rows, inputs)
 
 
 def _penalty(typed: str | None) -> Any:
@@ -187,9 +190,10 @@ def export(
     """Write the word vectors, or an n-gram model as ARPA, to a file in UTF-8.
 
     Args:
-        file: The file to write. A name in .gz, .bz2 or .xz compresses it.
-        format: By default, word2vec-bin for a name with .bin, and else word2vec. projector, for
-            TensorBoard, also writes the words to a .metadata.tsv beside it.
+        file: The file to write. Another format's suffix, such as .xlsx or .npy, is refused, and so
+            is an input or a run's own file. A further .gz, .bz2 or .xz compresses it.
+        format: By default, .bin means word2vec-bin, .tsv means projector, and any other name means
+            word2vec. projector, for TensorBoard, also writes the words to a .metadata.tsv file.
         encoding: The encoding of a vector file that is being converted.
     """
     found = opened(run, step, model, encoding=encoding, limit=limit, unicode_errors=unicode_errors)

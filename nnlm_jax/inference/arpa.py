@@ -19,8 +19,7 @@ from nnlm_jax.models.base import BacksOff
 from nnlm_jax.support.archives import File, one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import checked, open_bytes, open_text, replacing
-from nnlm_jax.vectors.writing import check_suffix
+from nnlm_jax.support.files import Inputs, check_suffix, checked, open_bytes, open_text, replacing
 
 _NEVER = -99.0  # the format's log10 of 0
 _NO_UNKNOWN = -100.0  # what KenLM gives an unknown word where the file has no <unk>
@@ -68,13 +67,14 @@ class Section(NamedTuple):
         return Section(*map(np.concatenate, zip(self, more, strict=True)))
 
 
-def write_arpa(path: Path, model: BacksOff, params: PyTree) -> None:
+def write_arpa(path: Path, model: BacksOff, params: PyTree, inputs: Inputs) -> None:
     """Writes a back-off model as an ARPA file, in UTF-8.
 
     Args:
         path: The file to write. A name that ends in .gz, .bz2 or .xz compresses it.
         model: The model, with its vocabulary.
         params: The model's n-grams.
+        inputs: The files and folders that the model was made from, which `path` must not replace.
     """
     check_suffix(path, "an ARPA model", _SUFFIXES)
     words = np.array([*model.vocab, BOS], object)
@@ -98,7 +98,7 @@ def write_arpa(path: Path, model: BacksOff, params: PyTree) -> None:
         for log10, backoff, gram in zip(*columns, strict=True):
             yield f"{log10:.8g}\t{' '.join(gram)}" + (f"\t{backoff:.8g}\n" if backoff else "\n")
 
-    with replacing(path) as file:
+    with replacing(path, inputs) as file:
         header = "".join(f"ngram {n}={size}\n" for n, size in enumerate(sizes, 1))
         file.write(f"\\data\\\n{header}".encode())
         for n in range(1, len(sizes) + 1):

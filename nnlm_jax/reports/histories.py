@@ -25,6 +25,7 @@ class History:
     fingerprint: str
     vocab_size: int
     metrics: list[Line]
+    inputs: list[str]  # as `RunSpec.inputs`, which would need the class of a user's model
 
     @property
     def objective(self) -> str:
@@ -66,5 +67,7 @@ def _history(path: Path, name: str) -> History:
     data, free = saved["data"], (folder.kind() or TrainConfig).names("free")
     settings = {key: hashable(value) for key, value in saved["settings"].items() if key not in free}
     settings = {"model": saved["model"], "data": Path(data["source"] or "").name} | settings
+    files = "stopwords", "user_dict", "init_vectors", "analogies", "pairs"
+    inputs = [*filter(None, [str(path), data["source"], *map(saved["settings"].get, files)])]
     metrics = folder.lines()
-    return History(name, path, settings, data["fingerprint"], len(folder.vocab()), metrics)
+    return History(name, path, settings, data["fingerprint"], len(folder.vocab()), metrics, inputs)

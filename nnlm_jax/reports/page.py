@@ -23,7 +23,7 @@ from nnlm_jax.runs.run import Models, Run, load
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import replacing
+from nnlm_jax.support.files import check_output, check_suffix, replacing
 from nnlm_jax.vectors.queries import Vectors
 from nnlm_jax.vectors.table import unit
 
@@ -39,12 +39,15 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Mode
     Args:
         *runs: Runs, their folders, or sweeps' folders. The map of words is of the first that has
             vectors and can be opened.
-        out: The file to write.
+        out: The HTML file to write. A run's input, or any run's own file, is refused.
         model: As for `load`. The comparison and the map need it.
     """
     from plotly.offline import get_plotlyjs
 
     found, sections = histories(*runs), []
+    inputs = [*map(str, map(folder_of, runs)), *(file for run in found for file in run.inputs)]
+    check_output(path := Path(out).expanduser(), inputs := [*dict.fromkeys(inputs)])
+    check_suffix(path, "an HTML page", (".html", ".htm"), "A browser can print it as a PDF.")
     for sweep in (s for s in map(SweepFolder, map(folder_of, runs)) if s.exists()):
         table = _table(sweep.table().drop(columns="run", errors="ignore"))
         title = f"Sweep {sweep.path.resolve().name}"
@@ -67,7 +70,7 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Mode
 
     title = html.escape(", ".join(folder_of(run).resolve().name for run in runs))
     page = _template("report.html", title=title, plotly=get_plotlyjs(), body="\n".join(sections))
-    with replacing(path := Path(out).expanduser()) as file:
+    with replacing(path, inputs) as file:
         file.write(page.encode())
     log.info(f"wrote {path}")
     return path

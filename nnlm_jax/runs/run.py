@@ -101,6 +101,8 @@ class Run:
         self.model, self.params, self._devices = model, params, devices
         self.path, self.step, self.metrics = path, step, list(metrics)
         self.reader = Reader(spec.tokenizer, spec.vocab)
+        # No export may replace these. A run that is still training has no path.
+        self.inputs = [*spec.inputs, *([str(path.absolute())] if path.parts else [])]
 
     @property
     def params(self) -> PyTree:
@@ -121,8 +123,8 @@ class Run:
             np.array(model.word_vectors(self.params))[words],
             model.composer(self.params),
         )
-        lowercase = self.spec.tokenizer.lowercase
-        return Vectors(vocab.tokens[words], table, lowercase, compose, vocab.counts[words])
+        lowercase, counts = self.spec.tokenizer.lowercase, vocab.counts[words]
+        return Vectors(vocab.tokens[words], table, lowercase, compose, counts, self.inputs)
 
     @property
     def scorer(self) -> Scorer:
@@ -353,11 +355,11 @@ class Run:
         """Writes an n-gram model as an ARPA file, and any other's word vectors as `wv.export` does.
 
         Args:
-            file: The file to write.
+            file: The file to write. One of the run's inputs, or any run's own file, is refused.
             format: "arpa", or one of `Vectors.export`'s.
         """
         if isinstance(self.model, BacksOff) and format in (None, "arpa"):
-            write_arpa(Path(file).expanduser(), self.model, self.params)
+            write_arpa(Path(file).expanduser(), self.model, self.params, self.inputs)
         else:
             self.wv.export(file, format)
 

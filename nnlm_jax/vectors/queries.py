@@ -10,9 +10,9 @@ import numpy as np
 from nnlm_jax.support.archives import one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import kind_of
+from nnlm_jax.support.files import check_output, kind_of
 from nnlm_jax.vectors import benchmarks, writing
-from nnlm_jax.vectors.reading import VectorFile
+from nnlm_jax.vectors.reading import VectorFile, metadata_of
 from nnlm_jax.vectors.similarities import Similarities
 from nnlm_jax.vectors.table import Matrix, most_frequent, unit
 
@@ -41,7 +41,9 @@ def load_vectors(
         unicode_errors: "ignore" or "replace" reads a word that was cut inside a character.
     """
     file = one_file(Path(path).expanduser())
-    return Vectors(*VectorFile(file, encoding, limit, binary, no_header, unicode_errors).read())
+    words, vectors = VectorFile(file, encoding, limit, binary, no_header, unicode_errors).read()
+    read = Path(str(file)).absolute()
+    return Vectors(words, vectors, inputs=[*filter(os.path.exists, (read, metadata_of(read)))])
 
 
 class Vectors(Similarities):
@@ -59,6 +61,7 @@ class Vectors(Similarities):
         lowercase: Lower-case queried words, as the training text was.
         compose: A function that returns a vector, or None, for a word outside the vocabulary.
         counts: Each word's count in the training text.
+        inputs: The files and folders that the vectors were made from, which no export may replace.
 
     Attributes:
         index_to_key: the words.
@@ -167,24 +170,25 @@ class Vectors(Similarities):
                 is GloVe's format.
         """
         write = writing.write_binary if binary else writing.write_text
-        write(Path(fname).expanduser(), self.index_to_key, self.vectors, write_header)
+        write(Path(fname).expanduser(), self.index_to_key, self.vectors, write_header, self.inputs)
 
     def export(self, file: File, format: str | None = None) -> None:
         """Writes the vectors for another program.
 
         Args:
             file: The file to write. A suffix that names another format, such as .xlsx or .npy, is
-                refused. A further .gz, .bz2 or .xz compresses the file.
+                refused, and so is a file that the vectors were made from, or that belongs to a run.
+                A further .gz, .bz2 or .xz compresses the file.
             format: "word2vec", "word2vec-bin", "glove" or "projector". The default is word2vec-bin
                 for a .bin file, projector for a .tsv file, and word2vec for any other.
         """
-        path = Path(file).expanduser()
+        check_output(path := Path(file).expanduser(), self.inputs)
         by_suffix = {".bin": "word2vec-bin", ".tsv": "projector"}
         format = format or by_suffix.get(kind_of(path), "word2vec")
         if format == "arpa" or ".arpa" in path.suffixes:
             raise UserError("Only a run of the model ngram can be written as ARPA.")
         if format == "projector":
-            metadata = writing.write_projector(path, self.index_to_key, self.vectors)
+            metadata = writing.write_projector(path, self.index_to_key, self.vectors, self.inputs)
             log.info(f"wrote the words to {metadata}")
         elif format in ("word2vec", "word2vec-bin", "glove"):
             binary, header = format == "word2vec-bin", format != "glove"

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from nnlm_jax.data.vocab import DOTTED_I, JOINER, lowered
 from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.files import Inputs
 
 Matrix = NDArray[np.float32]
 Key = str | int | np.integer
@@ -37,7 +38,9 @@ class WordTable:
         lowercase: bool = False,
         compose: Callable[[str], np.ndarray | None] | None = None,
         counts: ArrayLike | None = None,
+        inputs: Inputs = (),
     ) -> None:
+        self.inputs = inputs
         self.index_to_key = list(words)
         self.key_to_index = {word: i for i, word in enumerate(self.index_to_key)}
         self.vectors: Matrix = _read_only(np.asarray(vectors, np.float32))
@@ -143,7 +146,9 @@ class WordTable:
             return None if vector is None else vector @ matrix
 
         vectors = self.vectors @ matrix
-        return type(self)(self.index_to_key, vectors, self._lowercase, compose, self._counts)
+        return type(self)(
+            self.index_to_key, vectors, self._lowercase, compose, self._counts, self.inputs
+        )
 
     @cached_property
     def _units(self) -> Matrix:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import foreign_kind, kind_of, replacing
+from nnlm_jax.support.files import Inputs, check_suffix, foreign_kind, replacing
 from nnlm_jax.vectors.reading import metadata_of
 from nnlm_jax.vectors.table import Matrix
 from nnlm_jax.vectors.text_rows import LINES_INSPECTED, text_rows
@@ -23,45 +23,40 @@ _OTHER_FORMATS = (
 )
 
 
-def check_suffix(path: Path, format: str, suffixes: Sequence[str], advice: str = "") -> None:
-    """Refuses a name whose suffix promises another format. An ending such as .300d is no suffix."""
-    suffix = kind_of(path)
-    if suffix[1:2].isalpha() and suffix not in suffixes:
-        raise UserError(
-            f"{path} would hold {format}, which is not what {suffix} stands for. End the name in "
-            f"{suffixes[0]}, and add .gz to compress it. {advice}".strip()
-        )
-
-
-def write_binary(path: Path, words: Sequence[str], vectors: Matrix, header: bool) -> None:
+def write_binary(
+    path: Path, words: Sequence[str], vectors: Matrix, header: bool, inputs: Inputs
+) -> None:
     """Writes word2vec's binary format: each word, a space, and its float32 numbers."""
     check_suffix(path, "word2vec's binary format", _BINARY, _OTHER_FORMATS)
     _check(words, "[ \n]")
-    with replacing(path) as file:
+    with replacing(path, inputs) as file:
         if header:
             file.write(f"{len(words)} {vectors.shape[1]}\n".encode())
         for word, vector in zip(words, vectors.astype("<f4", copy=False), strict=True):
             file.write(word.encode() + b" " + vector.tobytes() + b"\n")
 
 
-def write_text(path: Path, words: Sequence[str], vectors: Matrix, header: bool) -> None:
+def write_text(
+    path: Path, words: Sequence[str], vectors: Matrix, header: bool, inputs: Inputs
+) -> None:
     """Writes word2vec's text format, or GloVe's, which is the same without the header."""
     check_suffix(path, f"{'word2vec' if header else 'GloVe'} text", _TEXT, _OTHER_FORMATS)
     _check(words, "[ \0\t\r\n]")
     first = "".join(islice(_lines(words, vectors, header), LINES_INSPECTED))
     if foreign_kind(first.encode()) or _words_in(first) != list(words[: LINES_INSPECTED - header]):
         raise _misread(words)
-    with replacing(path) as file:
+    with replacing(path, inputs) as file:
         file.writelines(line.encode() for line in _lines(words, vectors, header))
 
 
-def write_projector(path: Path, words: Sequence[str], vectors: Matrix) -> Path:
+def write_projector(path: Path, words: Sequence[str], vectors: Matrix, inputs: Inputs) -> Path:
     """Writes the vectors, and the words in a second file. Returns the second file's path."""
     check_suffix(path, "the projector's tab-separated vectors", _PROJECTOR, _OTHER_FORMATS)
     _check(words, "[\0\t\r\n]|^\ufeff")
     if any(foreign_kind(word.encode()) for word in words[:1]):
         raise _misread(words)
-    with replacing(path) as numbers, replacing(metadata := metadata_of(path)) as labels:
+    metadata = metadata_of(path)
+    with replacing(path, inputs) as numbers, replacing(metadata, inputs) as labels:
         numbers.writelines(_digits(vector, "\t", i).encode() for i, vector in enumerate(vectors))
         labels.writelines(f"{word}\n".encode() for word in words)  # one column: no header
     return metadata
