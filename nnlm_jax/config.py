@@ -14,6 +14,8 @@ from nnlm_jax.support.settings import Role, as_json, check_names, setting, specs
 # The options that say where one command runs. Another command never inherits them.
 PLACEMENT = ("devices", "updater", "coordinator", "processes", "process_id")
 
+DataFormat = Literal["text", "jsonl", "csv", "tsv", "conllu", "fasttext"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class TextConfig:
@@ -31,6 +33,9 @@ class TextConfig:
     stopwords: str | None = setting(None, role="shape")
     #: The files' encoding, such as utf-16, cp1252 or gb18030. It is never guessed.
     encoding: str = setting("utf-8", role="free")
+    #: What the files are, where their names don't say it. By default, a file's suffix decides, and
+    #: any other file is plain text. Leipzig's numbered sentences are tsv.
+    data_format: DataFormat | None = setting(None, role="free")
     #: A table's text column. By default, "text", or else its only column of text.
     column: str | None = setting(None, role="free")
     #: Words that the training text has fewer times become <unk>. By default, 2, so that the model

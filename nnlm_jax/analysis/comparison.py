@@ -16,6 +16,7 @@ from nnlm_jax.analysis.language_measure import LanguageMeasure
 from nnlm_jax.analysis.measures import Measure
 from nnlm_jax.analysis.mixtures import Mixture, check_same_words
 from nnlm_jax.analysis.significance import Difference, Scores, difference
+from nnlm_jax.config import DataFormat
 from nnlm_jax.data.sources import Data, readable_again
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.inference.mixing import MixtureScorer
@@ -40,6 +41,7 @@ def compare(
     encoding: str | None = None,
     column: str | None = None,
     model: Models = None,
+    data_format: DataFormat | None = None,
 ) -> pd.DataFrame:
     """A row for each setting, in the order given. Runs that differ only in seed are one row.
 
@@ -56,11 +58,13 @@ def compare(
         split: As for `evaluate`. While you are still choosing, give "valid".
         pairs: Compare word vectors on this file of rated pairs.
         analogies: Or on this one. With both, the pairs' columns begin with `pairs_`.
-        encoding: The files'. By default, UTF-8.
+        encoding: The files', and an ARPA file's. By default, UTF-8.
         column: A table's text column, or that of the pairs' ratings.
         model: As for `load`.
+        data_format: As for `evaluate`.
     """
-    return Comparison(runs, data, split, pairs, analogies, encoding, column, model).table()
+    options = data, split, pairs, analogies, encoding, column, model, data_format
+    return Comparison(runs, *options).table()
 
 
 def gains(
@@ -114,12 +118,13 @@ class Comparison:
         encoding: str | None = None,
         column: str | None = None,
         model: Models = None,
+        data_format: DataFormat | None = None,
     ) -> None:
         self._rows: list[_Row] = []
-        for name, run in _named(runs, model):
+        for name, run in _named(runs, model, encoding or "utf-8"):
             if not self._rows:
                 self._first, self._counts = run, run.vocab.counts
-                text = readable_again(data), split, encoding, column
+                text = readable_again(data), split, encoding, column, data_format
                 self._measures = _measures(run, text, pairs, analogies)
             self._add(name, run, has_data=data is not None)
         if not self._rows:
@@ -245,11 +250,11 @@ class Comparison:
         row.scored.append([measure(run) for measure in self._measures])
 
 
-def _named(runs: Sequence[Any], model: Models) -> Iterator[tuple[str, Run]]:
+def _named(runs: Sequence[Any], model: Models, encoding: str) -> Iterator[tuple[str, Run]]:
     kinds = config_classes(model) + [type(run.config) for run in runs if isinstance(run, Run)]
     for run in runs:
         if isinstance(run, list | tuple):
-            yield from _named(run, kinds)
+            yield from _named(run, kinds, encoding)
         elif isinstance(run, Run):
             yield "mixture" if isinstance(run, Mixture) else run.path.resolve().name, run
         elif (sweep := SweepFolder(run)).exists():
@@ -263,11 +268,11 @@ def _named(runs: Sequence[Any], model: Models) -> Iterator[tuple[str, Run]]:
                     name += f"/{settings[first][0].name}"
                 yield from ((name, load(path, model=kinds)) for path in settings[first])
         else:
-            yield Path(run).expanduser().resolve().name, load(run, model=kinds)
+            yield Path(run).expanduser().resolve().name, load(run, model=kinds, encoding=encoding)
 
 
 def _measures(first: Run, text: Any, pairs: Any, analogies: Any) -> list[Measure]:
-    data, split, encoding, column = text
+    data, _, encoding, column, _ = text
     if not (pairs or analogies):
         if isinstance(first.model, PredictsWords | MixtureScorer):
             return [LanguageMeasure(first, text)]

@@ -110,11 +110,13 @@ class LanguageMeasure(Measure):
             return self.text
         if (known := self._readings.get(_rules_of(run))) is not None:
             return known
-        (data, _, encoding, column), first = self._choice, self._first
+        (data, _, encoding, column, data_format), first = self._choice, self._first
         if data is None:
             data, encoding, column = first.spec.source, first.config.encoding, first.config.column
+            data_format = first.config.data_format
         name = None if self._split == "all" else self._split
-        reading = self._read(run, split_to_score(run.spec, data, name, encoding, column)[1])
+        _, split = split_to_score(run.spec, data, name, encoding, column, data_format)
+        reading = self._read(run, split)
         if reading.tokens == self.text.tokens:
             reading = self._readings[_rules_of(run)] = self.text
         if reading.characters != self.text.characters:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from nnlm_jax.analysis.significance import means_less_one
+from nnlm_jax.config import DataFormat
 from nnlm_jax.data.labels import line_edges
 from nnlm_jax.data.sketch import Mask
 from nnlm_jax.data.sources import Data
@@ -18,7 +19,8 @@ from nnlm_jax.runs.splits import leak_in, split_to_score, unseen_targets
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.vectors.queries import benchmarked
 
-TextChoice = tuple[Data, str | None, str | None, str | None]  # data, split, encoding, column
+# The data, its split, its encoding, its column and its format.
+TextChoice = tuple[Data, str | None, str | None, str | None, DataFormat | None]
 
 _GROUPS = 200
 

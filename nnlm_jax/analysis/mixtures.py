@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nnlm_jax.config import DataFormat
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.sources import Data
 from nnlm_jax.inference.mixing import MixtureScorer, best_weights, mixed
@@ -53,7 +54,7 @@ class Mixture(Run):
 
         known = [run.sketches for run in runs if run.sketches is not None]
         self.sketches = tuple(chain.from_iterable(known)) or None
-        shares = np.array(_fitted(self, data, None, None) if weights is None else weights, float)
+        shares = np.array(_fitted(self, data) if weights is None else weights, float)
         if shares.shape != (len(runs),) or not (shares.min() >= 0 and 0 < shares.sum() < math.inf):
             raise UserError(f"Give {len(runs)} weights of 0 or more, not {weights!r:.60}.")
         self.weights = self.params["weights"] = shares / shares.sum()
@@ -77,6 +78,7 @@ def mix(
     *,
     encoding: str | None = None,
     column: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> dict[str, Any]:
     """`run.evaluate` for the mixture of two language models over one vocabulary.
 
@@ -88,15 +90,17 @@ def mix(
         data: As for `evaluate`. The weight is fitted on its validation split or, if it has no
             splits, on `run`'s own.
         split: As for `evaluate`.
-        encoding: As for `evaluate`.
+        encoding: As for `evaluate`, and an ARPA file's too.
         column: As for `evaluate`.
+        data_format: As for `evaluate`.
     """
-    mixture = Mixture([run, other], [1, 1])
-    name, text = split_to_score(mixture.spec, data, split, encoding, column)
+    mixture = Mixture([as_run(run, encoding), as_run(other, encoding)], [1, 1])
+    reading = encoding, column, data_format
+    name, text = split_to_score(mixture.spec, data, split, *reading)
     targets = None if name == "train" else _unseen(mixture, text)
     each = mixture.model.each(Sequences.of_split(text, targets))
     fitting = None if name == "all" else data
-    weights = _fitted_on(each) if name == "valid" else _fitted(mixture, fitting, encoding, column)
+    weights = _fitted_on(each) if name == "valid" else _fitted(mixture, fitting, *reading)
     alone = [perplexity(math.fsum(row), len(row)) for row in each]
     scores = {"perplexity": perplexity(math.fsum(mixed(each, weights)), each.shape[1])}
     found = evaluation(mixture, name, text, targets, scores | {"predictions": each.shape[1]})
@@ -121,10 +125,16 @@ def _unseen(mixture: Mixture, text: Split) -> Positions | None:
 
 
 def _fitted(
-    mixture: Mixture, data: Data, encoding: str | None, column: str | None
+    mixture: Mixture,
+    data: Data,
+    encoding: str | None = None,
+    column: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> NDArray[np.float64]:
     try:
-        _, text = split_to_score(mixture.spec, data, "valid", encoding, column, whole=True)
+        _, text = split_to_score(
+            mixture.spec, data, "valid", encoding, column, data_format, whole=True
+        )
     except UserError as error:
         raise UserError(
             "A mixture's weights are fitted on validation text, and there is none to be had: "

@@ -11,6 +11,7 @@ import tyro
 from tyro.conf import Positional
 
 import nnlm_jax
+from nnlm_jax.config import DataFormat
 from nnlm_jax.support.console import inert
 from nnlm_jax.support.errors import UserError
 
@@ -22,6 +23,10 @@ VectorsPath = Annotated[
     tyro.conf.arg(metavar="RUN_OR_VECTORS", help="A folder from `train`, or a file of vectors."),
 ]
 Step = Annotated[int | None, tyro.conf.arg(help="The checkpoint to use. By default, the best.")]
+Format = Annotated[
+    DataFormat | None, tyro.conf.arg(help="What the text is, where its name doesn't say it.")
+]
+ArpaEncoding = Annotated[str, tyro.conf.arg(help="An ARPA file's encoding.")]
 Json = Annotated[tyro.conf.FlagCreatePairsOff[bool], tyro.conf.arg(help="Print JSON.")]
 Limit = Annotated[int | None, tyro.conf.arg(help="Read only this many rows of a vector file.")]
 UnicodeErrors = Annotated[

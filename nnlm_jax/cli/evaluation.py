@@ -2,13 +2,22 @@
 
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 from tyro.conf import Positional
 
 import nnlm_jax
-from nnlm_jax.cli.arguments import Json, Limit, Models, Step, UnicodeErrors, VectorsPath, vectors_in
+from nnlm_jax.cli.arguments import (
+    Format,
+    Json,
+    Limit,
+    Models,
+    Step,
+    UnicodeErrors,
+    VectorsPath,
+    vectors_in,
+)
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 
@@ -42,6 +51,7 @@ def evaluate(
     split: Literal["train", "valid", "validation", "dev", "test"] | None = None,
     encoding: str | None = None,
     column: str | None = None,
+    data_format: Format = None,
     label: str | None = None,
     analogies: str | None = None,
     pairs: str | None = None,
@@ -72,7 +82,7 @@ def evaluate(
         restrict_vocab: Score the vectors of only this many of the most frequent words.
     """
     if analogies or pairs:
-        if data or split or label or mix or (column and not pairs):
+        if data or split or label or mix or data_format or (column and not pairs):
             raise UserError(
                 "Ask for a perplexity and for the vectors' scores in separate commands."
             )
@@ -93,11 +103,12 @@ def evaluate(
             f"{run} is a file. For vectors, give --analogies or --pairs; for ARPA, --data."
         )
     loaded = nnlm_jax.load(run, step, model=model, encoding=encoding or "utf-8")
+    reading: dict[str, Any] = {"encoding": encoding, "column": column, "data_format": data_format}
     if mix:
         other = nnlm_jax.load(mix, model=model, encoding=encoding or "utf-8")
-        result = nnlm_jax.mix(loaded, other, data, split, encoding=encoding, column=column)
+        result = nnlm_jax.mix(loaded, other, data, split, **reading)
     else:
-        result = loaded.evaluate(data, split, encoding=encoding, column=column, label=label)
+        result = loaded.evaluate(data, split, label=label, **reading)
     table = _ACCURACY if "accuracy" in result else _PERPLEXITY + (_MIXTURE if mix else "")
     bits, seen = result.get("bits_per_byte"), result["seen"]
     shown = {"bits": "none" if bits is None else f"{bits:.4f}"}
@@ -115,6 +126,7 @@ def compare(
     where: tyro.conf.FlagCreatePairsOff[bool] = False,
     encoding: str | None = None,
     column: str | None = None,
+    data_format: Format = None,
     model: Models = (),
 ) -> None:
     """One table of runs and sweeps, with whether each differs from the first.
@@ -131,13 +143,15 @@ def compare(
         format: LaTeX needs the package booktabs.
         where: Also show where the best other language model beats the first: by the words'
             frequency, and the words that gain and lose most, in bits.
-        encoding: The files' encoding. By default, UTF-8.
+        encoding: The files' encoding, and an ARPA file's. By default, UTF-8.
         column: A table's text column, or that of the pairs' ratings.
     """
     from nnlm_jax.analysis.comparison import Comparison, extremes
     from nnlm_jax.reports.tables import formatted
 
-    comparison = Comparison(runs, data, split, pairs, analogies, encoding, column, model)
+    comparison = Comparison(
+        runs, data, split, pairs, analogies, encoding, column, model, data_format
+    )
     tables = [comparison.table()]
     if where:
         tables += [comparison.gains("frequency"), extremes(comparison.gains("word"))]

@@ -10,6 +10,8 @@ from tyro.conf import Positional
 
 import nnlm_jax
 from nnlm_jax.cli.arguments import (
+    ArpaEncoding,
+    Format,
     Json,
     Limit,
     Models,
@@ -54,6 +56,7 @@ def score(
     model: Models = (),
     by: Literal["token", "word", "line"] | None = None,
     column: str | None = None,
+    data_format: Format = None,
     group: tuple[str, ...] = (),
     order: str | None = None,
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None,
@@ -85,7 +88,7 @@ def score(
     loaded, path = nnlm_jax.load(run, step, model=model, encoding=encoding), Path(file).expanduser()
     penalty = penalty_of(loaded, _penalty(unknown_penalty))
     if not (by or column or group or order or out):
-        scored = surprisals(loaded.scorer, path, encoding, penalty)
+        scored = surprisals(loaded.scorer, path, encoding, penalty, data_format)
         print_rows((*token, f"{bits:.5f}") for *token, bits in scored)
         return
     inputs = [*loaded.inputs, "/dev/stdin" if file == "-" else file]
@@ -93,7 +96,7 @@ def score(
         check_table(Path(out).expanduser(), inputs)
     by = by or ("word" if column or group or order else "token")
     table = loaded.surprisal(
-        stimuli_in(path, encoding, column), column, by, group or None, order, penalty
+        stimuli_in(path, encoding, column, data_format), column, by, group or None, order, penalty
     )
     table = table.round({"surprisal": 5}).astype(object)
     rows = chain([table.columns], table.where(table.notna(), "").itertuples(index=False))

@@ -77,7 +77,7 @@ def content_of(source: Source) -> object:
     """A cache key for the source's bytes, whatever its path or age. None unless it is all files."""
     if not all(part.files for parts in source.splits.values() for part in parts):
         return None
-    return {
+    return source.rules, {
         split: [[_file_key(file) for file in part.files] for part in parts]
         for split, parts in source.splits.items()
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,19 @@ def download(address: str, rules: int) -> Any:
     import datasets
 
     repository, _, subset = address.removeprefix("hf:").partition(":")
+    load = partial(datasets.load_dataset, repository, subset or None)
     try:
         if rules > 1:
             # pandas would empty the cells `null` and `NA`. Any format but CSV refuses the options.
             with suppress(ValueError, TypeError):
-                return datasets.load_dataset(
-                    repository, subset or None, keep_default_na=False, na_values=[""]
-                )
-        return datasets.load_dataset(repository, subset or None)
+                try:
+                    return load(keep_default_na=False, na_values=[""])
+                except datasets.exceptions.DatasetGenerationError:
+                    # A column of numbers has `NA`, so only the columns of text are read as typed.
+                    columns = next(iter(load().values())).features
+                    texts = [key for key in columns if "string" in str(columns[key].pa_type)]
+                    return load(converters=dict.fromkeys(texts, str))
+        return load()
     except Exception as error:  # datasets lets the errors of all its backends through
         raise UserError(f"{address} can't be loaded: {error}") from error
 

@@ -1,18 +1,19 @@
 """Turns whatever a user gives as `data` into named splits of readable parts."""
 
 import os
-import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from nnlm_jax.config import TextConfig
-from nnlm_jax.data import hugging_face, tables
+from nnlm_jax.data import corpus_files, hugging_face, tables
 from nnlm_jax.data.builtin import builtin_lines
 from nnlm_jax.data.split_names import by_split
-from nnlm_jax.data.table_files import READERS, is_header
-from nnlm_jax.data.text import RULES, Labelled, Piece, read_text
+from nnlm_jax.data.table_files import READERS
+from nnlm_jax.data.text import RULES, Labelled, Piece, read_text, with_short_words
 from nnlm_jax.support.archives import ARCHIVE, OTHER_ARCHIVE, File, is_hidden, members, one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, is_a, listed
@@ -23,7 +24,7 @@ Data = str | os.PathLike[str] | Iterable[Any] | None
 BUILTIN = "builtin:"
 
 _DOCUMENTS = {".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub", ".xls", ".xlsx", ".ods"}
-_NAMES_IN_A_ROW = re.compile(r'("?[\w.]*"?[,;\t|])+"?[\w.]*"?\n')
+_READERS = READERS | {".conllu": corpus_files.conllu_rows, ".fasttext": corpus_files.fasttext_rows}
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Source:
     name: str
     splits: dict[str, list[Part]]
     address: str | None = None
+    rules: int = RULES  # by which its files are read
     # The corpus that it was last prepared as, by the settings, so a sweep needn't read it again.
     prepared: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -55,7 +57,7 @@ def address_of(data: Data) -> str | None:
 
 
 def open_source(data: Data | Source, config: TextConfig, rules: int = RULES) -> Source:
-    """`rules` is the tokenizer's, and says which names mark a split."""
+    """`rules` is the tokenizer's, and says which names mark a split or a format."""
     if isinstance(data, Source):
         return data
     address = address_of(data)
@@ -66,7 +68,8 @@ def open_source(data: Data | Source, config: TextConfig, rules: int = RULES) -> 
         stored = hugging_face.download(address, rules)
         return Source(address, _stored_splits(stored, config, address, rules), address)
     if isinstance(data, str | os.PathLike):
-        return Source(str(data), _path_splits(Path(data).expanduser(), config, rules), address)
+        splits = _path_splits(Path(data).expanduser(), config, rules)
+        return Source(str(data), splits, address, rules)
     if isinstance(data, Mapping):
         parts = {str(name): _rows_part(rows, config, str(name)) for name, rows in data.items()}
         return Source("the data", by_split(parts, rules))
@@ -79,18 +82,47 @@ def readable_again(data: Any) -> Any:
     return list(data) if isinstance(data, Iterator) else data
 
 
-def read_table(path: Path, encoding: str, column: str | None) -> list[Any]:
-    """A table's rows, or a plain file's lines."""
-    if (kind := _kind(file := one_file(path))) in READERS:
-        return list(READERS[kind](file, TextConfig(encoding=encoding, column=column)))
-    return "".join(read_text(file, encoding)).removesuffix("\n").split("\n")
+def read_table(path: Path, config: TextConfig) -> list[Any]:
+    """A table's rows, or a plain file's lines, to be scored. An overlong word is refused."""
+    if not (reader := _reader(file := one_file(path), config, RULES)):
+        pieces = with_short_words(_plain_text(file, config, RULES), file)
+        return "".join(pieces).removesuffix("\n").split("\n")
+    if not _is_pipe(file) and reader is not READERS[".parquet"]:
+        # A row is read whole, so an overlong word is looked for first. JSON may have no spaces.
+        pieces = (piece.replace('"', " ") for piece in read_text(file, config.encoding))
+        deque(with_short_words(pieces, file), 0)
+    return list(reader(file, config))
 
 
-def read_lines(path: Path, encoding: str) -> Iterator[str]:
+def read_lines(path: Path, encoding: str, **settings: Any) -> Iterator[str]:
     """The pieces of a file that must be plain text, since its line numbers matter."""
-    if _kind(file := one_file(path)) in READERS:
+    config = TextConfig(encoding=encoding, **settings)
+    if _reader(file := one_file(path), config, RULES):
         raise UserError(f"{file} is a table. Say how to score it, as in --by word.")
-    return read_text(file, encoding)
+    return _plain_text(file, config, RULES)
+
+
+def _reader(
+    file: File, config: TextConfig, rules: int
+) -> Callable[[File, TextConfig], Iterator[Any]] | None:
+    """The function that reads the file's rows, or None if the file is plain text."""
+    kind = _kind(file)
+    if config.data_format:
+        kind = f".{config.data_format}"
+    elif kind not in READERS and (kind != ".conllu" or rules < 3):
+        # Labelled text that is no table can only be fastText's.
+        kind = ".text" if config.label_column is None else ".fasttext"
+    if kind == ".tsv" and _is_pipe(file):
+        raise UserError(f"{file} is a pipe, and a TSV is read twice. Save it as a file first.")
+    is_new = rules > 2 or config.data_format
+    if kind == ".tsv" and is_new and corpus_files.is_numbered(file, config):
+        return corpus_files.numbered_rows
+    return _READERS.get(kind)
+
+
+def _is_pipe(file: File) -> bool:
+    """Whether the file can't be read twice."""
+    return isinstance(file, Path) and (str(file) == "-" or (file.exists() and not file.is_file()))
 
 
 def _kind(file: File) -> str:
@@ -108,7 +140,7 @@ def _path_splits(path: Path, config: TextConfig, rules: int) -> dict[str, list[P
     files: dict[Path, File]
     if packed := members(path):
         if len(packed) == 1:
-            return {"all": [_file_part(packed[0], config)]}
+            return {"all": [_file_part(packed[0], config, rules)]}
         # The folder that it unpacks to, whose own name marks no split.
         top = os.path.commonpath([member.path for member in packed])
         files = {member.path.relative_to(top): member for member in packed}
@@ -117,49 +149,53 @@ def _path_splits(path: Path, config: TextConfig, rules: int) -> dict[str, list[P
     elif not os.path.exists(path):
         raise UserError(f"{str(path)[:200]}: no such file or folder.")
     elif not path.is_dir():
-        return {"all": [_file_part(path, config)]}
+        return {"all": [_file_part(path, config, rules)]}
     elif hugging_face.is_saved(path):
         return _stored_splits(hugging_face.load_saved(path), config, str(path), rules)
     else:
         files = {file.relative_to(path): file for file in sorted(path.rglob("*")) if file.is_file()}
-    parts = {str(name): _file_part(files[name], config) for name in files if not is_hidden(name)}
+    shown = [name for name in files if not is_hidden(name)]
+    parts = {str(name): _file_part(files[name], config, rules) for name in shown}
     if not parts:
         raise UserError(f"{path} is an empty folder.")
-    return by_split(parts, rules)
+    return by_split(parts, rules, path)
 
 
-def _file_part(file: File, config: TextConfig) -> Part:
+def _file_part(file: File, config: TextConfig, rules: int) -> Part:
     def read() -> Iterable[Piece] | Iterable[Labelled]:
-        if (kind := _kind(file)) in READERS:
-            return _content(READERS[kind](file, config), config, str(file))
+        if reader := _reader(file, config, rules):
+            return _content(reader(file, config), config, str(file))
         if config.label_column is not None:
             raise tables.no_labels(file)
         if config.column is not None:
             raise UserError(
                 f"--column is for tables, but {file} is read as plain text. "
-                f"A table's name ends in one of {listed(READERS)}."
+                f"Give --data-format, or end its name in one of {listed(READERS)}."
             )
-        return _plain_text(file, config.encoding)
+        return _plain_text(file, config, rules)
 
-    is_pipe = isinstance(file, Path) and not file.is_file()  # which can't be read twice
-    return Part(read, () if is_pipe else (file,))
+    return Part(read, () if _is_pipe(file) else (file,))
 
 
-def _plain_text(file: File, encoding: str) -> Iterator[str]:
-    pieces = read_text(file, encoding)
-    first = next(pieces, "")
-    if _NAMES_IN_A_ROW.fullmatch(first[:1000]) and is_header(first, None):
-        log.warning(
-            f"{file} begins as a table does, but all of it is read as text. To read only its "
-            "text column, end its name in .csv or .tsv."
-        )
-    yield first
-    yield from pieces
+def _plain_text(file: File, config: TextConfig, rules: int) -> Iterator[str]:
+    """A file that is evidently in another format is refused, unless the user calls it text."""
+    pieces = read_text(file, config.encoding)
+    if rules > 2 and config.tokenizer not in ("chars", "jieba"):
+        pieces = with_short_words(pieces, file)
+    start = list(islice(pieces, corpus_files.LINES_INSPECTED))
+    if not config.data_format and (found := corpus_files.evident_format(start)):
+        said = f"{file} is evidently {found[0]}. {found[1]}"
+        if rules > 2:
+            raise UserError(f"{said} To read all of it as plain text, give --data-format text.")
+        log.warning(f"{said} Under the rules that this run began with, all of it is read as text.")
+    yield from chain(start, pieces)
 
 
 def _rows_part(rows: Any, config: TextConfig, name: str, files: tuple[Path, ...] = ()) -> Part:
     if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
         raise UserError(f"{name}: expected lines, token lists or a dataset, found {rows!r:.60}.")
+    if config.data_format not in (None, "text"):
+        raise UserError(f"--data-format is for files, but {name} is no file. Leave it out.")
     return Part(lambda: _content(_rows(rows), config, name), files)
 
 

@@ -50,7 +50,7 @@ def labelled_rows(
 def no_labels(name: object) -> UserError:
     return UserError(
         f"{name} has no labels. Give --data a table, such as a CSV file, with a column of text and "
-        "a column of labels."
+        "a column of labels, or fastText's __label__ lines with --data-format fasttext."
     )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnlm_jax.support.archives import File
+from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.files import checked, open_text
 
 # A piece is a string, which ends a line only if it ends in "\n", or a whole line as a token list.
@@ -26,6 +27,20 @@ RULES = 3  # the version of the rules by which a new run reads text; see `Tokeni
 def read_text(path: File, encoding: str) -> Iterator[str]:
     with open_text(path, encoding) as stream:
         yield from _cut_between_words(checked(stream, path, encoding, PIECE_CHARS))
+
+
+def with_short_words(pieces: Iterator[str], path: File) -> Iterator[str]:
+    """The pieces of `read_text`, up to a word that is too long for one piece, which is refused."""
+    line = 1
+    for piece in pieces:
+        if len(piece) >= PIECE_CHARS and max(map(len, piece.split()), default=0) >= PIECE_CHARS:
+            raise UserError(
+                f"{path}, line {line}: over a million characters have no space between them, which "
+                "is too long for a word. Remove them, or break the line. Text without spaces needs "
+                "a run with --tokenizer chars or --tokenizer jieba."
+            )
+        line += piece.endswith("\n")
+        yield piece
 
 
 def string_pieces(text: str) -> Iterator[str]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nnlm_jax.config import DataFormat, TextConfig
 from nnlm_jax.data.phrases import with_phrases
 from nnlm_jax.data.sources import read_lines, read_table
 from nnlm_jax.data.tables import is_missing, text_column
@@ -217,7 +218,11 @@ _TOKENS_AT_ONCE = 1 << 14
 
 
 def surprisals(
-    scorer: Scorer, path: Path, encoding: str, penalty: Penalty
+    scorer: Scorer,
+    path: Path,
+    encoding: str,
+    penalty: Penalty,
+    data_format: DataFormat | None = None,
 ) -> Iterator[tuple[int, int, str, float]]:
     """(line, position, token, bits), counting from 1. A blank line counts, but has no row.
 
@@ -225,7 +230,8 @@ def surprisals(
     """
     reader, earlier = scorer.reader, list[str]()  # the tokens so far of an unfinished line
     unknown: dict[str, None] = {}
-    for rows in _placed_tokens(reader, read_lines(path, encoding)):
+    pieces = read_lines(path, encoding, data_format=data_format, tokenizer=reader.tokenizer.name)
+    for rows in _placed_tokens(reader, pieces):
         text = Sequences.of_tokens([tokens := earlier + [row[2] for row in rows]], reader.vocab)
         starts = np.append(0, np.flatnonzero(text.ids == EOS_ID) + 1)
         text = replace(text, starts=starts, targets=np.arange(len(earlier), len(tokens)))
@@ -236,11 +242,13 @@ def surprisals(
     reader.warn_of_unknown(unknown)
 
 
-def stimuli_in(path: Path, encoding: str, column: str | None) -> Any:
+def stimuli_in(
+    path: Path, encoding: str, column: str | None, data_format: DataFormat | None = None
+) -> Any:
     """A DataFrame of cells as typed, or a list of lines."""
     import pandas as pd
 
-    rows = read_table(path, encoding, column)
+    rows = read_table(path, TextConfig(encoding=encoding, column=column, data_format=data_format))
     if rows and all(isinstance(row, Mapping) for row in rows):
         return pd.DataFrame(rows, dtype=object)
     if column is not None:

@@ -48,7 +48,8 @@ from nnlm_jax.training.metrics import tensorboard_writer
 
 Settings = dict[str, Any]
 
-_READING = ("encoding", "column", "valid_share", "label")  # go with a parent's text
+# The settings that go with a parent's text.
+_READING = ("encoding", "data_format", "column", "valid_share", "label")
 _FINE_TUNING_SLOWDOWN = 4
 
 

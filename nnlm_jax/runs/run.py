@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import NDArray
 
+from nnlm_jax.config import DataFormat
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.sketch import Hashes, overlap
 from nnlm_jax.data.sources import Data
@@ -330,6 +331,7 @@ class Run:
         encoding: str | None = None,
         column: str | None = None,
         label: str | None = None,
+        data_format: DataFormat | None = None,
     ) -> dict[str, Any]:
         """Exact `perplexity`, with `predictions`, `unknown`, `vocab_size`, `split` and `step`.
 
@@ -344,10 +346,11 @@ class Run:
             encoding: The files'. By default, UTF-8.
             column: A table's text column.
             label: For a classifier, the column of labels. By default, the run's.
+            data_format: What the files are, where their names don't say it, as for `train`.
         """
         if not isinstance(self.model, GivesLabels):
             _, label = self.scorer, None  # a model of word vectors is refused before any reading
-        name, text = split_to_score(self.spec, data, split, encoding, column, label)
+        name, text = split_to_score(self.spec, data, split, encoding, column, data_format, label)
         targets = self._targets(name, text)
         return evaluation(self, name, text, targets, measure(self, text, targets))
 
@@ -392,8 +395,8 @@ class Run:
         return self.model
 
 
-def as_run(run: Run | Folder) -> Run:
-    return run if isinstance(run, Run) else load(run)
+def as_run(run: Run | Folder, encoding: str | None = None) -> Run:
+    return run if isinstance(run, Run) else load(run, encoding=encoding or "utf-8")
 
 
 def measure(run: Run, text: Split, targets: Positions | None) -> dict[str, float]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from nnlm_jax.config import DataFormat
 from nnlm_jax.data.corpus import Corpus, Split, prepare, training_corpus
 from nnlm_jax.data.holdout import FEWEST_TOKENS
 from nnlm_jax.data.sketch import Hashes, Mask, overlap, sketch_of
@@ -27,6 +28,7 @@ def split_to_score(
     split: str | None,
     encoding: str | None,
     column: str | None,
+    data_format: DataFormat | None = None,
     label: str | None = None,
     whole: bool = False,
 ) -> tuple[str, Split]:
@@ -40,10 +42,10 @@ def split_to_score(
 
     if is_own := run.source is not None and address_of(data) == run.source:
         encoding, column = encoding or run.config.encoding, column or run.config.column
-        rules = run.tokenizer.rules
+        data_format, rules = data_format or run.config.data_format, run.tokenizer.rules
     else:  # how the training files were saved and named says nothing of other files
         encoding, rules = encoding or "utf-8", RULES
-    config = replace(run.config, encoding=encoding, column=column)
+    config = replace(run.config, encoding=encoding, column=column, data_format=data_format)
     if label:
         config = config.of(config.as_saved() | {"label": label})
     source = open_source(data, config, rules)
