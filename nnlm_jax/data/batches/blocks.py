@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from nnlm_jax.data import cache, mapped
 from nnlm_jax.data.batches.examples import Batches, Places, shuffled
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID
+from nnlm_jax.support.errors import Unworkable
 
 _TOKENS_PER_CALL = 1 << 18
 _CHUNK = 1 << 20
@@ -28,6 +29,20 @@ def keep_probabilities(counts: NDArray[np.int64], sample: float) -> NDArray[np.f
     return keep
 
 
+def _check_neighbours(ids: NDArray[np.int32]) -> None:
+    """Without two words in a line there is no example, and the vectors would stay random."""
+    words = ids[:0]
+    for chunk in mapped.chunks(ids, _CHUNK):
+        words = np.append(words[-1:], chunk[chunk != UNK_ID])
+        if ((words[1:] > EOS_ID) & (words[:-1] > EOS_ID)).any():
+            return
+    raise Unworkable(
+        "No line of the text has two words of the vocabulary, so no word has a neighbour to learn "
+        "from. Put a whole sentence or sequence on each line, or lower --min-count. If the text "
+        "has no spaces between words, use --tokenizer chars or --tokenizer jieba."
+    )
+
+
 class ShuffledBlocks:
     """Each word that an epoch keeps is a centre once. A block has `margin` more words each side."""
 
@@ -40,6 +55,7 @@ class ShuffledBlocks:
         batch_size: int,
         seed: int,
     ) -> None:
+        _check_neighbours(ids)
         self._ids, self._keep, self._margin, self._seed = ids, keep.astype(np.float32), margin, seed
         self._centres, self.per_step = centres, -(-batch_size // centres)
         self.batch_size = self.per_step * centres

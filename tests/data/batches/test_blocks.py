@@ -4,6 +4,7 @@ from gensim.models import Word2Vec
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nnlm_jax
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.batches.examples import batches
 
@@ -25,7 +26,7 @@ def an_epoch(blocks, epoch):
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=300), st.integers(1, 200))
 def test_each_known_word_is_a_centre_once_between_its_neighbours(ids, batch_size):
-    ids = np.array([*ids, 1], np.int32)
+    ids = np.array([*ids, 2, 3, 1], np.int32)
     words, weight = an_epoch(ShuffledBlocks(ids, np.r_[0, np.ones(9)], 32, 2, batch_size, 0), 0)
     assert np.trim_zeros(words[:, 2:-2].ravel()).tolist() == ids[ids > 0].tolist()
     assert np.array_equal(words[1:, :4], words[:-1, -4:]) and weight == np.sum(ids > 1)
@@ -38,3 +39,10 @@ def test_each_epoch_thins_afresh_and_repeatably():
     first, second, again = (an_epoch(blocks, epoch)[0][:, 2:-2] for epoch in (0, 1, 0))
     assert np.array_equal(first, again) and not np.array_equal(first, second)
     assert np.sum(first == 3) == 20_000 and np.sum(first == 2) == pytest.approx(5000, rel=0.05)
+
+
+@pytest.mark.parametrize("model", ["skipgram", "cbow", "subword", "cw", "huang", "ppmi", "glove"])
+def test_one_known_word_a_line_is_refused(tmp_path, model):
+    with pytest.raises(nnlm_jax.UserError, match="No line of the text has two words"):
+        nnlm_jax.train(model, ["a", "b", "c"] * 9 + ["a rare"], tmp_path / "run", dim=4)
+    assert not (tmp_path / "run" / "checkpoints").exists()
