@@ -17,17 +17,21 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 from scipy import sparse
 
+from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.noise import random_bits
 from nnlm_jax.layers.rows import Lookup, RowSGD
 from nnlm_jax.models.base import Batch, Loss, RandomKey
-from nnlm_jax.models.configs import FROZEN
+from nnlm_jax.models.configs import FROZEN, Artifacts
 from nnlm_jax.models.word2vec import SkipGram, SkipGramConfig, Table
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import setting
 
 _LONGEST_WORD = 100  # characters; the rest of a longer token has no n-grams
+# The artifact of a run whose 1-grams leave out "<" and ">", as fastText's do. A run that was saved
+# without it has rows for those two marks, and keeps them.
+_NO_LONE_MARKS = "no_lone_marks"
 
 
 class Bags:
@@ -37,10 +41,17 @@ class Bags:
     """
 
     def __init__(
-        self, vocab: Vocab, shortest: int, longest: int, most: int, frozen: frozenset[int]
+        self,
+        vocab: Vocab,
+        shortest: int,
+        longest: int,
+        most: int,
+        frozen: frozenset[int],
+        lone_marks: bool,
     ) -> None:
-        self._lengths = range(shortest, longest + 1)
-        uses = Counter(gram for word in vocab.tokens[EOS_ID + 1 :] for gram in self._ngrams(word))
+        self._lengths, self._lone_marks = range(shortest, longest + 1), lone_marks
+        words = vocab.tokens[EOS_ID + 1 :]
+        uses = Counter(gram for word in words for gram in self._ngrams(word, lone_marks))
         self._rows = {gram: len(vocab) + i for i, (gram, _) in enumerate(uses.most_common(most))}
         rows, starts = [], [0]
         for i, word in enumerate(vocab):
@@ -53,11 +64,18 @@ class Bags:
         return iter(self._rows)
 
     def ngram_rows(self, word: str) -> list[int]:
-        return [self._rows[gram] for gram in self._ngrams(word) if gram in self._rows]
+        grams = self._ngrams(word, self._lone_marks)
+        return [self._rows[gram] for gram in grams if gram in self._rows]
 
-    def _ngrams(self, word: str) -> Iterator[str]:
+    def knows(self, word: str) -> bool:
+        """Whether the word has a known n-gram, besides the lone marks that every string has."""
+        return any(gram in self._rows for gram in self._ngrams(word, lone_marks=False))
+
+    def _ngrams(self, word: str, lone_marks: bool) -> Iterator[str]:
         marked = f"<{word}>"[:_LONGEST_WORD]
-        return (marked[i : i + n] for n in self._lengths for i in range(len(marked) - n + 1))
+        for n in self._lengths:
+            text = marked if n > 1 or lone_marks else word[: _LONGEST_WORD - 1]
+            yield from (text[i : i + n] for i in range(len(text) - n + 1))
 
 
 class Subword(SkipGram):
@@ -96,8 +114,8 @@ class Subword(SkipGram):
         return names and names | {"E": [*vocab, *(("n-gram", gram) for gram in self.bags)]}
 
     def composer(self, params: PyTree) -> Callable[[str], np.ndarray | None]:
-        E = np.asarray(params["E"])
-        return lambda word: E[rows].mean(0) if (rows := self.bags.ngram_rows(word)) else None
+        E, bags = np.asarray(params["E"]), self.bags
+        return lambda word: E[bags.ngram_rows(word)].mean(0) if bags.knows(word) else None
 
     def _bags_of(self, words: Array) -> tuple[Array, Array]:
         starts = np.int32(self.bags.matrix.indptr)
@@ -108,7 +126,8 @@ class Subword(SkipGram):
 @declares("kernel", "looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class SubwordConfig(SkipGramConfig):
-    #: The shortest n-gram, in characters. The marks at a word's two ends count.
+    #: The shortest n-gram, in characters. The marks at a word's two ends count, but neither is
+    #: an n-gram alone.
     min_n: int = setting(3, 1, 32, "shape")
     #: The longest n-gram.
     max_n: int = setting(6, 1, 32, "shape")
@@ -124,6 +143,9 @@ class SubwordConfig(SkipGramConfig):
         if self.min_n > self.max_n:
             raise UserError(f"--min-n {self.min_n} is above --max-n {self.max_n}.")
 
+    def make_artifacts(self, train: Split, vocab: Vocab, first_stage: Any) -> Artifacts:
+        return {_NO_LONE_MARKS: np.array(True)} if self.min_n == 1 else {}
+
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Subword:
         bags = self._bags(vocab)
         rows = bags.matrix.shape[1]
@@ -136,7 +158,8 @@ class SubwordConfig(SkipGramConfig):
 
     def _bags(self, vocab: Vocab) -> Bags:
         frozen = frozenset(np.flatnonzero(self.artifacts.get(FROZEN, [])).tolist())
-        return _cached_bags(vocab, self.min_n, self.max_n, self.max_ngrams, frozen)
+        lone_marks = _NO_LONE_MARKS not in self.artifacts
+        return _cached_bags(vocab, self.min_n, self.max_n, self.max_ngrams, frozen, lone_marks)
 
 
 _cached_bags = lru_cache(1)(Bags)  # training builds the model several times

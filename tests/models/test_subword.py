@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from gensim.models.fasttext_inner import compute_ngrams
+from gensim.models.fasttext_inner import compute_ngrams, compute_ngrams_bytes
 
 import nnlm_jax
 from nnlm_jax.data.vocab import Vocab
@@ -63,3 +63,26 @@ def test_a_word_with_no_known_ngram_has_none(run):
 def test_lengths_in_the_wrong_order():
     with pytest.raises(nnlm_jax.UserError, match="--min-n 7 is above --max-n 6"):
         nnlm_jax.train("subword", min_n=7)
+
+
+def test_a_lone_mark_is_no_ngram(tmp_path):
+    text = [["ab", "a<c", "ab"]] * 9
+    run = nnlm_jax.train("subword", text, tmp_path, dim=4, min_n=1, max_n=2, epochs=1)
+    bags = run.model.bags
+    named = {row: gram.encode() for gram, row in bags._rows.items()}
+    for word in ("ab", "a<c"):
+        expected = compute_ngrams_bytes(word, 1, 2)
+        assert sorted(map(named.get, bags.ngram_rows(word))) == sorted(expected)
+    assert "xa" in run.wv and "xyz" not in run.wv and "" not in run.wv
+
+
+def test_a_run_that_was_saved_with_lone_marks_keeps_its_rows(tmp_path, monkeypatch):
+    text, settings = [["ab", "b"]] * 9, {"dim": 4, "min_n": 1, "max_n": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr(MODELS["subword"], "make_artifacts", lambda *given: {})
+        nnlm_jax.train("subword", text, tmp_path, epochs=1, **settings)
+    run = nnlm_jax.train("subword", text, tmp_path, epochs=2, extend=True, **settings)
+    assert [*run.model.bags] == ["<", "b", ">", "a"]
+    rows = np.asarray(run.params["E"])[[run.vocab.tokens.index("b"), 4, 5, 6]]
+    np.testing.assert_allclose(run.wv["b"], rows.mean(0), 1e-5)
+    assert "xyz" not in run.wv
