@@ -18,10 +18,17 @@ from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.backoff import Params
 from nnlm_jax.models.base import BacksOff, CountedModel, Ids
 from nnlm_jax.models.configs import CountedConfig
+from nnlm_jax.support import machine
 from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import Unworkable
 from nnlm_jax.support.settings import setting
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
+
+_BYTES_AN_NGRAM = 60  # at least, while the probabilities are estimated
+# A model may have this many n-grams for each token of its text, or in all, whichever is more.
+# Beyond that, nearly all of them occur once, and only spell out the text again.
+_MOST_A_TOKEN, _MOST_IN_ALL = 16, 50_000_000
 
 
 class Order(NamedTuple):
@@ -43,7 +50,7 @@ class NGram(CountedModel, BacksOff):
         return dict.fromkeys(("keys", "log_probs", "backoffs"), (None,))
 
     def estimate(self, text: Split) -> Params:
-        orders = list(_count(self._with_starts(text), self.order, self.vocab.bos_id))
+        orders = list(self._within_limits(self._with_starts(text)))
         keys, probs, backoffs = [], [np.array([1 / len(self.vocab)])], []
         fallen: list[int] = []
         shorter_begin = 0
@@ -71,6 +78,24 @@ class NGram(CountedModel, BacksOff):
             "log_probs": np.log(np.concatenate(probs[1:], dtype=np.float32)),
             "backoffs": np.log(np.concatenate([*backoffs[1:], np.ones(len(keys[-1]))], dtype="f")),
         }
+
+    def _within_limits(self, ids: NDArray[np.int32]) -> Iterator[Order]:
+        """The orders of `_count`, until those so far show that there would be too many n-grams."""
+        most = min(max(_MOST_A_TOKEN * len(ids), _MOST_IN_ALL), machine.memory() // _BYTES_AN_NGRAM)
+        lengths = np.diff(np.flatnonzero(ids == self.vocab.bos_id), append=len(ids))
+        places = np.array([np.maximum(lengths - n, 0).sum() for n in range(self.order)])
+        counted = 0
+        for n, order in enumerate(_count(ids, self.order, self.vocab.bos_id)):
+            # Each n-gram ends a longer one, except where its line is too short.
+            ahead = np.maximum(len(order.counts) - (places[n] - places[n + 1 :]), 0)
+            counted += len(order.counts)
+            if (least := counted + int(ahead.sum())) > most:
+                raise Unworkable(
+                    f"--order {self.order} would give this text at least {least:,} n-grams, which "
+                    f"need over {least * _BYTES_AN_NGRAM / 1e9:.1f} GB. The limit for this text "
+                    f"and this machine is {most:,}. Lower --order."
+                )
+            yield order
 
     def _with_starts(self, text: Split) -> NDArray[np.int32]:
         lines = text.starts if self.across_lines else np.flatnonzero(text.ids[:-1] == EOS_ID) + 1

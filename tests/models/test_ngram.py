@@ -120,3 +120,10 @@ def test_a_word_that_kenlm_takes_for_the_unknown_one_is_not_exported(tmp_path):
     run = nnlm_jax.train("ngram", ["a <UNK> b"] * 9, tmp_path / "run")
     with pytest.raises(nnlm_jax.UserError, match="<UNK> for <unk>"):
         run.export(tmp_path / "a.arpa")
+
+
+def test_too_many_ngrams_are_refused_before_they_are_counted(tmp_path):
+    text = np.random.default_rng(0).integers(5000, size=(30_000, 10))
+    with pytest.raises(nnlm_jax.UserError, match="--order 256 .* n-grams.* Lower --order"):
+        nnlm_jax.train("ngram", text, tmp_path, order=256, across_lines=True)
+    assert nnlm_jax.train("ngram", text, tmp_path, order=256).step == 1  # as its lines are short
