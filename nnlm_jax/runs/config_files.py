@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,20 @@ from nnlm_jax.support.files import checked, kind_of, open_text
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML's own takes 1e-3 for text and 010 for 8, and the last of two keys without a word."""
+    """PyYAML's own takes 1e-3 and 09 for text, 010 for 8, and silently the last of two keys."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Refuses aliases of aliases, by which a few lines could stand for gigabytes."""
+        event = self.peek_event()
+        node = self.anchors.get(event.anchor) if isinstance(event, yaml.AliasEvent) else None
+        if isinstance(node, yaml.CollectionNode):
+            items = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            if node.end_mark is None or not all(isinstance(x, yaml.ScalarNode) for x in items):
+                raise ValueError(
+                    f"line {event.start_mark.line + 1} has the alias *{event.anchor:.60} of nested "
+                    "lists or mappings. Write its values out"
+                )
+        return super().compose_node(parent, index)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         _once((key.value, None) for key, _ in node.value if isinstance(key.value, str))
@@ -28,6 +42,7 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
 )
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"[-+]?\d+$"), "-+0")
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: int(node.value))
 
 

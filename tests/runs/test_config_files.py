@@ -9,13 +9,13 @@ from nnlm_jax.cli import main
 def test_flags_win_over_a_file_whose_numbers_are_numbers(corpus, tmp_path):
     (file := tmp_path / "a.yml").write_text(
         f"\ufeffdata: {corpus}\nlearning-rate: 1e-3\nhidden: 010\n"
-        "dim: 8\nepochs: 9\nlowercase: yes\n",
+        "dim: 8\nepochs: 9\nseed: &n 09\npatience: *n\nlowercase: yes\n",
         "utf-8",
     )
     flags = ["--dim", "96", "--epochs=1", "--no-lowercase", "--out", str(tmp_path / "run")]
     assert main(["train", f"--config={file}", *flags]) == 0
     config = nnlm_jax.load(tmp_path / "run").config
-    assert (config.learning_rate, config.hidden) == (0.001, 10)
+    assert (config.learning_rate, config.hidden, config.patience) == (0.001, 10, 9)
     assert (config.dim, config.epochs, config.lowercase) == (96, 1, False)
 
 
@@ -42,6 +42,9 @@ def test_a_changed_text_is_named(tmp_path, capsys):
         ("a.json", '{"dim": 8, "dim": 9}', "'dim' twice"),
         ("a.yaml", "dim: eight", "--dim must be"),
         ("a.yaml", "dim: [8", "line 1"),
+        ("a.yaml", "a: &a [1, 1]\nb: &b [*a, *a]\ndim: [*b, *b]", "line 3 has the alias *b"),
+        ("a.yaml", "a: &a {x: 1}\nb: &b {<<: [*a, *a]}\nc: {<<: *b}", "line 3 has the alias *b"),
+        ("a.yaml", "dim: &a [*a]", "alias *a"),
         ("a.yaml", "dim = 8", "names with values"),
         ("a.yaml", "dim: !!python/name:os.getcwd", "can't be read"),
         (
