@@ -11,13 +11,14 @@ import pandas as pd
 
 from nnlm_jax.analysis.comparison import Comparison, extremes
 from nnlm_jax.data.vocab import EOS
-from nnlm_jax.reports.histories import Runs, histories
+from nnlm_jax.reports.histories import Runs, histories, names_of
 from nnlm_jax.reports.labels import FONT_SIZE, placed
 from nnlm_jax.runs.restore import Folder
 from nnlm_jax.runs.run import Run, as_run
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.charts import COLOURS, as_text, bars, cell, go, panels, styled
 from nnlm_jax.support.errors import UserError, missing_extra
+from nnlm_jax.support.settings import hashable
 from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS
 from nnlm_jax.vectors.queries import Vectors
 from nnlm_jax.vectors.table import unit, word_list
@@ -83,40 +84,56 @@ def settings_table(*runs: Runs) -> pd.DataFrame:
     return pd.concat([settings, scores], axis=1).rename_axis("run")
 
 
-def sweep_scores(sweep: Folder) -> go.Figure:
+def sweep_scores(*sweeps: Folder) -> go.Figure:
     """The score against each swept setting. Hollow marks are pruned trials.
 
+    Trials share a panel only if their scores compare, and each sweep has its own colour.
+
     Args:
-        sweep: Its folder.
+        *sweeps: Their folders.
     """
-    folder = SweepFolder(sweep)
-    plan, table = folder.read()["plan"], folder.table()
-    if not plan["search"]:
-        raise UserError(f"{folder.path} varies only the seed, so there is no setting to draw.")
-    metric, table = plan["metric"], table.dropna(subset=plan["metric"])
-    groups = list(table.groupby("group")) if "group" in table else [(None, table)]
-    drawn = [(group, trials, name) for group, trials in groups for name in plan["search"]]
-    figure = panels([name + (f" (group {group})" if group else "") for group, _, name in drawn])
-    for place, (_, trials, name) in enumerate(drawn):
-        numeric = trials[name].dtype.kind in "if"
-        trace = go.Scatter(
-            x=[value if numeric else as_text(value) for value in trials[name]],
-            y=list(trials[metric]),
-            text=[f"trial {number}" for number in trials["trial"]],
-            mode="markers",
-            error_y={"array": list(trials["sd"].fillna(0))} if "sd" in trials else None,
-            marker_symbol=[
-                "circle" if s == "complete" else "circle-open" for s in trials["status"]
-            ],
-            marker={"size": 9, "color": COLOURS[0]},
-            name="",
-        )
-        figure.add_trace(trace, *cell(place))
-        scale = "log" if str(plan["search"][name]).startswith("log:") else "linear"
+    folders, drawn = [*map(SweepFolder, sweeps)], defaultdict(list)
+    groups: dict[tuple[str, Any], int] = {}
+    for number, folder in enumerate(folders):
+        record, table = folder.read(), folder.table()
+        metric, search = record["plan"]["metric"], record["plan"]["search"]
+        if not search:
+            raise UserError(f"{folder.path} varies only the seed, so there is no setting to draw.")
+        # The table numbers its groups anew for each sweep. The record says what they stand for.
+        keys = {row["trial"]: (metric, hashable(row.get("group"))) for row in record["trials"]}
+        table = table.dropna(subset=metric)
+        numbers = [groups.setdefault(keys[trial], len(groups) + 1) for trial in table["trial"]]
+        for group, trials in table.groupby(np.array(numbers)):
+            for name, values in search.items():
+                drawn[group, metric, name].append((number, trials, str(values).startswith("log:")))
+    if not drawn:
+        raise UserError("There is no score to draw: name a sweep that has finished a trial.")
+
+    titles = [name + f" (group {group})" * (len(groups) > 1) for group, _, name in drawn]
+    figure, in_legend, names = panels(titles), set(), names_of([each.path for each in folders])
+    for place, ((_, metric, name), each) in enumerate(drawn.items()):
+        numeric = all(trials[name].dtype.kind in "if" for _, trials, _ in each)
+        for number, trials, _ in each:
+            trace = go.Scatter(
+                x=[value if numeric else as_text(value) for value in trials[name]],
+                y=list(trials[metric]),
+                text=[f"trial {trial}" for trial in trials["trial"]],
+                mode="markers",
+                error_y={"array": list(trials["sd"].fillna(0))} if "sd" in trials else None,
+                marker_symbol=[
+                    "circle" if s == "complete" else "circle-open" for s in trials["status"]
+                ],
+                marker={"size": 9, "color": COLOURS[number % len(COLOURS)]},
+                name=as_text(names[number]),
+                legendgroup=str(number),
+                showlegend=number not in in_legend,
+            )
+            figure.add_trace(trace, *cell(place))
+            in_legend.add(number)
+        scale = "log" if all(is_log for *_, is_log in each) else "linear"
         next(figure.select_xaxes(None, *cell(place))).type = scale if numeric else "category"
-    return figure.update_yaxes(title_text=as_text(metric.replace("_", " "))).update_layout(
-        showlegend=False
-    )
+        next(figure.select_yaxes(None, *cell(place))).title = as_text(metric.replace("_", " "))
+    return figure.update_layout(showlegend=len(folders) > 1)
 
 
 def gains(*runs: Runs, words: int = 10, **options: Any) -> go.Figure:

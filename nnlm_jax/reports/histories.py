@@ -57,8 +57,13 @@ def histories(*runs: Runs) -> list[History]:
     if not paths:
         raise UserError("There is no run to show: name a run, or a sweep that has trials.")
     paths = list(dict.fromkeys(paths))
+    return [*map(_history, paths, names_of(paths))]
+
+
+def names_of(paths: list[Path]) -> list[str]:
+    """Each folder's name, or its whole path where two of the folders have one name."""
     uses = Counter(path.resolve().name for path in paths)
-    return [_history(p, p.resolve().name if uses[p.resolve().name] == 1 else str(p)) for p in paths]
+    return [path.resolve().name if uses[path.resolve().name] == 1 else str(path) for path in paths]
 
 
 def _history(path: Path, name: str) -> History:

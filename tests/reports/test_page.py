@@ -106,3 +106,11 @@ def test_the_report_in_a_browser(lines, small, tmp_path):
         page.fill("#search", "zebra")
         assert "not among" in page.inner_text("#found")
     assert not faults and len(requests) == 1
+
+
+def test_sweeps_share_a_panel_only_if_their_scores_compare(lines, tmp_path):
+    for name, orders, text in (("a", [1, 2], lines), ("b", [3], lines), ("c", [2], lines[:200])):
+        nnlm_jax.sweep("ngram", {"order": orders}, data=text, out=tmp_path / name)
+    figure = plots.sweep_scores(*(tmp_path / name for name in "abc"))
+    drawn = [(trace.name, sorted(trace.x), trace.xaxis) for trace in figure.data]
+    assert drawn == [("a", [1, 2], "x"), ("b", [3], "x"), ("c", [2], "x2")]
