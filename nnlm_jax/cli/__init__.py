@@ -30,7 +30,7 @@ start with:
 
 # These find their flags once they know the model. The others' are their signatures.
 _TRAINERS: dict[str, Callable[..., None]] = {"train": training.train, "sweep": training.sweep}
-_COMMANDS: dict[str, Callable[..., None]] = _TRAINERS | {
+_COMMANDS: dict[str, Callable[..., int | None]] = _TRAINERS | {
     "eval": evaluation.evaluate,
     "compare": evaluation.compare,
     "predict": queries.predict,
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does
     try:
-        _run(arguments)
+        status = _run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         _drop_output()
@@ -69,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    return 0
+    return status
 
 
 def _drop_output() -> None:
@@ -77,7 +77,8 @@ def _drop_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _run(arguments: Sequence[str]) -> None:
+def _run(arguments: Sequence[str]) -> int:
+    """Runs the command, and returns its exit status."""
     parser = argparse.ArgumentParser(
         "nnlm-jax",
         usage="nnlm-jax COMMAND ...",
@@ -107,4 +108,5 @@ def _run(arguments: Sequence[str]) -> None:
     elif chosen.command in _TRAINERS:
         _TRAINERS[chosen.command](arguments[1:])
     else:
-        parse(_COMMANDS[chosen.command], chosen.command, arguments[1:])
+        return parse(_COMMANDS[chosen.command], chosen.command, arguments[1:]) or 0
+    return 0

@@ -24,9 +24,12 @@ from nnlm_jax.cli.arguments import (
     print_rows,
     vectors_in,
 )
+from nnlm_jax.support.archives import one_file
 from nnlm_jax.support.console import inert
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import check_table, write_table
+from nnlm_jax.support.files import check_table, open_text, write_table
+
+_BLIND_GUESS = 3  # an exit status; 1 is an error, and 2 a wrong flag
 
 
 def predict(
@@ -36,6 +39,7 @@ def predict(
     step: Step = None,
     json: Json = False,
     model: Models = (),
+    encoding: ArpaEncoding = "utf-8",
 ) -> None:
     """The likeliest next tokens, with their probabilities.
 
@@ -45,7 +49,8 @@ def predict(
         prompt: The start of a line, in quotation marks, e.g. "the girl opened her".
         top: How many to show.
     """
-    print_ranking(nnlm_jax.load(run, step, model=model).predict(prompt, top), json)
+    loaded = nnlm_jax.load(run, step, model=model, encoding=encoding)
+    print_ranking(loaded.predict(prompt, top), json)
 
 
 def score(
@@ -121,6 +126,7 @@ def sample(
     length: int = 100,
     step: Step = None,
     model: Models = (),
+    encoding: ArpaEncoding = "utf-8",
 ) -> None:
     """Write a line, by drawing one token after another.
 
@@ -132,18 +138,35 @@ def sample(
         temperature: Below 1 is safer, above 1 wilder; 0 always takes the likeliest token.
         length: The most tokens to add.
     """
-    print(inert(nnlm_jax.load(run, step, model=model).sample(prompt, seed, temperature, length)))
+    loaded = nnlm_jax.load(run, step, model=model, encoding=encoding)
+    print(inert(loaded.sample(prompt, seed, temperature, length)))
 
 
 def classify(
-    run: RunPath, text: Positional[str], step: Step = None, json: Json = False, model: Models = ()
-) -> None:
+    run: RunPath,
+    text: Positional[str],
+    step: Step = None,
+    json: Json = False,
+    model: Models = (),
+    encoding: str = "utf-8",
+) -> int:
     """A classifier's labels for a text, with their probabilities.
 
+    If the run knows no word of the text, the labels are a blind guess, and the exit status is 3.
+
     Args:
-        text: In quotation marks, e.g. "a warm and funny film".
+        text: In quotation marks, e.g. "a warm and funny film". - reads all of standard input as
+            one text.
+        encoding: The encoding of standard input.
     """
-    print_ranking(nnlm_jax.load(run, step, model=model).classify(text), json)
+    from nnlm_jax.data.text import read_text, with_short_words
+    from nnlm_jax.inference.documents import has_known_word
+
+    loaded = nnlm_jax.load(run, step, model=model)
+    if text == "-":
+        text = "".join(with_short_words(read_text(Path(text), encoding), Path(text)))
+    print_ranking(loaded.classify(text), json)
+    return 0 if has_known_word(loaded.reader, text) else _BLIND_GUESS
 
 
 def similar(
@@ -197,7 +220,16 @@ def export(
             is an input or a run's own file. A further .gz, .bz2 or .xz compresses it.
         format: By default, .bin means word2vec-bin, .tsv means projector, and any other name means
             word2vec. projector, for TensorBoard, also writes the words to a .metadata.tsv file.
-        encoding: The encoding of a vector file that is being converted.
+        encoding: The encoding of a vector file or an ARPA file that is being converted.
     """
+    if _is_arpa(Path(run).expanduser(), encoding):
+        return nnlm_jax.load(run, step, encoding=encoding).export(file, format)
     found = opened(run, step, model, encoding=encoding, limit=limit, unicode_errors=unicode_errors)
     found.export(file, format)
+
+
+def _is_arpa(path: Path, encoding: str) -> bool:
+    if not path.is_file():
+        return False
+    with open_text(one_file(path), encoding, "replace") as stream:
+        return "\\data\\" in map(str.strip, stream.read(1 << 16).split("\n"))

@@ -27,6 +27,11 @@ def classify(model: GivesLabels, params: PyTree, reader: Reader, text: Text) -> 
     return model.classify(params, ids)[0]
 
 
+def has_known_word(reader: Reader, text: Text) -> bool:
+    """Whether any token of the text is a word of the reader's vocabulary."""
+    return bool((reader.vocab.encode(reader.tokens(text, close=True)) > EOS_ID).any())
+
+
 def evaluate(model: GivesLabels, params: PyTree, text: Split) -> dict[str, float]:
     """A text of a class that training never saw counts as wrong, and has no loss."""
     log_y, labels = model.classify(params, text.ids), np.array(text.labels)

@@ -3,6 +3,8 @@ import io
 import json
 import math
 import shlex
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -109,3 +111,33 @@ def test_tokens_stay_text_in_a_terminal_and_in_a_spreadsheet(tmp_path, command):
     command("score", run, text, "--out", tmp_path / "a.csv")
     written = pd.read_csv(tmp_path / "a.csv", keep_default_na=False).token
     assert written[1] == "'=1+1" and written.str.removeprefix("'").tolist() == [*tokens, "</s>"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--by", "word"]])
+def test_score_refuses_an_overlong_word(run, tmp_path, capsys, flags):
+    for name in ("a.txt", "a.csv")[: 1 + len(flags) // 2]:
+        (tmp_path / name).write_text("text\nthe " + "a" * 3_000_000)
+        assert main(["score", str(run.path), str(tmp_path / name), *flags]) == 1
+        assert "line 2: over a million characters" in capsys.readouterr().err
+
+
+def test_classify_reads_standard_input(table, tmp_path):
+    run = nnlm_jax.train("classifier", table, tmp_path, dim=4, hidden=4, epochs=1)
+    arguments = [sys.executable, "-m", "nnlm_jax", "classify", tmp_path, "-", "--json"]
+    for text, status in (("the girl\nsang\n", 0), ("xyzzy\n", 3)):
+        done = subprocess.run(arguments, input=text, text=True, capture_output=True, check=False)
+        assert done.returncode == status
+        assert dict(json.loads(done.stdout)) == pytest.approx(dict(run.classify(text)), 1e-4)
+
+
+def test_every_command_opens_an_arpa_file_in_its_encoding(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    grams = "-2\t<unk>\n-99\t<s>\n-1\t</s>\n-0.1\tcafé\n"
+    (tmp_path / "a.lm").write_text(f"\\data\\\nngram 1=4\n\\1-grams:\n{grams}\\end\\\n", "latin-1")
+    (tmp_path / "a.txt").write_text("café\n" * 9, "latin-1")
+    latin = "--encoding", "latin-1"
+    assert command("predict", "a.lm", *latin).startswith("café\t")
+    assert command("sample", "a.lm", "--temperature", 0, "--length", 1, *latin) == "café\n"
+    assert "3.548" in command("compare", "a.lm", "a.lm", "--data", "a.txt", *latin)  # 10^0.55
+    command("export", "a.lm", "b.arpa", *latin)
+    assert nnlm_jax.load("b.arpa").score("café") == pytest.approx(-1.1)

@@ -47,7 +47,7 @@ def test_the_commands(classifier, table, capsys):
     assert main(["classify", path, "their songs", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)[0][0] == "crew"
     assert main(["eval", path]) == 0 and "accuracy     100.0%" in capsys.readouterr().out
-    assert main(["classify", path, "xyzzy"]) == 0 and "blind guess" in capsys.readouterr().err
+    assert main(["classify", path, "xyzzy"]) == 3 and "blind guess" in capsys.readouterr().err
     assert main(["predict", path, "the"]) == 1 and "Use classify" in capsys.readouterr().err
 
 
