@@ -22,7 +22,7 @@ _NAMES_IN_A_ROW = re.compile(r'("?[\w.]*"?[,;\t|])+"?[\w.]*"?')
 
 
 def conllu_rows(file: File, config: TextConfig) -> Iterator[Row]:
-    """Each sentence's word forms. The rows of contractions (1-2) and empty nodes (1.1) are no words.
+    """Each sentence's word forms, without the rows of contractions (1-2) and empty nodes (1.1).
 
     Args:
         file: A CoNLL-U file.

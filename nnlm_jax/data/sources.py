@@ -182,7 +182,9 @@ def _plain_text(file: File, config: TextConfig, rules: int) -> Iterator[str]:
     pieces = read_text(file, config.encoding)
     if rules > 2 and config.tokenizer not in ("chars", "jieba"):
         pieces = with_short_words(pieces, file)
-    start = list(islice(pieces, corpus_files.LINES_INSPECTED))
+    start = list(islice(pieces, 1))
+    if start and start[0].endswith("\n"):  # else the line is long, and so would the next pieces be
+        start += islice(pieces, corpus_files.LINES_INSPECTED)
     if not config.data_format and (found := corpus_files.evident_format(start)):
         said = f"{file} is evidently {found[0]}. {found[1]}"
         if rules > 2:

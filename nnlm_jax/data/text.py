@@ -33,7 +33,7 @@ def with_short_words(pieces: Iterator[str], path: File) -> Iterator[str]:
     """The pieces of `read_text`, up to a word that is too long for one piece, which is refused."""
     line = 1
     for piece in pieces:
-        if len(piece) >= PIECE_CHARS and max(map(len, piece.split()), default=0) >= PIECE_CHARS:
+        if len(piece) >= PIECE_CHARS and _longest_end(piece) >= PIECE_CHARS:
             raise UserError(
                 f"{path}, line {line}: over a million characters have no space between them, which "
                 "is too long for a word. Remove them, or break the line. Text without spaces needs "
@@ -41,6 +41,11 @@ def with_short_words(pieces: Iterator[str], path: File) -> Iterator[str]:
             )
         line += piece.endswith("\n")
         yield piece
+
+
+def _longest_end(piece: str) -> int:
+    """Only a piece's first or last word can be overlong, and splitting all of it would be slow."""
+    return max(map(len, piece.split(None, 1)[:1] + piece.rsplit(None, 1)[-1:]), default=0)
 
 
 def string_pieces(text: str) -> Iterator[str]:

@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 
 from nnlm_jax import UserError
+from nnlm_jax.config import TextConfig
 from nnlm_jax.data import cache
 from nnlm_jax.data.builtin import builtin_lines
 from nnlm_jax.data.hugging_face import rows_of
+from nnlm_jax.data.sources import open_source
 
 
 def write(folder, files):
@@ -199,3 +201,35 @@ def test_a_path_goes_on_inside_an_archive(read, tmp_path):
         read(archive / "es")
     with pytest.raises(UserError, match="a.zip is an archive among other files"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "title", ["army training camp", "test cricket", "test_cricket", "dev-tools", "Train"]
+)
+def test_a_title_takes_no_document_out_of_training(read, tmp_path, title):
+    documents = {f"{name}.txt": "a" for name in ("cats", "cricket", "dogs", title)}
+    with pytest.raises(UserError, match=f"{title}.txt.* move them into a subfolder named train"):
+        read(write(tmp_path / "flat", documents))
+    write(tmp_path / "moved" / "train", documents)
+    assert read(tmp_path / "moved").count("a") == 4
+
+
+def test_names_that_differ_only_in_their_mark_are_splits(read, tmp_path):
+    write(tmp_path, {"news-1.txt": "a", "news-2.txt": "b", "news_test.txt": "a b"})
+    assert (read(tmp_path), read(tmp_path, "test")) == ("a </s> b </s>", "a b </s>")
+
+
+def test_under_earlier_rules_a_title_still_marks_a_split(tmp_path):
+    write(tmp_path, {"cats.txt": "a", "test cricket.txt": "b"})
+    assert open_source(tmp_path, TextConfig(), rules=2).splits.keys() == {"train", "test"}
+
+
+def test_a_hub_csv_may_have_na_among_its_numbers(read, tmp_path, monkeypatch):
+    files = {
+        "train.csv": "stars,text\n1.5,null\n2,\n3,NA\n4,a\n",
+        "test.csv": "stars,text\nNA,null\n",
+    }
+    write(tmp_path / "owner" / "stars", files)
+    monkeypatch.chdir(tmp_path)
+    assert read("hf:owner/stars") == "null </s> NA </s> a </s>"
+    assert read("hf:owner/stars", "test") == "null </s>"

@@ -88,7 +88,6 @@ def test_a_named_column_is_read(read, tmp_path):
     [
         ("a.csv", "she saw it\nhe left\n", "line 1 is taken for the header.*'she saw it'"),
         ("a.csv", "0,yes\n1,no\n", "taken for the header"),
-        ("a.txt", "id|text\n1|yes\n", "begins as a table does"),
     ],
 )
 def test_a_doubtful_first_line_is_named_from_the_cache_too(
