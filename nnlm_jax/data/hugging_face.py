@@ -9,6 +9,7 @@ from typing import Any
 from nnlm_jax.support.errors import UserError, is_a
 
 _ROWS_AT_ONCE = 1000
+_MISSING_NUMBERS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
 
 
 def download(address: str, rules: int) -> Any:
@@ -26,8 +27,11 @@ def download(address: str, rules: int) -> Any:
                 except datasets.exceptions.DatasetGenerationError:
                     # A column of numbers has `NA`, so only the columns of text are read as typed.
                     columns = next(iter(load().values())).features
-                    texts = [key for key in columns if "string" in str(columns[key].pa_type)]
-                    return load(converters=dict.fromkeys(texts, str))
+                    missing = {
+                        name: [""] if "string" in str(column.pa_type) else _MISSING_NUMBERS
+                        for name, column in columns.items()
+                    }
+                    return load(keep_default_na=False, na_values=missing)
         return load()
     except Exception as error:  # datasets lets the errors of all its backends through
         raise UserError(f"{address} can't be loaded: {error}") from error
