@@ -17,7 +17,7 @@ _CHARS_INSPECTED = 10_000  # of each line
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _CONLLU_WORD = re.compile(r"(\d+)([-.]\d+)?\t([^\t]+)(?:\t[^\t]*){8}")
-_NUMBERED = re.compile(r"\d+\t(?=.*[^\W\d])[^\t]+")
+_NUMBERED = re.compile(r"\d+\t.*[^\W\d]")
 _NAMES_IN_A_ROW = re.compile(r'("?[\w.]*"?[,;\t|])+"?[\w.]*"?')
 
 
@@ -130,8 +130,8 @@ def evident_format(start: Sequence[str]) -> tuple[str, str] | None:
 
 def _are_numbered(lines: Sequence[str]) -> bool:
     """A few sentences may be empty, or have a tab of their own."""
-    numbered = [bool(_NUMBERED.fullmatch(line[:_CHARS_INSPECTED])) for line in lines]
-    return numbered[0] and 2 * sum(numbered) > len(lines)
+    pairs = sum(line.count("\t") == 1 for line in lines if _NUMBERED.match(line))
+    return bool(_NUMBERED.match(lines[0])) and 2 * pairs > len(lines)
 
 
 def _lines(file: File, config: TextConfig) -> Iterator[tuple[int, str]]:

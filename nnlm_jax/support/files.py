@@ -122,7 +122,7 @@ def check_output(path: Path, inputs: Inputs) -> Path:
     if not target.parent.is_dir() or target.is_dir() or target.is_symlink():
         raise UserError(f"{path} can't be written: name a file in a folder that exists.")
     if any(kind.search(file.name) for kind in (ARCHIVE, OTHER_ARCHIVE) for file in (path, target)):
-        raise UserError(f"{path} can't be written as an archive. To compress it, use .gz or .xz.")
+        raise UserError(f"{path} can't be written as an archive. End the name in .gz or .xz.")
     owned = [own for folder in target.parents for own in _own_files(folder)]
     read = []
     for given in (Path(name).expanduser() for name in inputs):

@@ -53,6 +53,11 @@ def test_a_suffix_names_a_format_except_under_earlier_rules(tmp_path, data_forma
     assert read(2) == "# oars </s>" if data_format == "tsv" else "2-3 cannot _ _" in read(2)
 
 
+def test_a_numbered_sentence_may_have_a_tab_or_a_quotation_mark(read, tmp_path):
+    (tmp_path / "a.tsv").write_text('1\twe\trow\n2\t"oars\n3\tboats"\n')
+    assert read(tmp_path) == 'we row </s> "oars </s> boats" </s>'
+
+
 def test_wikiextractors_tags_are_refused(read, tmp_path):
     (tmp_path / "wiki_00").write_text('<doc id="7" url="u" title="Boat">\nBoat\n\nwe row\n</doc>\n')
     with pytest.raises(UserError, match="WikiExtractor.*<doc>.*--json"):
