@@ -15,8 +15,9 @@ from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.sources import Data
 from nnlm_jax.inference.mixing import MixtureScorer, best_weights, mixed
 from nnlm_jax.inference.scoring import LogProbs, Positions, Scorer, Sequences, perplexity
+from nnlm_jax.runs.evaluation import evaluation
 from nnlm_jax.runs.restore import Folder
-from nnlm_jax.runs.run import Run, as_run, evaluation
+from nnlm_jax.runs.run import Run, as_run
 from nnlm_jax.runs.splits import leak_in, split_to_score, unseen_targets
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed

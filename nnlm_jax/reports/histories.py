@@ -9,6 +9,7 @@ from typing import Any
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.run import Run
+from nnlm_jax.runs.spec import inputs_of
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import hashable
@@ -25,7 +26,7 @@ class History:
     fingerprint: str
     vocab_size: int
     metrics: list[Line]
-    inputs: list[str]  # as `RunSpec.inputs`, which would need the class of a user's model
+    inputs: list[str]
 
     @property
     def objective(self) -> str:
@@ -72,7 +73,6 @@ def _history(path: Path, name: str) -> History:
     data, free = saved["data"], (folder.kind() or TrainConfig).names("free")
     settings = {key: hashable(value) for key, value in saved["settings"].items() if key not in free}
     settings = {"model": saved["model"], "data": Path(data["source"] or "").name} | settings
-    files = "stopwords", "user_dict", "init_vectors", "analogies", "pairs"
-    inputs = [*filter(None, [str(path), data["source"], *map(saved["settings"].get, files)])]
+    inputs = [str(path), *inputs_of(data["source"], saved["settings"])]
     metrics = folder.lines()
     return History(name, path, settings, data["fingerprint"], len(folder.vocab()), metrics, inputs)

@@ -14,23 +14,23 @@ from numpy.typing import NDArray
 
 from nnlm_jax.config import DataFormat
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.sketch import Hashes, overlap
+from nnlm_jax.data.sketch import Hashes
 from nnlm_jax.data.sources import Data
-from nnlm_jax.data.vocab import EOS_ID, UNK, UNK_ID
+from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.inference import documents, language
 from nnlm_jax.inference.arpa import write_arpa
 from nnlm_jax.inference.explanation import Explanation, explain
 from nnlm_jax.inference.reader import Reader, Text, several
-from nnlm_jax.inference.scoring import Penalty, Positions, Scorer, Sequences, perplexity
+from nnlm_jax.inference.scoring import Penalty, Positions, Scorer, perplexity
 from nnlm_jax.inference.senses import Prototypes, Sense
 from nnlm_jax.inference.window_scorers import scorer_of
 from nnlm_jax.models.base import BacksOff, GivesLabels, GivesSenses, GivesVectors, PredictsWords
+from nnlm_jax.runs.evaluation import evaluation, measure
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.model_classes import ModelLike, config_classes
 from nnlm_jax.runs.restore import Folder, restore
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.runs.splits import sketches_of, split_to_score
-from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training.devices import Devices
 from nnlm_jax.training.metrics import Line, read_metrics
@@ -40,8 +40,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Models = ModelLike | Iterable[ModelLike] | None
-
-_MANY_UNKNOWN = 0.15  # of a text's tokens
 
 # What a run's message says of a model that lacks each ability.
 _LACKING: dict[type, str] = {
@@ -397,37 +395,6 @@ class Run:
 
 def as_run(run: Run | Folder, encoding: str | None = None) -> Run:
     return run if isinstance(run, Run) else load(run, encoding=encoding or "utf-8")
-
-
-def measure(run: Run, text: Split, targets: Positions | None) -> dict[str, float]:
-    """A classifier's accuracy on the text, or else a language model's perplexity."""
-    if isinstance(run.model, GivesLabels):
-        return documents.evaluate(run.model, run.params, text)
-    return language.evaluate(run.scorer, Sequences.of_split(text, targets))
-
-
-def evaluation(
-    run: Run, split: str, text: Split, targets: Positions | None, found: dict[str, Any]
-) -> dict[str, Any]:
-    """What `measure` has `found`, with the facts that it must be read with."""
-    scored = slice(None) if targets is None else targets
-    unknown, seen = int(np.count_nonzero(text.ids[scored] == UNK_ID)), None
-    if "perplexity" in found:
-        bits = language.bits_per_byte(found["perplexity"], text, run.vocab, targets)
-        found["bits_per_byte"] = bits
-        replaced = len(text.unknown_words) - text.unknown_words.count(UNK)
-        if replaced > _MANY_UNKNOWN * len(text.ids):
-            log.warning(
-                f"{text.unknown / text.tokens:.0%} of the text is {UNK}, a likely token, which "
-                "flatters the perplexity. bits_per_byte spells those words."
-            )
-    if run.sketches:
-        known = overlap(run.sketches, text.hashes(run.vocab))
-        seen = round(float(known.seen[scored].mean()), 4)
-        if known.leaked[scored].any() and split != "train":
-            log.warning(f"the model has trained on {seen:.0%} of this text, which flatters it")
-    sizes = {"unknown": unknown, "vocab_size": len(run.vocab)}
-    return found | sizes | {"seen": seen, "split": split, "step": run.step}
 
 
 def penalty_of(run: Run, given: Penalty | None) -> Penalty:

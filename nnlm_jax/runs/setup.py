@@ -20,8 +20,9 @@ from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
 from nnlm_jax.layers.fast_paths import has_declared
 from nnlm_jax.models.configs import FROZEN, Optimizer, TrainConfig, with_attributes
 from nnlm_jax.runs.checks import Fingerprint, check_parts, code_fingerprint, training_fingerprint
+from nnlm_jax.runs.evaluation import measure
 from nnlm_jax.runs.model_classes import blame, is_own
-from nnlm_jax.runs.run import Run, measure
+from nnlm_jax.runs.run import Run
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.runs.warm_start import WarmStart
 from nnlm_jax.support.console import log

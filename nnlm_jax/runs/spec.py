@@ -36,9 +36,7 @@ class RunSpec:
 
     @property
     def inputs(self) -> list[str]:
-        """The files and folders that the run was made from, which no export may replace."""
-        names = "stopwords", "user_dict", "init_vectors", "analogies", "pairs"
-        return [*filter(None, [self.source, *map(self.config.as_saved().get, names)])]
+        return inputs_of(self.source, self.config.as_saved())
 
     @property
     def inherited_sketches(self) -> tuple[Hashes, ...]:
@@ -62,3 +60,9 @@ class RunSpec:
         free, settings = self.config.names("free"), self.config.as_saved()
         fixed = {flag(name): value for name, value in settings.items() if name not in free}
         return {"the model": self.name} | fixed
+
+
+def inputs_of(source: str | None, settings: dict[str, Any]) -> list[str]:
+    """The files and folders that a run was made from, which no export may replace."""
+    names = "stopwords", "user_dict", "init_vectors", "analogies", "pairs"
+    return [*filter(None, [source, *map(settings.get, names)])]
