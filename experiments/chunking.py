@@ -13,11 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from common import save_bars, save_table
+from common import read_text, save_bars, save_table
 
 import nnlm_jax
-from nnlm_jax.data.sources import read_lines
-from nnlm_jax.support.errors import missing_extra
 
 Sentence = list[list[str]]  # word, part of speech, chunk tag
 Lookup = Callable[[str], list[float]]
@@ -37,7 +35,10 @@ def sentences(folder: Path, split: str) -> list[Sentence]:
     files = sorted(folder.glob(f"*{split}*"))
     if len(files) != 1:
         raise nnlm_jax.UserError(f"{folder} must have one file with {split!r} in its name.")
-    rows = [line.split() for line in read_lines(files[0], "utf-8")]
+    try:
+        rows = [line.split() for line in read_text(files[0]).split("\n")]
+    except (OSError, UnicodeError) as error:
+        raise nnlm_jax.UserError(f"{files[0]} can't be read as UTF-8 text: {error}") from error
     for number, row in enumerate(rows, 1):
         if row and (len(row) != 3 or (row[2] != "O" and row[2][:2] not in ("B-", "I-"))):
             raise nnlm_jax.UserError(
@@ -96,7 +97,9 @@ def trained_f1(
     try:
         import pycrfsuite
     except ImportError as error:
-        raise missing_extra("Chunking", "chunking") from error
+        raise nnlm_jax.UserError(
+            "Chunking needs CRFsuite. In the project's folder, run: pip install '.[chunking]'"
+        ) from error
     settings = {"c2": penalty, "max_iterations": 100, "feature.possible_transitions": True}
     # CRFsuite would else drop each feature whose values sum to less than 0.
     trainer = pycrfsuite.Trainer("lbfgs", settings | {"feature.minfreq": -1e30}, verbose=False)

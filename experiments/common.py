@@ -1,5 +1,7 @@
 """What the experiment scripts share: scores, tables and figures."""
 
+import bz2
+import gzip
 import lzma
 import re
 from pathlib import Path
@@ -14,7 +16,9 @@ plt.rcParams["text.parse_math"] = False  # a label may hold a dollar sign
 
 
 def read_text(file: Path) -> str:
-    with (lzma.open if file.suffix == ".xz" else open)(file, "rt", encoding="utf-8-sig") as stream:
+    """A UTF-8 file, plain or compressed."""
+    opener = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}.get(file.suffix, open)
+    with opener(file, "rt", encoding="utf-8-sig") as stream:
         return stream.read()
 
 

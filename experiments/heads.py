@@ -1,7 +1,7 @@
 """The heads: perplexity against training time, and a step's cost against the vocabulary's size.
 
 Negative sampling trains no language model, so it meets the others in CBOW, which guesses a word
-from two on each side. Run nothing else meanwhile. The same command resumes.
+from up to two on each side. Run nothing else meanwhile. The same command resumes.
 
 python experiments/heads.py --data ptb/ --out runs/heads
 """
@@ -9,48 +9,49 @@ python experiments/heads.py --data ptb/ --out runs/heads
 from collections import defaultdict
 from pathlib import Path
 
+import jax
 import numpy as np
 import tyro
 from common import save_curves, save_table
-from scipy.special import log_expit, log_softmax
 
 import nnlm_jax
 
 HEADS = {"nnlm": ("full", "sampled", "hierarchical"), "cbow": ("full", "negative", "hierarchical")}
 CASES = [(model, head) for model, heads in HEADS.items() for head in heads]
 TEXT = {"min_count": 1, "valid_share": 0.05}
-# Every head takes the same kind of step: over whole tables, and in XLA.
+# A model takes the same kind of step under every head: in XLA, and the NNLM over whole tables.
 SETTINGS = {
     "nnlm": {"table_updates": "whole"},
-    "cbow": {"window": 2, "sample": 0, "radius": "expected"},
+    "cbow": {"window": 2, "sample": 0, "updater": "pmap"},
 }
 
 
-def gap_perplexity(run: nnlm_jax.Run, fives: np.ndarray) -> float:
-    """CBOW's perplexity for the middle word of each five. Ids 0 and 1 are no words."""
-    E, U = np.asarray(run.params["E"]), np.asarray(run.params["U"])
-    h, words = E[fives[:, [0, 1, 3, 4]]].mean(1), fives[:, 2]
-    if run.config.head == "hierarchical":
-        nodes, signs = run.model.head.tree.nodes[words], run.model.head.tree.signs[words]
-        scores = np.einsum("nd,npd->np", h, U.take(nodes, 0, mode="clip"))
-        return np.exp(-np.mean(np.sum(np.abs(signs) * log_expit(signs * scores), 1)))
-    logits = h @ U[2:].T
-    if run.config.head == "negative":  # it learns the log odds against the noise, so add that back
-        logits += 0.75 * np.log(run.vocab.counts[2:])
-    return np.exp(-log_softmax(logits, 1)[np.arange(len(h)), words - 2].mean())
+def gap_perplexity(run: nnlm_jax.Run, parts: nnlm_jax.Parts) -> float:
+    """CBOW's perplexity for each word of the text of `parts`, given that word's neighbours."""
+    params = run.params
+    if run.config.head == "negative":
+        # It learns the log odds against the noise. One more dimension adds the noise back, as a
+        # bias under the full softmax.
+        noise = run.config.noise_power * np.log(np.maximum(run.vocab.counts, 1))
+        params = {"E": np.c_[params["E"], np.ones(len(noise))], "U": np.c_[params["U"], noise]}
+    batches, key = list(parts.batches()), jax.random.key(0)
+    losses = [parts.loss(params, batch, key) for batch in batches]
+    return np.exp(np.average(losses, weights=[batch["weight"].sum() for batch in batches]))
 
 
 def quality(data: Path, out: Path, epochs: int) -> None:
-    valid = nnlm_jax.windows(data, context=4, **TEXT)["valid"].with_format("numpy")[:10_000]
+    valid = nnlm_jax.windows(data, context=1, **TEXT)["valid"]
+    text = [valid.features["target"].int2str(valid[:100_000]["target"])]
     rows, curves = [], defaultdict(dict)
     for model, head in CASES:
         settings = TEXT | SETTINGS[model] | {"head": head, "epochs": epochs, "keep": epochs}
         run = nnlm_jax.train(model, data, out / f"{model}-{head}", **settings)
-        fives = np.c_[valid["context"], valid["target"]]
-        fives = fives[((fives > 1) & (fives < len(run.vocab))).all(1)]
+        if model == "cbow":  # the validation text, under this vocabulary and an exact head
+            exact = out / "cbow-full" if head == "negative" else run.path
+            parts = nnlm_jax.prepare(model, text, init_from=str(exact), **SETTINGS[model])
         for line in (line for line in run.metrics if "train_loss" in line):
             at_epoch = nnlm_jax.load(run.path, line["step"])
-            score = line.get("valid_perplexity") or gap_perplexity(at_epoch, fives)
+            score = line.get("valid_perplexity") or gap_perplexity(at_epoch, parts)
             curves[model].setdefault(head, []).append((at_epoch.training_seconds, score))
         seconds, score = curves[model][head][-1]
         rows.append({"model": model, "head": head, "seconds": seconds, "valid_perplexity": score})

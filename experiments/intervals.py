@@ -16,6 +16,8 @@ import numpy as np
 import tyro
 from common import save_table
 
+# The one private import in experiments/: this function is what is being checked, and `compare`
+# would need trained runs for each of the thousands of simulated trials.
 from nnlm_jax.analysis.significance import Difference, Scores, difference
 
 PASSAGES = 50

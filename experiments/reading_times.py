@@ -66,7 +66,8 @@ def main(data: Path, stories: Path, out: Path) -> None:
         words[name], words["unknown"] = scored["surprisal"], scored["unknown"].astype(float)
     for name in ("length", "frequency", "unknown", *models):
         words[f"{name} before"] = words.groupby(SENTENCE)[name].shift()
-    # An unknown word's surprisal means little, and readers pause at a sentence's ends.
+    # An unknown word's surprisal is mostly its spelling's, which all the models share, and the text
+    # gives it no frequency. Readers pause at a sentence's ends.
     kept = words[(words["unknown"] == 0) & (words["unknown before"] == 0) & ~words["last"]]
     print(f"{len(kept):,} of {len(words):,} words, in {kept['item'].nunique()} stories")
 

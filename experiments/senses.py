@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from common import save_bars, save_table
+from common import read_text, save_bars, save_table
 
 import nnlm_jax
-from nnlm_jax.data.sources import read_lines
 
 # Nouns from different fields, with like counts in Wikipedia. The defaults were chosen on others.
 PAIRS = """
@@ -55,7 +54,7 @@ def main(
         senses: The prototypes a word.
     """
     merged = {word: (pair, i) for pair in pairs for i, word in enumerate(pair.split("+"))}
-    text = "".join(read_lines(data, "utf-8")).lower().replace("\n", " </s> ").split()
+    text = read_text(data).lower().replace("\n", " </s> ").split()
     tokens = [merged[word][0] if word in merged else word for word in text]
     cut = len(tokens) * 9 // 10
     run = nnlm_jax.train("huang", [tokens[:cut]], out / f"senses-{senses}", senses=senses)

@@ -7,13 +7,12 @@ python experiments/benchmarks/device.py --out runs/device
 """
 
 import importlib.util
+import json
 import multiprocessing
 import signal
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import median
 
 import jax
 import numpy as np
@@ -22,10 +21,11 @@ from harness import save_table, torch_peer
 from soak import Job
 
 import nnlm_jax
-from nnlm_jax.models import MODELS
-from nnlm_jax.models.configs import TrainConfig
 
-TRAINED = tuple(name for name, kind in MODELS.items() if issubclass(kind, TrainConfig))
+TRAINED = (
+    *("nnlm", "cbow", "skipgram", "glove", "lbl", "hlbl"),
+    *("cw", "huang", "subword", "classifier"),
+)
 TIMED = ("nnlm", "skipgram", "cbow", "glove")
 KILLED = ("nnlm", "skipgram")
 TOLERANCE = 0.01  # of the loss, between the device and the CPU
@@ -46,7 +46,7 @@ def write_text(folder: Path, tokens: int, words: int) -> Path:
 
 
 def data_for(model: str, text: Path) -> Path:
-    return text.with_name("table.csv") if MODELS[model]().label_column else text
+    return text.with_name("table.csv") if model == "classifier" else text
 
 
 def last_loss(model: str, text: Path, out: Path) -> float:
@@ -56,18 +56,13 @@ def last_loss(model: str, text: Path, out: Path) -> float:
 
 
 def speeds(model: str, text: Path, out: Path) -> tuple[str, float, float]:
-    """Where it ran, its tokens a second, and the most that the host could feed it."""
+    """Where it ran, its tokens a second, and the share of that time spent waiting for batches."""
     run = nnlm_jax.train(model, text, out / model, epochs=1, min_count=1)
+    updater = json.loads((run.path / "config.json").read_bytes())["updater"]
+    place = f"{jax.local_device_count()} × {jax.devices()[0].device_kind}, by {updater}"
     # Of the text, as users count. A step sees fewer of them, or GloVe's cells.
-    tokens, seconds = run.vocab.counts.sum(), sum(line["train_seconds"] for line in run.metrics)
-    job = nnlm_jax.prepare(model, text, epochs=1, min_count=1)._job
-    updater, steps, turns = job.updater(), job.examples.steps_per_epoch, []
-    updater.begin(job.first_state())
-    for _ in range(5):
-        began, count = time.perf_counter(), min(job.examples.steps_per_call, steps)
-        updater.feed(0, count)
-        turns.append((time.perf_counter() - began) * steps / count)
-    return str(updater), tokens / seconds, tokens / median(turns)
+    tokens = run.vocab.counts.sum()
+    return place, tokens / run.training_seconds, run.metrics[-1]["data_wait"]
 
 
 def process(platform: str | None = None) -> ProcessPoolExecutor:
@@ -118,9 +113,9 @@ def main(
     large = write_text(out / "large", tokens, 10_000)
     with process() as device:
         for model in timed:
-            place, speed, ceiling = device.submit(speeds, model, large, out / "timed").result()
+            place, speed, waiting = device.submit(speeds, model, large, out / "timed").result()
             rows.append({"model": model, "check": f"M tokens/s on {place}", "value": speed / 1e6})
-            rows.append({"model": model, "check": "M tokens/s fed at most", "value": ceiling / 1e6})
+            rows.append({"model": model, "check": "share waiting for data", "value": waiting})
     if "nnlm" in timed and importlib.util.find_spec("torch"):
         (epoch,) = torch_peer(large, out / "timed" / "nnlm", "bfloat16")
         row = {"model": "nnlm in PyTorch", "check": f"M tokens/s on {epoch['device']}"}

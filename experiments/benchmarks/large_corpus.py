@@ -22,14 +22,13 @@ SETTINGS = {
     "nnlm": "--context 4 --dim 8 --hidden 8 --samples 32 --batch-size 8192",  # so small, for time
 }
 
+# The first call imports all that the second needs. The model is too small to count.
 PREPARE = """
-import sys, time
-from nnlm_jax.config import TextConfig
-from nnlm_jax.data.sources import open_source
-from nnlm_jax.runs.text import TrainingText
+import sys, time, nnlm_jax
 
-config, began = TextConfig(min_count=int(sys.argv[2]), valid_share=0), time.monotonic()
-TrainingText(open_source(sys.argv[1], config)).corpus(config, None)
+nnlm_jax.prepare("skipgram", dim=1)
+began = time.monotonic()
+nnlm_jax.prepare("skipgram", sys.argv[1], dim=1, min_count=int(sys.argv[2]), valid_share=0)
 print(time.monotonic() - began)
 """
 

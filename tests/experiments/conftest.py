@@ -1,10 +1,34 @@
-"""Data for the scripts, at toy size."""
+"""Data for the scripts, at toy size, and a way to run them."""
 
 import itertools
+import runpy
+import sys
 
+import matplotlib
 import pytest
 from scipy import stats
 from scipy.spatial import distance
+from scripts import EXPERIMENTS
+
+
+@pytest.fixture(autouse=True)
+def importable(monkeypatch):
+    """The scripts can be imported, and leave their settings of Matplotlib to no other test."""
+    for folder in (EXPERIMENTS, EXPERIMENTS / "benchmarks"):
+        monkeypatch.syspath_prepend(folder)
+    with matplotlib.rc_context():
+        yield
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """Runs a script's command line in this process, as a new one would take seconds to start."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXPERIMENTS / name), run_name="__main__")
+
+    return run
 
 
 @pytest.fixture

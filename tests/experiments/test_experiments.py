@@ -5,21 +5,21 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from scripts import EXPERIMENTS, experiment
+from scripts import EXPERIMENTS
 
 import nnlm_jax
 
 pytestmark = pytest.mark.slow
 
 
-def test_corpora(data, tmp_path):
-    experiment("nnlm_corpora.py", "--data", data.parent, "--out", tmp_path / "out")
+def test_corpora(script, data, tmp_path):
+    script("nnlm_corpora.py", "--data", data.parent, "--out", tmp_path / "out")
     assert pd.read_csv(tmp_path / "out" / "corpora.csv").perplexity.item() < 3
     assert (tmp_path / "out" / "corpora.png").exists()
 
 
-def test_bengio2003(data, tmp_path):
-    experiment("bengio2003.py", "--data", data, "--out", tmp_path, "--epochs", "1")
+def test_bengio2003(script, data, tmp_path):
+    script("bengio2003.py", "--data", data, "--out", tmp_path, "--epochs", "1")
     table = pd.read_csv(tmp_path / "bengio2003.csv", index_col="model")
     assert len(table) == 13 and table.ratio["Kneser-Ney 5-gram"] == 1
     assert table.published_ratio.iloc[-2:].tolist() == pytest.approx([0.86, 0.785], abs=1e-3)
@@ -27,22 +27,26 @@ def test_bengio2003(data, tmp_path):
     assert (tmp_path / "bengio2003.png").exists()
 
 
-def test_window(data, tmp_path):
-    experiment("window.py", "--data", data, "--out", tmp_path, "--contexts", "1", "2")
+def test_window(script, data, tmp_path):
+    script("window.py", "--data", data, "--out", tmp_path, "--contexts", "1", "2")
     narrow, wide = pd.read_csv(tmp_path / "window.csv")[["NNLM", "Kneser-Ney"]].to_numpy()
     assert (wide < narrow).all()  # the pronoun depends on the word two before it
     assert (tmp_path / "window.png").exists()
 
 
-def test_heads(data, tmp_path):
-    experiment("heads.py", "--data", data, "--out", tmp_path, "--sizes=100", "--epochs=15")
+def test_heads(script, data, tmp_path):
+    script("heads.py", "--data", data, "--out", tmp_path, "--sizes=100", "--epochs=10")
     table = pd.read_csv(tmp_path / "heads.csv")
     assert len(table) == 6 and table.valid_perplexity.between(1, 6).all()  # of 24 words
+    cbow = table[table.model == "cbow"].set_index("head").valid_perplexity
+    for head in ("full", "hierarchical"):  # whose training loss is the same quantity
+        loss = nnlm_jax.load(tmp_path / f"cbow-{head}").metrics[-1]["train_loss"]
+        assert cbow[head] == pytest.approx(np.exp(loss), rel=0.1)
     assert (pd.read_csv(tmp_path / "step_cost.csv").milliseconds > 0).sum() == 6
     assert len(list(tmp_path.glob("*.png"))) == 3
 
 
-def test_vectors(data, table, tests, tmp_path):
+def test_vectors(script, data, table, tests, tmp_path):
     sets = [
         "--labelled",
         table,
@@ -51,23 +55,23 @@ def test_vectors(data, table, tests, tmp_path):
         "--analogies",
         tests / "questions-words.txt",
     ]
-    experiment("vectors.py", "--data", data, "--out", tmp_path, *sets, "--words", "girl")
+    script("vectors.py", "--data", data, "--out", tmp_path, *sets, "--words", "girl")
     table = pd.read_csv(tmp_path / "vectors.csv")
     assert table[["pairs coverage", "analogies asked"]].values.tolist() == [[0.75, 1]] * 13
     assert {"boy", "crew"} < set(pd.read_csv(tmp_path / "neighbours.csv").girl[0].split())
     assert (tmp_path / "vectors.png").exists()
 
 
-def test_log_bilinear(data, tmp_path):
-    experiment("log_bilinear.py", "--data", data, "--out", tmp_path)
+def test_log_bilinear(script, data, tmp_path):
+    script("log_bilinear.py", "--data", data, "--out", tmp_path)
     table = pd.read_csv(tmp_path / "lbl.csv", index_col="model")
     assert table.test.between(1, 4).all() and table.of_random["hlbl-random"] == 1
     assert pd.read_csv(tmp_path / "speed_up.csv").words.tolist() == [25, 25]  # 23, and two markers
 
 
-def test_ranking(data, tests, rated, tmp_path):
+def test_ranking(script, data, tests, rated, tmp_path):
     kin = ["--kin", "opened", "drank", "rode", "sang"]
-    experiment("ranking.py", "--data", data, "--out", tmp_path, "--tests", tests, *kin)
+    script("ranking.py", "--data", data, "--out", tmp_path, "--tests", tests, *kin)
     table = pd.read_csv(tmp_path / "ranking.csv")
     assert table.corrupt.tolist() == ["middle", "last"]
     for row in table.itertuples():
@@ -76,55 +80,54 @@ def test_ranking(data, tests, rated, tmp_path):
         assert (row.kin, row.pairs) == (pytest.approx(found / 20), rated(wv))
 
 
-def test_senses(corpus, tmp_path):
-    experiment("senses.py", "--data", corpus, "--out", tmp_path, "--pairs=girl+songs", "--senses=2")
+def test_senses(script, corpus, tmp_path):
+    script("senses.py", "--data", corpus, "--out", tmp_path, "--pairs=girl+songs", "--senses=2")
     row = pd.read_csv(tmp_path / "senses.csv").iloc[0]
     last_tenth = " ".join(corpus.read_text("utf-8").splitlines()[-30:]).split()
     assert row.tested == pytest.approx(last_tenth.count("girl") + last_tenth.count("songs"), abs=3)
     assert len(pd.read_csv(tmp_path / "neighbours.csv")) == 2
 
 
-def test_polarity(table, run, tmp_path):
+def test_polarity(script, table, run, tmp_path):
     run.export(vectors := tmp_path / "vectors.bin")
     choice = ["--seeds=0", "--rates=0.1", "--opposites", "girl", "boy"]
-    experiment("polarity.py", "--data", table, "--vectors", vectors, "--out", tmp_path, *choice)
+    script("polarity.py", "--data", table, "--vectors", vectors, "--out", tmp_path, *choice)
     found = pd.read_csv(tmp_path / "polarity.csv", index_col="vectors")
     assert found.test["fine-tuned"] == 1 and found.cosine["fine-tuned"] < found.cosine["frozen"]
     assert found.cosine["frozen"] == pytest.approx(run.wv.similarity("girl", "boy"))
 
 
-def test_phrases(lines, tmp_path):
+def test_phrases(script, lines, tmp_path):
     (text := tmp_path / "a.txt").write_text(
         "\n".join(lines + ["in new york", "new york"] * 9), "utf-8"
     )
     (questions := tmp_path / "q.txt").write_text(": own\ngirl her New_York his\na b c d\n")
     choice = ["--analogies", questions, "--threshold=20"]
-    experiment("phrases.py", "--data", text, "--out", tmp_path, *choice)
+    script("phrases.py", "--data", text, "--out", tmp_path, *choice)
     assert pd.read_csv(tmp_path / "phrases.csv")[["questions", "asked"]].values[0].tolist() == [
         2,
         1,
     ]
 
 
-def test_pmi(lines, tmp_path):
+def test_pmi(script, lines, tmp_path):
     (text := tmp_path / "a.txt").write_text("\n".join(lines * 100), "utf-8")
-    experiment("pmi.py", "--data", text, "--out", tmp_path, "--dims=32")
+    script("pmi.py", "--data", text, "--out", tmp_path, "--dims=32")
     row = pd.read_csv(tmp_path / "pmi.csv").iloc[0]
     assert row.correlation > 0.97 and abs(row.mean_gap) < 0.1
 
 
-def test_chunking(lines, run, tmp_path):
+def test_chunking(script, lines, run, tmp_path):
     tags = ["B-NP", "I-NP", "B-VP", "B-NP", "I-NP", *"OOOOOO"]
     rows = ["".join(map("{} X {}\n".format, line.split(), tags)) for line in lines]
     (tmp_path / "train.txt").write_text("\n".join(rows[:200]), "utf-8")
     (tmp_path / "test.txt").write_text("\n".join(rows[200:]), "utf-8")
-    experiment("chunking.py", "--data", tmp_path, "--vectors", run.path, "--out", tmp_path / "out")
+    script("chunking.py", "--data", tmp_path, "--vectors", run.path, "--out", tmp_path / "out")
     table = pd.read_csv(tmp_path / "out" / "chunking.csv")
     assert table.sentences.tolist() == [10, 200] * 2 and (table.f1[1::2] == 100).all()
 
 
-def test_f1_counts_whole_chunks_as_conlleval_does(monkeypatch):
-    monkeypatch.syspath_prepend(EXPERIMENTS)
+def test_f1_counts_whole_chunks_as_conlleval_does():
     from chunking import chunks, f1
 
     true = ["I-NP", "I-NP", "B-NP", "O", "O", "I-VP", "I-PP"]
@@ -133,10 +136,10 @@ def test_f1_counts_whole_chunks_as_conlleval_does(monkeypatch):
     assert f1([true], [guessed]) == pytest.approx(100 * 2 * (1 / 2) * (1 / 4) / (1 / 2 + 1 / 4))
 
 
-def test_ptb_best_and_that_it_resumes(data, tmp_path):
+def test_ptb_best_and_that_it_resumes(script, data, tmp_path):
     tables = []
     for _ in range(2):
-        experiment("ptb_best.py", "--data", data, "--out", tmp_path, "--epochs", "1")
+        script("ptb_best.py", "--data", data, "--out", tmp_path, "--epochs", "1")
         tables.append(pd.read_csv(tmp_path / "ptb_best.csv"))
     assert tables[0].equals(tables[1]) and (tmp_path / "ptb_best.png").exists()
     runs = [nnlm_jax.load(tmp_path / name) for name in ("plain", "network", "nnlm", "ngram")]
@@ -166,15 +169,15 @@ def test_the_ablation_notebook(corpus, tmp_path, monkeypatch):
     assert notebook.cells[-1].outputs[0].text == "nnlm Conv Conv 3 3 3\n"
 
 
-def test_longer(data, tmp_path):
-    experiment("longer.py", "--data", data, "--out", tmp_path, "--epochs", "1")
+def test_longer(script, data, tmp_path):
+    script("longer.py", "--data", data, "--out", tmp_path, "--epochs", "1")
     valid = pd.read_csv(tmp_path / "longer.csv", index_col="run").valid
     assert valid["extended"] < valid["first"] >= valid["init-from"]
 
 
-def test_intervals(tmp_path):
+def test_intervals(script, tmp_path):
     repeats = "--repeats", "400", "--null-repeats", "400"
-    experiment("intervals.py", "--out", tmp_path, *repeats, "--seeds", "1", "3")
+    script("intervals.py", "--out", tmp_path, *repeats, "--seeds", "1", "3")
     table = pd.read_csv(tmp_path / "intervals.csv", index_col="case")
     assert table["3 seeds"].between(0.93, 0.998).all()
     assert table["1 seeds"]["seeds matter most"] < 0.5
@@ -182,29 +185,43 @@ def test_intervals(tmp_path):
     assert percent["3 seeds"].mean() <= 0.15 < percent["1 seeds"]["seeds matter most"]
 
 
-def test_reading_times_that_follow_surprisal_are_found_to(data, lines, tmp_path):
-    text = [f"{line} ." for line in lines[:60]]
+def test_reading_times_that_follow_surprisal_are_found_to(script, data, lines, tmp_path):
+    text = [f"{line} .".replace("long", "zyzzyva") for line in lines[:60]]
     words = nnlm_jax.train("ngram", data, tmp_path / "truth").surprisal(text)
     words["meanItemRT"] = 300 + 5 * words.surprisal + words.index % 7
     words = words.assign(item=words.line % 3, zone=words.index)[::-1]
     words.to_csv(stories := tmp_path / "stories.tsv", sep="\t")
-    experiment("reading_times.py", "--data", data, "--stories", stories, "--out", tmp_path / "out")
-    r2 = pd.read_csv(tmp_path / "out" / "reading_times.csv", index_col="surprisal").r2
-    assert r2["5-gram"] > r2["none"] + 0.05
+    script("reading_times.py", "--data", data, "--stories", stories, "--out", tmp_path / "out")
+    table = pd.read_csv(tmp_path / "out" / "reading_times.csv", index_col="surprisal")
+    assert table.r2["5-gram"] > table.r2["none"] + 0.05
+    # Left out: unknown words, the words after those, and each sentence's first and last.
+    after_known = ~words.sort_index().unknown.shift(fill_value=True)
+    kept = ~words.unknown & after_known & (words.position > 1) & (words.word != ".")
+    assert table["bits a word"]["5-gram"] == pytest.approx(words.surprisal[kept].mean())
 
 
-def test_table_updates(data, tmp_path):
-    experiment("table_updates.py", "--data", data, "--out", tmp_path, "--heads", "hierarchical")
+def test_lone_sentences(script, data, tmp_path):
+    flags = "--brown", data, "--ptb", data, "--models", "trigram"
+    script("lone_sentences.py", *flags, "--out", tmp_path)
+    assert (pd.read_csv(tmp_path / "typos.csv")["typo wins"] == 0).all()
+    row = pd.read_csv(tmp_path / "across_lines.csv").iloc[0]
+    within = nnlm_jax.load(tmp_path / "ngram").evaluate()["perplexity"]
+    assert row["within lines"] == pytest.approx(within)
+    assert row.alone == pytest.approx(within, rel=0.05)
+
+
+def test_table_updates(script, data, tmp_path):
+    script("table_updates.py", "--data", data, "--out", tmp_path, "--heads", "hierarchical")
     whole, rows = pd.read_csv(tmp_path / "table_updates.csv").valid
     assert whole != rows == pytest.approx(whole, rel=0.2)
 
 
-def test_drift(tmp_path):
+def test_drift(script, tmp_path):
     random = np.random.default_rng(0)
     # Each has five words, and lasts for 50 tokens.
     topics = random.integers(150, size=4000).repeat(50)
     words = 5 * topics + random.integers(5, size=len(topics))
     (text := tmp_path / "text.txt").write_text(" ".join(f"w{word}" for word in words))
-    experiment("drift.py", "--data", text, "--out", tmp_path / "out", "--pairs", "3")
+    script("drift.py", "--data", text, "--out", tmp_path / "out", "--pairs", "3")
     swapped, reseeded = pd.read_csv(tmp_path / "out" / "drift.csv")["at the head"]
     assert swapped == 6 and reseeded < 3
