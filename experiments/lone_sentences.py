@@ -13,11 +13,10 @@ from common import read_text, save_table
 
 import nnlm_jax
 
-# Each model's settings, and those that it gains along with --across-lines.
 MODELS = {
-    "trigram": ("ngram", {"order": 3}, {}),
-    "nnlm": ("nnlm", {}, {}),
-    "nnlm-pointer": ("nnlm", {}, {"context": 32, "pointer": 512}),
+    "trigram": ("ngram", {"order": 3}),
+    "nnlm": ("nnlm", {}),
+    "nnlm-pointer": ("nnlm", {"context": 32, "pointer": 512}),
 }
 
 
@@ -58,12 +57,10 @@ def across_lines(data: Path, split: str, models: tuple[str, ...], out: Path) -> 
     lines, rows = lines_of(data, split), []
     predictions = sum(len(line.split()) + 1 for line in lines)
     for name in models:
-        model, settings, more = MODELS[name]
+        model, settings = MODELS[name]
         settings = settings | {"min_count": 1}
-        within = nnlm_jax.train(model, data, out / model, **settings)
-        across = nnlm_jax.train(
-            model, data, out / f"{name}-across", across_lines=True, **settings | more
-        )
+        within = nnlm_jax.train(model, data, out / name, **settings)
+        across = nnlm_jax.train(model, data, out / f"{name}-across", across_lines=True, **settings)
         alone = [10 ** (-run.scores(lines, False).sum() / predictions) for run in (within, across)]
         row = {"model": name, "running text": across.evaluate(split=split)["perplexity"]}
         rows.append(

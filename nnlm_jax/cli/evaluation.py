@@ -73,7 +73,8 @@ def evaluate(
     Args:
         data: The text, in any form that `train` takes. By default, the source that trained the run.
         mix: Score the mixture with this run, under the weight that is best on validation text.
-        split: By default, test, or valid if there is none. Data without splits is scored whole.
+        split: By default, test, or valid if there is none. Data without splits is scored whole,
+            unless this asks for the part that `train` would train or validate on.
         encoding: The files' encoding. By default, UTF-8.
         column: A table's text column. With --pairs, the ratings', by name or by number from 1.
         label: For a classifier, the table's column of labels. By default, the run's.

@@ -21,6 +21,7 @@ from nnlm_jax.support.errors import Mistake, listed
 Fingerprint = dict[str, list[float]]
 
 _WINDOWS = 8
+_LATE_STEP = 70_000  # of the 100,000 that a fingerprint's optimiser is made for
 
 
 def check_parts(name: str, model: Any, optimizer: Any, words: int) -> None:
@@ -63,7 +64,9 @@ def training_fingerprint(model: TrainedModel, batch: Batches, optimizer: Any) ->
 
     def sizes(params: PyTree) -> jax.Array:
         first, moments = optimizer.update(params, optimizer.init(params), params)
-        second, _ = optimizer.update(jax.tree.map(jnp.sin, params), moments, params)
+        # Its step counters move on, as two schedules may begin alike.
+        later = jax.tree.map(lambda x: x + _LATE_STEP if _is_counter(x) else x, moments)
+        second, _ = optimizer.update(jax.tree.map(jnp.sin, params), later, params)
         return jnp.log(jnp.stack([*map(optax.tree.norm, (first, second))]) + 1e-30)
 
     if not isinstance(optimizer, RowOptimizer | TablesApart):
@@ -73,6 +76,10 @@ def training_fingerprint(model: TrainedModel, batch: Batches, optimizer: Any) ->
 
 def is_edited(was: Fingerprint, now: Fingerprint) -> bool:
     return any(not np.allclose(was[n], now[n], 1e-4, 1e-3) for n in was.keys() & now.keys())
+
+
+def _is_counter(leaf: jax.Array) -> bool:
+    return jnp.ndim(leaf) == 0 and jnp.issubdtype(jnp.result_type(leaf), jnp.signedinteger)
 
 
 def _made_up_params(model: TrainedModel) -> PyTree:

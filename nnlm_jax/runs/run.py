@@ -162,6 +162,8 @@ class Run:
     def context(self, prompt: Text = "") -> NDArray[np.int32]:
         """The window of ids from which `model` predicts.
 
+        Under `across_lines`, a neural model's begins with a stand-in for the line before.
+
         Args:
             prompt: The start of a line.
         """

@@ -347,10 +347,15 @@ def test_a_loss_of_ones_own_is_trained_and_validation_is_not_changed(corpus, tmp
         nnlm_jax.prepare(type("Mean", (Conv,), {"loss": lambda _, p: p.loss.mean()}), corpus)
 
 
-def test_an_edited_optimiser_is_noticed(conv, corpus):
-    edited = type("Conv", (Conv,), {"optimizer": lambda self, vocab, steps: optax.adamw(0.1)})
+def test_an_edit_to_the_late_part_of_a_schedule_is_noticed(corpus, tmp_path):
+    def falling(schedule):
+        return type("Conv", (Conv,), {"optimizer": lambda _, __, n: optax.adam(schedule(n))})
+
+    cosine = falling(lambda steps: optax.cosine_decay_schedule(0.01, steps))
+    linear = falling(lambda steps: optax.linear_schedule(0.01, 0, steps))
+    nnlm_jax.train(cosine, corpus, tmp_path, **QUICK)
     with pytest.raises(UserError, match="the code of Conv has changed"):
-        nnlm_jax.train(edited, corpus, conv.path, width=2, **QUICK)
+        nnlm_jax.train(linear, corpus, tmp_path, **QUICK)
 
 
 def test_only_seeds_of_the_same_training_share_a_row(conv, corpus, tmp_path, monkeypatch):
