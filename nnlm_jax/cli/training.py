@@ -164,9 +164,12 @@ def _parse(
     typed |= {name.removeprefix("no_") for name in typed}
     early = argparse.ArgumentParser(f"nnlm-jax {command}", add_help=False, allow_abbrev=False)
     early.add_argument("--config", type=Path)
-    file = early.parse_known_args(flags)[0].config
-    written = read_config(file.expanduser()) if file else {}
-    kind = config_class(model := arguments[0] if named else model_in(written))
+    early.add_argument("--out", type=Path)
+    paths = early.parse_known_args(flags)[0]
+    written = naming = read_config(paths.config.expanduser()) if paths.config else {}
+    if "extend" in typed and paths.out and (paths.out.expanduser() / "config.json").exists():
+        naming = read_config(paths.out.expanduser()) | written
+    kind = config_class(model := arguments[0] if named else model_in(naming))
 
     written = arguments_in(written, "data" in typed)
     check_names(kind, [*written, *typed & INSTEAD.keys()], [*specs(options), "model"])

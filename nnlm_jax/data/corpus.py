@@ -22,7 +22,7 @@ from nnlm_jax.data.phrases import find_phrases, with_phrases
 from nnlm_jax.data.sketch import CHUNK, Hashes, hashes_of
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.validation_text import divided, leak_into, without
+from nnlm_jax.data.validation_text import divided, leak_into, without, without_copies
 from nnlm_jax.data.vocab import (
     EOS,
     EOS_ID,
@@ -162,6 +162,10 @@ def prepare(
     scales.setdefault("valid", scales.get("train", 1))
 
     held_out, phrases = _divide(texts, numbering, config, vocab, seen)
+    if held_out and tokenizer.rules >= 3:  # an earlier run must find its text as it was
+        with noting_warnings() as more:
+            texts["train"] = without_copies(texts["train"], texts["valid"], numbering.types)
+        warnings += more
     keeps_pieces = vocab is None and config.min_count is None and tokenizer.pieces
     numbering.add(tokenizer.pieces if keeps_pieces else [])
     types = numbering.types
@@ -213,8 +217,12 @@ def _divide(
     leaked = leak_into(seen, texts["valid"], numbering.types)
     if leaked.any() and whole and held_out:
         _join_phrases(again := {"train": whole}, numbering, config, vocab)
-        known = leak_into(seen, again["train"], numbering.types)
-        texts["train"], texts["valid"] = divided(again["train"], config.valid_share, known)
+        # The eldest ancestors first, so that a run on its parent's text holds out the same part.
+        for eldest in range(1, len(seen) + 1):
+            known = leak_into(seen[-eldest:], again["train"], numbering.types)
+            texts["train"], texts["valid"] = divided(again["train"], config.valid_share, known)
+            if not texts["valid"] or not leak_into(seen, texts["valid"], numbering.types).any():
+                break
     elif leaked.any():
         texts["valid"] = without(texts["valid"], leaked)
     if leaked.any() and len(texts["valid"]) < FEWEST_TOKENS:

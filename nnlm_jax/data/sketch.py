@@ -2,12 +2,12 @@
 
 A sketch is a sorted array of 64-bit hashes, of three kinds:
 
-- each line that the training text has exactly once. A line that it repeats, such as a heading,
-  would be found in any other sample of the corpus too, and so is no sign of a leak.
+- its lines, except short ones that it repeats more than the rest. Those, such as headings, would
+  be found in any other sample of the corpus too, and so are no sign of a leak.
 - passages of about 30 words, whatever their line breaks. They begin where the hash of two tokens
   says, at about every 16th place, so the same text gives the same passages anywhere.
-- the run's own held-out splits, each as a whole. What those share with the training text is a fact
-  of the corpus, which the literature's figures include.
+- the run's own held-out splits, each as a whole. A little that those share with the training text
+  is a fact of the corpus, which the literature's figures include.
 
 Tokens are hashed by their spelling, so a sketch holds under any vocabulary.
 """
@@ -27,7 +27,8 @@ Mask = NDArray[np.bool_]
 CHUNK = 1 << 17  # tokens that are hashed at a time, which a core's cache can hold
 # A leak is more than this share of a text, and more than so many tokens.
 _LEAK_SHARE, _LEAK_TOKENS = 0.02, 50
-_PASSAGE_BYTES, _SHORTEST_LINE = 160, 3
+_OWN_SHARE = 0.05  # of a run's own held-out text. Public corpora's splits share up to 0.02
+_PASSAGE_BYTES, _LONG_LINE_BYTES, _SHORTEST_LINE = 160, 64, 3
 _LENGTH = np.uint64(15)  # the bits of a token's hash that hold its bytes, with a space
 _BEGINS_A_PASSAGE = np.uint64(1 << 60)  # a hash below this
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -42,6 +43,7 @@ class _Spans(NamedTuple):
     hashes: Hashes
     starts: NDArray[np.int64]
     stops: NDArray[np.int64]
+    is_long: Mask  # too long to be there twice by chance
 
 
 def hashes_of(tokens: Iterable[str]) -> Hashes:
@@ -55,11 +57,16 @@ def hashes_of(tokens: Iterable[str]) -> Hashes:
 
 def sketch_of(train: Iterable[Hashes], held_out: Iterable[Iterable[Hashes]]) -> Hashes:
     """Each text is given as its tokens' hashes, a chunk at a time."""
-    found = [[spans.hashes for spans in _lines_and_passages(chunk)] for chunk in train]
-    lines, passages = (np.concatenate(hashes) for hashes in zip(*found, strict=True))
-    lines, counts = np.unique(lines, return_counts=True)
+    found = [
+        (lines.hashes, lines.is_long, passages.hashes)
+        for lines, passages in map(_lines_and_passages, train)
+    ]
+    lines, is_long, passages = map(np.concatenate, zip(*found, strict=True))
+    lines, firsts, counts = np.unique(lines, return_index=True, return_counts=True)
+    is_long = is_long[firsts]
+    copies = np.median(counts[is_long]) if is_long.any() else 1  # of the whole text
     wholes = np.array([_total(chunk.sum() for chunk in text) for text in held_out], np.uint64)
-    return np.sort(np.concatenate([lines[counts == 1], passages, wholes]))
+    return np.sort(np.concatenate([lines[is_long | (counts <= copies)], passages, wholes]))
 
 
 def overlap(sketches: Sequence[Hashes], text: Iterable[Hashes]) -> Overlap:
@@ -69,13 +76,28 @@ def overlap(sketches: Sequence[Hashes], text: Iterable[Hashes]) -> Overlap:
         masks.append([_seen(sketch, len(chunk), *spans) for sketch in sketches])
         sums.append(chunk.sum())
     (surely, perhaps), whole = np.concatenate(masks, -1).swapaxes(0, 1), np.array([_total(sums)])
-    counts = [not _has(sketch, whole)[0] for sketch in sketches]  # unless it is their held-out text
+    is_own = np.array([_has(sketch, whole)[0] for sketch in sketches])
+    counts = ~is_own | (surely.mean(1) > _OWN_SHARE)
     is_leak = surely[counts].any(0).sum() > max(_LEAK_SHARE * surely.shape[1], _LEAK_TOKENS)
     return Overlap(surely.any(0), perhaps[counts].any(0) & is_leak)
 
 
-def _lines_and_passages(tokens: Hashes) -> tuple[_Spans, _Spans]:
-    """A stretch's hash sums those of its pairs of neighbours, so one running sum gives all."""
+def copies_in(text: Iterable[Hashes], sketch: Hashes, of: Iterable[Hashes]) -> Mask:
+    """The tokens of a text, with its `sketch`, that copy a line or a long stretch of another."""
+    found = [[spans.hashes for spans in _lines_and_passages(chunk, True)] for chunk in of]
+    lines, passages = map(np.concatenate, zip(*found, strict=True))
+    known, masks = np.sort(np.append(lines[_has(sketch, lines)], passages)), []
+    for chunk in text:
+        hashes, starts, stops, _ = map(np.append, *_lines_and_passages(chunk, True))
+        masks.append(_covered(len(chunk), starts, stops, _has(known, hashes)))
+    return np.concatenate(masks)
+
+
+def _lines_and_passages(tokens: Hashes, dense: bool = False) -> tuple[_Spans, _Spans]:
+    """With `dense`, a passage begins at every word, and is no longer than a long line.
+
+    A stretch's hash sums those of its pairs of neighbours, so one running sum gives all.
+    """
     is_end = tokens == hashes_of([EOS])[0]
     ends = np.flatnonzero(is_end)
     words = tokens[~is_end] if len(ends) else tokens
@@ -83,22 +105,26 @@ def _lines_and_passages(tokens: Hashes) -> tuple[_Spans, _Spans]:
     sums = np.append(np.uint64(0), pairs.cumsum())
     words_before = ends - np.arange(len(ends))  # each line's end
 
+    offsets = (words & _LENGTH).cumsum()
+
     first, last = np.append(0, words_before)[:-1], words_before - 1
     kept = last - first + 1 >= _SHORTEST_LINE
-    starts = np.append(0, ends + 1)[:-1]
-    lines = _Spans(sums[last[kept]] - sums[first[kept]], starts[kept], ends[kept] + 1)
+    first, last, starts = first[kept], last[kept], np.append(0, ends + 1)[:-1][kept]
+    is_long = offsets[last] - offsets[first] + (words[first] & _LENGTH) > _LONG_LINE_BYTES
+    lines = _Spans(sums[last] - sums[first], starts, ends[kept] + 1, is_long)
 
-    first, offsets = np.flatnonzero(pairs < _BEGINS_A_PASSAGE), (words & _LENGTH).cumsum()
-    last = np.searchsorted(offsets, offsets[first] + np.uint64(_PASSAGE_BYTES))
+    first = np.arange(len(pairs)) if dense else np.flatnonzero(pairs < _BEGINS_A_PASSAGE)
+    length = np.uint64(_LONG_LINE_BYTES if dense else _PASSAGE_BYTES)
+    last = np.searchsorted(offsets, offsets[first] + length)
     first, last = first[last < len(words)], last[last < len(words)]
     start, end = (at + np.searchsorted(words_before, at, "right") for at in (first, last))
-    return lines, _Spans(sums[last] - sums[first], start, end + 1)
+    return lines, _Spans(sums[last] - sums[first], start, end + 1, np.ones(len(first), bool))
 
 
 def _seen(sketch: Hashes, size: int, lines: _Spans, passages: _Spans) -> tuple[Mask, Mask]:
     """The tokens that are surely in the sketch's text, and those that may be."""
     by_lines = _covered(size, lines.starts, lines.stops, _has(sketch, lines.hashes))
-    (_, starts, stops), is_known = passages, _has(sketch, passages.hashes)
+    (_, starts, stops, _), is_known = passages, _has(sketch, passages.hashes)
     # A stretch of seen text ends somewhere between its outermost passages and the next ones.
     widest = np.append(0, starts + 1)[:-1], np.append(stops - 1, size)[1:]
     is_mostly_known = 2 * is_known.sum() > len(is_known)

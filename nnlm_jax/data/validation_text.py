@@ -1,6 +1,6 @@
 """Divides the training text so that neither a run nor its parents train on what validates it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -9,8 +9,9 @@ import numpy as np
 from nnlm_jax.data.holdout import Span, hold_out
 from nnlm_jax.data.labels import line_edges
 from nnlm_jax.data.numbering import Numbered
-from nnlm_jax.data.sketch import Hashes, Mask, hashes_of, overlap
+from nnlm_jax.data.sketch import Hashes, Mask, copies_in, hashes_of, overlap, sketch_of
 from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.support.console import log
 
 
 def divided(text: Numbered, share: float, seen: Mask | None = None) -> tuple[Numbered, Numbered]:
@@ -36,14 +37,39 @@ def divided(text: Numbered, share: float, seen: Mask | None = None) -> tuple[Num
 
 
 def without(text: Numbered, seen: Mask) -> Numbered:
-    if text.labels:
-        return _rows(text, ~_seen_rows(text, seen))
-    return text.within(_spans(~seen))
+    """Labelled text loses each row that has a token that is `seen`."""
+    kept, labels = np.zeros(len(text.numbers), bool), text.labels
+    for start, stop in text.spans:
+        kept[start:stop] = True
+    if labels:
+        edges = line_edges(text.numbers[kept])
+        rows = np.logical_or.reduceat(seen, edges[:-1])
+        seen, labels = np.repeat(rows, np.diff(edges)), list(compress(labels, ~rows))
+    kept[kept] = ~seen
+    return replace(text.within(_spans(kept)), labels=labels)
+
+
+def without_copies(train: Numbered, valid: Numbered, types: list[str]) -> Numbered:
+    """The training text less its copies of the held-out text, if those amount to a leak."""
+    sketch = sketch_of(_hashes(train, types), [_hashes(valid, types)])
+    if not leak_into([sketch], valid, types).any():
+        return train
+    copies = copies_in(_hashes(train, types), sketch, _hashes(valid, types))
+    if copies.mean() > 0.5:  # then to repeat itself is the text's nature
+        return train
+    log.warning(
+        f"the text repeats itself, so {copies.sum():,} tokens that copy the held-out part are "
+        "left out of training too"
+    )
+    return without(train, copies)
 
 
 def leak_into(sketches: Sequence[Hashes], text: Numbered, types: list[str]) -> Mask:
-    hashes = hashes_of(types)
-    return overlap(sketches, (hashes[chunk] for chunk in text.chunks())).leaked
+    return overlap(sketches, _hashes(text, types)).leaked
+
+
+def _hashes(text: Numbered, types: list[str]) -> Iterator[Hashes]:
+    return map(hashes_of(types).take, text.chunks())
 
 
 def _evenly_by_class(text: Numbered, share: float, seen: Mask | None) -> Mask:

@@ -98,6 +98,16 @@ def own_sketch(corpus: Corpus) -> Hashes:
     return sketch_of(texts.pop("train"), texts.values())
 
 
+def warn_if_validation_leaks(run: RunSpec, corpus: Corpus) -> None:
+    """A split that the user gave is kept whole, as published figures are on all of it."""
+    valid = corpus.splits.get("valid")
+    if valid and (leaked := leak_in(run.sketches, valid, run.vocab)).any():
+        log.warning(
+            f"the training text has {leaked.mean():.0%} of the validation text, which flatters "
+            "the validation figures"
+        )
+
+
 def sketches_of(run: RunSpec) -> tuple[Hashes, ...] | None:
     """Of all the text that the run and its ancestors have trained on, or None if that is unknown.
 

@@ -78,6 +78,47 @@ def test_a_continued_run_validates_on_what_no_ancestor_has_seen(
     assert nnlm_jax.train(out=child.path, epochs=2, extend=True).config.epochs == 2
 
 
+def test_a_run_on_its_parents_text_holds_out_the_same_part(folder, tmp_path):
+    chain = [nnlm_jax.train(data=folder / "more.txt", out=tmp_path / "0", init_from=folder / "a")]
+    for name in "12":
+        chain.append(nnlm_jax.train(out=tmp_path / name, init_from=chain[-1].path, epochs=1))
+    assert len({run.spec.fingerprint for run in chain}) == 1
+    assert chain[2].metrics[0]["valid_perplexity"] == pytest.approx(
+        chain[1].evaluate()["perplexity"]
+    )
+
+
+def test_a_line_is_known_though_the_text_has_it_twice(tmp_path):
+    run = nnlm_jax.train("ngram", sorted(BOOK * 2), tmp_path, order=1, valid_share=0)
+    assert run.evaluate(BOOK[::7])["seen"] == 1
+
+
+@pytest.mark.parametrize("joiner", ["\n", " "], ids=["lines", "one line"])
+def test_no_copy_of_the_held_out_text_is_trained_on(tmp_path, joiner):
+    (path := tmp_path / "both.txt").write_text(joiner.join(LINES[:600] + LINES))
+    run = nnlm_jax.train("ngram", path, tmp_path / "run")
+    valid = text_of(run, "valid")
+    assert len(valid & text_of(run, "train")) < 0.1 * len(valid)
+    assert run.evaluate()["perplexity"] > 50  # the words are drawn evenly from 60
+
+
+def test_no_copy_of_a_held_out_row_is_trained_on():
+    rows = [{"text": line, "label": "ab"[len(line) % 2]} for line in BOOK[:333] + BOOK]
+    corpus = nnlm_jax.prepare("classifier", rows)._setup.corpus
+    train, valid = corpus.splits["train"], corpus.splits["valid"]
+    texts = [" ".join(corpus.vocab.decode(part.ids)).split(" </s>")[:-1] for part in (train, valid)]
+    assert len(texts[1]) > 30 and not {*map(str.strip, texts[0])} & {*map(str.strip, texts[1])}
+    assert list(train.labels) == [len(text.strip()) % 2 for text in texts[0]]
+
+
+def test_a_valid_split_that_copies_the_training_text_is_no_fact_of_the_corpus(tmp_path, capsys):
+    data = {"train": BOOK, "valid": BOOK[:50] + FRESH[:50]}
+    run = nnlm_jax.train("ngram", data, tmp_path)
+    assert "of the validation text, which flatters" in capsys.readouterr().err
+    found = nnlm_jax.compare(run, run, data=data).perplexity[0]
+    assert found == pytest.approx(run.evaluate(FRESH[:50])["perplexity"])
+
+
 def test_a_valid_split_that_the_parent_has_seen_is_cut_down_or_refused(folder, tmp_path):
     def train(name, valid):
         data = {"train": FRESH[20:], "valid": valid}

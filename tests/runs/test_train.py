@@ -226,3 +226,9 @@ def test_a_checkpoint_in_mid_epoch_has_its_own_pointer(corpus, small, tmp_path, 
 def test_the_summary_shows_the_first_line_as_tokens(tmp_path, capsys):
     nnlm_jax.train("ngram", ["boat/n sails/v", "sails/v"], tmp_path)
     assert "first line  boat/n | sails/v\n" in capsys.readouterr().err
+
+
+def test_a_command_extends_a_run_without_its_models_name(corpus, tmp_path):
+    nnlm_jax.train("lbl", corpus, tmp_path, dim=4, epochs=1)
+    assert main(["train", "--out", str(tmp_path), "--epochs", "2", "--extend"]) == 0
+    assert nnlm_jax.load(tmp_path).metrics[-1]["epoch"] == 2
