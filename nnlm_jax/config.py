@@ -5,7 +5,7 @@ Each field is a flag, and its comment is that flag's help.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from nnlm_jax.support.errors import UserError, flag
 from nnlm_jax.support.files import check_encoding
@@ -20,6 +20,9 @@ DataFormat = Literal["text", "jsonl", "csv", "tsv", "conllu", "fasttext"]
 @dataclass(frozen=True, kw_only=True)
 class TextConfig:
     """How a source becomes ids. Every model's config starts from these."""
+
+    #: What is measured on validation text. The first metric ranks a sweep's trials.
+    valid_metrics: ClassVar[tuple[str, ...]] = ()
 
     #: whitespace: the text is tokenised already. words: split off punctuation. chars. jieba:
     #: Chinese words. hf:NAME: a Hugging Face tokenizer, from the hub or a folder.

@@ -22,7 +22,7 @@ from nnlm_jax.data.phrases import find_phrases, with_phrases
 from nnlm_jax.data.sketch import CHUNK, Hashes, hashes_of
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.validation_text import divided, leak_into, without, without_copies
+from nnlm_jax.data.validation_text import divided, leak_into, sketched, without
 from nnlm_jax.data.vocab import (
     EOS,
     EOS_ID,
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 # What becomes of the training text's frequent words that a given vocabulary lacks.
 NewWords = Literal["add", "name"] | None
 
-_UNKNOWN_TYPES = "unknown.json"
+_UNKNOWN_TYPES, _SKETCH = "unknown.json", "sketch.npy"
 _PHRASE_ROUNDS = 2  # so a phrase has up to four words
 _UNSPACED = "If the text has no spaces between words, use --tokenizer chars or --tokenizer jieba."
 
@@ -92,6 +92,7 @@ class Corpus:
     vocab: Vocab
     splits: dict[str, Split]
     held_out: bool  # whether "valid" was taken from the training text
+    sketch: Hashes  # of the training text. It is empty for a model that is never validated
 
     @property
     def fingerprint(self) -> str:
@@ -162,9 +163,10 @@ def prepare(
     scales.setdefault("valid", scales.get("train", 1))
 
     held_out, phrases = _divide(texts, numbering, config, vocab, seen)
-    if held_out and tokenizer.rules >= 3:  # an earlier run must find its text as it was
-        with noting_warnings() as more:
-            texts["train"] = without_copies(texts["train"], texts["valid"], numbering.types)
+    sketch = np.zeros(0, np.uint64)
+    if "train" in texts and config.valid_metrics:
+        with noting_warnings() as more:  # a run of earlier rules must find its text as it was
+            sketch = sketched(texts, numbering.types, held_out and tokenizer.rules >= 3)
         warnings += more
     keeps_pieces = vocab is None and config.min_count is None and tokenizer.pieces
     numbering.add(tokenizer.pieces if keeps_pieces else [])
@@ -185,7 +187,8 @@ def prepare(
         folder = cache.entry(settings, types, {name: _digest(text) for name, text in texts.items()})
     if not folder.exists():
         with cache.filling(folder, f"ids of {source.address or source.name}") as staged:
-            ids, lengths = vocab.encode(types), byte_lengths(types)
+            ids = vocab.encode(types)
+            lengths = np.append(lengths, byte_lengths(types[len(lengths) :]))
             splits = {name: _write(text, ids, vocab, staged / name) for name, text in texts.items()}
             for name, text in texts.items():
                 size = round(scales[name] * _length(text, lengths))
@@ -193,6 +196,7 @@ def prepare(
             unknown = np.where(ids == UNK_ID, np.array(types, object), "").tolist()
             (staged / _UNKNOWN_TYPES).write_text(json.dumps(unknown))
             (staged / "vocab.json").write_text(vocab_json(vocab))
+            np.save(staged / _SKETCH, sketch)
             (staged / "corpus.json").write_text(json.dumps([splits, held_out, warnings]))
     return _open(folder)
 
@@ -330,8 +334,10 @@ def _open(folder: Path, warn_again: bool = False) -> Corpus:
         splits = {
             name: Split(file, mapped.column(file), **facts[name]) for name, file in files.items()
         }
-        return Corpus(read_vocab(folder / "vocab.json"), splits, held_out)
-    except (OSError, ValueError, StopIteration) as error:
+        return Corpus(
+            read_vocab(folder / "vocab.json"), splits, held_out, np.load(folder / _SKETCH)
+        )
+    except (OSError, ValueError, EOFError, StopIteration) as error:
         raise UserError(f"The cached corpus is damaged ({error}). Delete {folder}.") from error
 
 

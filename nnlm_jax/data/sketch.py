@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.data.vocab import EOS
+from nnlm_jax.support.machine import map_ahead
 
 Hashes = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
@@ -55,11 +56,14 @@ def hashes_of(tokens: Iterable[str]) -> Hashes:
     return (mixed ^ mixed >> 32) * _MULTIPLIER & ~_LENGTH | np.minimum(lengths, _LENGTH)
 
 
+_END = hashes_of([EOS])[0]
+
+
 def sketch_of(train: Iterable[Hashes], held_out: Iterable[Iterable[Hashes]]) -> Hashes:
     """Each text is given as its tokens' hashes, a chunk at a time."""
     found = [
         (lines.hashes, lines.is_long, passages.hashes)
-        for lines, passages in map(_lines_and_passages, train)
+        for lines, passages in map_ahead(_lines_and_passages, train)
     ]
     lines, is_long, passages = map(np.concatenate, zip(*found, strict=True))
     lines, firsts, counts = np.unique(lines, return_index=True, return_counts=True)
@@ -88,8 +92,8 @@ def copies_in(text: Iterable[Hashes], sketch: Hashes, of: Iterable[Hashes]) -> M
     lines, passages = map(np.concatenate, zip(*found, strict=True))
     known, masks = np.sort(np.append(lines[_has(sketch, lines)], passages)), []
     for chunk in text:
-        hashes, starts, stops, _ = map(np.append, *_lines_and_passages(chunk, True))
-        masks.append(_covered(len(chunk), starts, stops, _has(known, hashes)))
+        spans = _Spans._make(map(np.append, *_lines_and_passages(chunk, True)))
+        masks.append(_covered(len(chunk), spans.starts, spans.stops, _has(known, spans.hashes)))
     return np.concatenate(masks)
 
 
@@ -98,7 +102,7 @@ def _lines_and_passages(tokens: Hashes, dense: bool = False) -> tuple[_Spans, _S
 
     A stretch's hash sums those of its pairs of neighbours, so one running sum gives all.
     """
-    is_end = tokens == hashes_of([EOS])[0]
+    is_end = tokens == _END
     ends = np.flatnonzero(is_end)
     words = tokens[~is_end] if len(ends) else tokens
     pairs = (words[:-1] >> np.uint64(7) ^ words[1:]) * _MULTIPLIER

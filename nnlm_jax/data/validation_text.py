@@ -9,7 +9,7 @@ import numpy as np
 from nnlm_jax.data.holdout import Span, hold_out
 from nnlm_jax.data.labels import line_edges
 from nnlm_jax.data.numbering import Numbered
-from nnlm_jax.data.sketch import Hashes, Mask, copies_in, hashes_of, overlap, sketch_of
+from nnlm_jax.data.sketch import CHUNK, Hashes, Mask, copies_in, hashes_of, overlap, sketch_of
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.support.console import log
 
@@ -49,27 +49,42 @@ def without(text: Numbered, seen: Mask) -> Numbered:
     return replace(text.within(_spans(kept)), labels=labels)
 
 
-def without_copies(train: Numbered, valid: Numbered, types: list[str]) -> Numbered:
-    """The training text less its copies of the held-out text, if those amount to a leak."""
-    sketch = sketch_of(_hashes(train, types), [_hashes(valid, types)])
-    if not leak_into([sketch], valid, types).any():
-        return train
-    copies = copies_in(_hashes(train, types), sketch, _hashes(valid, types))
-    if copies.mean() > 0.5:  # then to repeat itself is the text's nature
-        return train
-    log.warning(
-        f"the text repeats itself, so {copies.sum():,} tokens that copy the held-out part are "
-        "left out of training too"
-    )
-    return without(train, copies)
+def sketched(texts: dict[str, Numbered], types: list[str], drops_copies: bool) -> Hashes:
+    """The training text's sketch. With `drops_copies`, that first loses any copies of "valid".
+
+    Otherwise the splits are kept whole, as published figures are on all of them.
+    """
+    hashes, train, valid = hashes_of(types), texts["train"], texts.get("valid")
+    others = [_hashed(text, hashes) for name, text in texts.items() if name != "train"]
+    sketch = sketch_of(_hashed(train, hashes), others)
+    if not valid or not (leaked := overlap([sketch], _hashed(valid, hashes)).leaked).any():
+        return sketch
+    if drops_copies:
+        copies = copies_in(_hashed(train, hashes), sketch, _hashed(valid, hashes))
+        if copies.mean() < 0.5:  # or else to repeat itself is the text's nature
+            log.warning(
+                f"the text repeats itself, so {copies.sum():,} tokens that copy the held-out part "
+                "are left out of training too"
+            )
+            texts["train"] = without(train, copies)
+            return sketched(texts, types, False)
+    log.warning(f"{leaked.mean():.0%} of the validation text is trained on too, which flatters it")
+    return sketch
 
 
 def leak_into(sketches: Sequence[Hashes], text: Numbered, types: list[str]) -> Mask:
-    return overlap(sketches, _hashes(text, types)).leaked
+    return overlap(sketches, _hashed(text, hashes_of(types))).leaked
 
 
-def _hashes(text: Numbered, types: list[str]) -> Iterator[Hashes]:
-    return map(hashes_of(types).take, text.chunks())
+def _hashed(text: Numbered, hashes: Hashes) -> Iterator[Hashes]:
+    """Short spans are joined, as each chunk has a fixed cost."""
+    waiting: list[Hashes] = []
+    for chunk in text.chunks():
+        waiting.append(hashes.take(chunk))
+        if sum(map(len, waiting)) >= CHUNK // 2:
+            yield np.concatenate(waiting)
+            waiting = []
+    yield from [np.concatenate(waiting)] if waiting else []
 
 
 def _evenly_by_class(text: Numbered, share: float, seen: Mask | None) -> Mask:

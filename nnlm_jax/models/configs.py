@@ -40,9 +40,6 @@ C = TypeVar("C")
 class CountedConfig(TextConfig):
     """The base of every model that is estimated from counts, in one pass."""
 
-    #: What is measured on validation text. The first metric ranks a sweep's trials.
-    valid_metrics: ClassVar[tuple[str, ...]] = ()
-
     def build(self, vocab: Vocab) -> CountedModel:
         raise Mistake(f"{type(self).__name__} must define build(self, vocab).")
 
@@ -54,8 +51,6 @@ class CountedConfig(TextConfig):
 class TrainConfig(RunOptions, VectorTests, TextConfig):
     """The base of every model that has a gradient."""
 
-    #: What is measured on validation text. The first metric ranks a sweep's trials.
-    valid_metrics: ClassVar[tuple[str, ...]] = ()
     #: Settings whose defaults may differ by device or release, so a resumed run keeps its own.
     kept_on_resume: ClassVar[tuple[str, ...]] = ("batch_size", "precision")
     #: What `make_artifacts` returned. The other methods are called on a copy that has it.

@@ -30,7 +30,7 @@ from nnlm_jax.runs.restore import folder_of
 from nnlm_jax.runs.run import Run, load
 from nnlm_jax.runs.setup import Setup
 from nnlm_jax.runs.spec import RunSpec
-from nnlm_jax.runs.splits import own_corpus, own_sketch, sketches_of, warn_if_validation_leaks
+from nnlm_jax.runs.splits import own_corpus, sketches_of
 from nnlm_jax.runs.warm_start import (
     WarmStart,
     open_vectors,
@@ -124,8 +124,7 @@ def resolve(
     if saved:
         spec = _resumed(spec, saved, folder, extend)
     else:
-        spec = replace(spec, sketches=(own_sketch(corpus), *seen) if config.valid_metrics else ())
-        warn_if_validation_leaks(spec, corpus)
+        spec = replace(spec, sketches=(corpus.sketch, *seen) if config.valid_metrics else ())
         if isinstance(config, TrainConfig):
             spec = _with_artifacts(spec, start, source, corpus, folder)
     return Setup(spec, source, corpus, devices, start, started)

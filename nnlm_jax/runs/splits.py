@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nnlm_jax.config import DataFormat
 from nnlm_jax.data.corpus import Corpus, Split, prepare, training_corpus
 from nnlm_jax.data.holdout import FEWEST_TOKENS
-from nnlm_jax.data.sketch import Hashes, Mask, overlap, sketch_of
+from nnlm_jax.data.sketch import Hashes, Mask, overlap
 from nnlm_jax.data.sources import Data, address_of, open_source
 from nnlm_jax.data.split_names import SPLITS
 from nnlm_jax.data.text import RULES
@@ -93,21 +93,6 @@ def _choose(split: str | None, names: set[str], source: str) -> str:
     return name
 
 
-def own_sketch(corpus: Corpus) -> Hashes:
-    texts = {name: split.hashes(corpus.vocab) for name, split in corpus.splits.items()}
-    return sketch_of(texts.pop("train"), texts.values())
-
-
-def warn_if_validation_leaks(run: RunSpec, corpus: Corpus) -> None:
-    """A split that the user gave is kept whole, as published figures are on all of it."""
-    valid = corpus.splits.get("valid")
-    if valid and (leaked := leak_in(run.sketches, valid, run.vocab)).any():
-        log.warning(
-            f"the training text has {leaked.mean():.0%} of the validation text, which flatters "
-            "the validation figures"
-        )
-
-
 def sketches_of(run: RunSpec) -> tuple[Hashes, ...] | None:
     """Of all the text that the run and its ancestors have trained on, or None if that is unknown.
 
@@ -116,7 +101,7 @@ def sketches_of(run: RunSpec) -> tuple[Hashes, ...] | None:
     if run.sketches is not None or not run.fingerprint:  # as an ARPA file has none
         return run.sketches
     try:
-        own, parent = own_sketch(own_corpus(run)), run.config.as_saved().get("init_from")
+        own, parent = own_corpus(run).sketch, run.config.as_saved().get("init_from")
         inherited = sketches_of(folder_of(parent).read([type(run.config)])) if parent else ()
     except UserError:
         log.warning(

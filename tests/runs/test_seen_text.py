@@ -114,7 +114,7 @@ def test_no_copy_of_a_held_out_row_is_trained_on():
 def test_a_valid_split_that_copies_the_training_text_is_no_fact_of_the_corpus(tmp_path, capsys):
     data = {"train": BOOK, "valid": BOOK[:50] + FRESH[:50]}
     run = nnlm_jax.train("ngram", data, tmp_path)
-    assert "of the validation text, which flatters" in capsys.readouterr().err
+    assert "of the validation text is trained on too" in capsys.readouterr().err
     found = nnlm_jax.compare(run, run, data=data).perplexity[0]
     assert found == pytest.approx(run.evaluate(FRESH[:50])["perplexity"])
 
