@@ -92,8 +92,9 @@ def copies_in(text: Iterable[Hashes], sketch: Hashes, of: Iterable[Hashes]) -> M
     lines, passages = map(np.concatenate, zip(*found, strict=True))
     known, masks = np.sort(np.append(lines[_has(sketch, lines)], passages)), []
     for chunk in text:
-        spans = _Spans._make(map(np.append, *_lines_and_passages(chunk, True)))
-        masks.append(_covered(len(chunk), spans.starts, spans.stops, _has(known, spans.hashes)))
+        each = _lines_and_passages(chunk, True)
+        covered = [_covered(len(chunk), s.starts, s.stops, _has(known, s.hashes)) for s in each]
+        masks.append(covered[0] | covered[1])
     return np.concatenate(masks)
 
 

@@ -121,6 +121,7 @@ def test_score_refuses_an_overlong_word(run, tmp_path, capsys, flags):
         assert "line 2: over a million characters" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_classify_reads_standard_input(table, tmp_path):
     run = nnlm_jax.train("classifier", table, tmp_path, dim=4, hidden=4, epochs=1)
     arguments = [sys.executable, "-m", "nnlm_jax", "classify", tmp_path, "-", "--json"]

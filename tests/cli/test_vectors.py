@@ -50,6 +50,7 @@ def test_eval_gives_what_training_logged_with_its_coverage(command):
     assert "3 of 4 scored" in command("eval run --pairs pairs")
 
 
+@pytest.mark.slow
 def test_vectors_start_a_model_and_set_its_size(command, corpus):
     command("export run start.txt")
     command(f"train glove --data {corpus} --out warm --init-vectors start.txt --epochs 1")

@@ -39,6 +39,7 @@ def test_each_sequence_ends_once_wherever_the_pieces_are_cut():
     assert sum(stream, []) == ["a", "</s>", "b", "</s>", "c", "d", "</s>"]
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_hugging_face_tokenizer_and_never_truncates(tmp_path, lines, small):
     pieces = ["[UNK]", "the", "girl", "open", "##ed", "book", "##s"]
     hf = tokenizers.Tokenizer(tokenizers.models.WordPiece({p: i for i, p in enumerate(pieces)}))

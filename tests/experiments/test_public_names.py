@@ -28,6 +28,8 @@ def private_names(code):
                 found.add(module)
             case ast.Attribute(value=ast.Name(id="nnlm_jax"), attr=name):
                 found |= {name} - {*nnlm_jax.__all__}
+            case ast.Attribute(value=ast.Name(id="jax")):
+                pass
             case ast.Attribute(attr=name) if re.match("_[^_]", name) or name in UNDOCUMENTED:
                 found.add(name)
             case ast.Constant(value=str(text)) if "nnlm_jax" in text:

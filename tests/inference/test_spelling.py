@@ -115,6 +115,7 @@ def test_a_words_probability_includes_its_end(tmp_path):
     assert followed[1] == pytest.approx(bits[1]) and followed[2] > 5  # the space is not its cost
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ngram", "nnlm"])
 def test_a_sentence_alone_is_read_as_the_start_of_a_line(lines, small, tmp_path, capsys, model):
     settings = small | {"epochs": 8} if model == "nnlm" else {"order": 3}

@@ -69,6 +69,7 @@ def test_its_vectors_are_the_words_alone(unbroken, lines):
     assert unbroken.wv.vectors.shape == (len(unbroken.vocab) - 2, 16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 4))])
 def test_a_crash_resumes_on_any_devices(train, unbroken, same_bits, tmp_path, monkeypatch, devices):
     """It ends as the unbroken run on one device: to the bit on one, and to rounding on more."""
@@ -107,6 +108,7 @@ def test_it_trains_on_from_a_run(train, unbroken):
     np.testing.assert_allclose(child.wv.vectors, unbroken.wv.vectors, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_frozen_vectors_stay_and_the_rest_learn(train, unbroken, tmp_path, capsys):
     given = nnlm_jax.Vectors(["girl", "café", "zebra"], np.eye(3, 16) / 4)
     given.save_word2vec_format(tmp_path / "given.txt")

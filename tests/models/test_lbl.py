@@ -30,6 +30,7 @@ def test_hlbl_is_its_formula_under_its_saved_tree(corpus, tmp_path, tree):
     assert expected.sum() == pytest.approx(1, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_learned_tree_groups_words_that_follow_the_same_windows(corpus, tmp_path):
     run = nnlm_jax.train("hlbl", corpus, tmp_path, epochs=10, **SMALL | {"context": 1})
     signs = run.model.head.tree.signs

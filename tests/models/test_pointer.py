@@ -31,6 +31,7 @@ def pointing(data, tmp_path_factory):
     return nnlm_jax.train("nnlm", data, tmp_path_factory.mktemp("run"), pointer=20, **SETTINGS)
 
 
+@pytest.mark.slow
 def test_it_leaves_the_network_as_it_is_and_copies_the_hero(pointing, data, tmp_path):
     plain = nnlm_jax.train("nnlm", data, tmp_path, **SETTINGS)
     network = {name: pointing.params[name] for name in plain.params}
@@ -65,6 +66,7 @@ def test_it_is_the_formula(pointing):
     assert 10**last == pytest.approx(found["hero7"], 1e-4)
 
 
+@pytest.mark.slow
 def test_its_weights_are_fitted_and_a_resumed_run_has_the_same(pointing, data, tmp_path, same_bits):
     unfitted = nnlm_jax.load(pointing.path)
     unfitted.params = pointing.params | {"pointer": pointing.model.initial_params(0)["pointer"]}
@@ -120,6 +122,7 @@ def test_without_validation_text_it_says_so(stories, tmp_path, capsys):
     assert sum(p for _, p in run.predict("so then", 1000)) == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_temperature_flattens_the_scores_and_leaves_training_alone(run, corpus, small, tmp_path):
     warm = nnlm_jax.train(data=corpus, out=tmp_path, output_temperature=2, **small)
     assert warm.metrics[-1]["train_loss"] == run.metrics[-1]["train_loss"]

@@ -19,6 +19,7 @@ def run(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_a_word_with_two_meanings(run):
     money, river = run.senses("BANK", top=3)
     assert (money.share, river.share) == (0.667, 0.333)

@@ -28,6 +28,7 @@ def test_the_most_widely_shared_ngrams_are_kept():
     assert [*MODELS["subword"](max_ngrams=2).build(VOCAB).bags._rows] == ["<ca", "caf"]
 
 
+@pytest.mark.slow
 def test_on_average_a_word_is_the_mean_of_its_rows_and_each_gets_its_gradient():
     model = MODELS["subword"](dim=3, window=1, slots=4).build(VOCAB)
     batch = {"words": np.int32([[2, 3, 4, 5]] * 20_000), "position": np.arange(20_000, dtype="u4")}
@@ -65,6 +66,7 @@ def test_lengths_in_the_wrong_order():
         nnlm_jax.train("subword", min_n=7)
 
 
+@pytest.mark.slow
 def test_a_lone_mark_is_no_ngram(tmp_path):
     text = [["ab", "a<c", "ab"]] * 9
     run = nnlm_jax.train("subword", text, tmp_path, dim=4, min_n=1, max_n=2, epochs=1)

@@ -6,6 +6,7 @@ import nnlm_jax
 from nnlm_jax.cli import main
 
 
+@pytest.mark.slow
 def test_flags_win_over_a_file_whose_numbers_are_numbers(corpus, tmp_path):
     (file := tmp_path / "a.yml").write_text(
         f"\ufeffdata: {corpus}\nlearning-rate: 1e-3\nhidden: 010\n"

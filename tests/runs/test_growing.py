@@ -19,6 +19,7 @@ def text(*groups):
     return [random.choice(words, 8).tolist() for _ in range(200) for words in groups]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["cbow", *SLOW])
 def test_a_new_word_finds_its_neighbours_and_absent_ones_keep_theirs(model, tmp_path, capsys):
     def train(name, data, **more):

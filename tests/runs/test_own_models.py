@@ -89,6 +89,7 @@ def test_dropout_is_on_in_training_alone_and_each_example_has_its_own():
     assert len(np.unique(trained, axis=0)) == 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", [1, 3])
 def test_it_resumes_on_any_devices(conv, corpus, tmp_path, monkeypatch, same_bits, devices):
     stopped(monkeypatch, Conv, corpus, tmp_path, width=2, **QUICK)
@@ -140,6 +141,7 @@ def test_edited_code_is_noticed(conv, corpus, capsys):
         nnlm_jax.load(conv.path, model=with_encoder(lambda self, e, train: e[:, -1]))
 
 
+@pytest.mark.slow
 def test_init_from_inherits_plain_fields_and_refuses_those_that_misfit(conv, corpus, tmp_path):
     start = {"init_from": conv.path, "learning_rate": 1e-9} | QUICK
     child = nnlm_jax.train(Conv, corpus, tmp_path / "a", dropout=0.2, **start)
@@ -276,6 +278,7 @@ def test_a_file_that_cannot_be_imported_is_named_with_its_line(tmp_path, capsys)
     assert "random.py, line 2" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", [1, 3])
 def test_a_weighted_matrix_factorisation(corpus, tmp_path, monkeypatch, devices):
     settings = {"dim": 24, "epochs": 600, "learning_rate": 0.5, "valid_share": 0}
@@ -333,6 +336,7 @@ class Smoothed(Conv):
         return (1 - self.share) * predictions.loss - self.share * predictions.log_y.mean(-1)
 
 
+@pytest.mark.slow
 def test_a_loss_of_ones_own_is_trained_and_validation_is_not_changed(corpus, tmp_path):
     settings = QUICK | {"head": "full", "dropout": 0}
     parts = nnlm_jax.prepare(Smoothed, corpus, **settings)
@@ -347,6 +351,7 @@ def test_a_loss_of_ones_own_is_trained_and_validation_is_not_changed(corpus, tmp
         nnlm_jax.prepare(type("Mean", (Conv,), {"loss": lambda _, p: p.loss.mean()}), corpus)
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_late_part_of_a_schedule_is_noticed(corpus, tmp_path):
     def falling(schedule):
         return type("Conv", (Conv,), {"optimizer": lambda _, __, n: optax.adam(schedule(n))})
@@ -358,6 +363,7 @@ def test_an_edit_to_the_late_part_of_a_schedule_is_noticed(corpus, tmp_path):
         nnlm_jax.train(linear, corpus, tmp_path, **QUICK)
 
 
+@pytest.mark.slow
 def test_only_seeds_of_the_same_training_share_a_row(conv, corpus, tmp_path, monkeypatch):
     def tanh(self, e, train):
         return nn.tanh(nn.Conv(5, 2, padding="VALID")(e)).reshape(len(e), -1)

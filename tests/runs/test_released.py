@@ -138,6 +138,7 @@ def test_a_run_of_the_first_rules_reads_text_as_it_did(tmp_path, monkeypatch):
     assert run.evaluate()["perplexity"] == pytest.approx(was["finished"], 1e-4)
 
 
+@pytest.mark.slow
 def test_a_released_sweep_takes_more_seeds(unfinished):
     was = UNFINISHED["sweep"]
     table = nnlm_jax.sweep(was["model"], was["search"], "sweep", LINES, seeds=2, **was["settings"])

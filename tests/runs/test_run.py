@@ -83,6 +83,7 @@ def test_evaluate_chooses_the_split(run, lines):
             run.evaluate(without, "test")
 
 
+@pytest.mark.slow
 def test_only_across_lines_sees_earlier_lines(run, small, tmp_path):
     assert run.score("the boy\nthe girl") == pytest.approx(
         run.score("the boy") + run.score("the girl")

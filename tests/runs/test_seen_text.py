@@ -78,6 +78,7 @@ def test_a_continued_run_validates_on_what_no_ancestor_has_seen(
     assert nnlm_jax.train(out=child.path, epochs=2, extend=True).config.epochs == 2
 
 
+@pytest.mark.slow
 def test_a_run_on_its_parents_text_holds_out_the_same_part(folder, tmp_path):
     chain = [nnlm_jax.train(data=folder / "more.txt", out=tmp_path / "0", init_from=folder / "a")]
     for name in "12":
@@ -168,6 +169,7 @@ def test_a_run_without_a_sketch_makes_it_again_or_says_that_it_cannot(tmp_path, 
     assert "can't tell whether it has trained on this" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_continued_classifier_validates_on_new_rows(tmp_path):
     rows = [{"text": line, "label": len(line) % 2} for line in LINES]
     tiny = {"dim": 4, "hidden": 4, "epochs": 1}

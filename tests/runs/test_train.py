@@ -60,6 +60,7 @@ def test_the_summary_and_the_default_folder(corpus, lines, small, tmp_path, monk
     assert run.path.resolve() == (tmp_path / "runs" / "nnlm-corpus").resolve()
 
 
+@pytest.mark.slow
 def test_init_from_adapts_a_run_to_new_text(run, tmp_path):
     text = ["the girl opened her horses on mars"] * 40
     adapted = nnlm_jax.train(data=text, out=tmp_path / "a", init_from=run.path, learning_rate=0.005)
@@ -81,6 +82,7 @@ def test_a_runs_config_trains_that_run_again(run, corpus, tmp_path, same_bits):
     assert same_bits(again, run) and nnlm_jax.load(tmp_path).config == run.config
 
 
+@pytest.mark.slow
 def test_init_from_without_data_reads_the_runs_own_text_as_it_did(lines, tmp_path):
     table = tmp_path / "a.csv"
     table.write_text("text,body\n" + "".join(f"x,{line}\n" for line in lines), "utf-16")
@@ -99,6 +101,7 @@ def test_init_from_without_data_reads_the_runs_own_text_as_it_did(lines, tmp_pat
         nnlm_jax.train(out=tmp_path / "third", init_from=first.path)
 
 
+@pytest.mark.slow
 def test_extend_trains_on_in_place_and_survives_a_stop(
     run, corpus, small, tmp_path, monkeypatch, same_bits
 ):
@@ -136,6 +139,7 @@ def test_patience_starts_afresh_in_an_extension(corpus, tmp_path, monkeypatch, c
     assert longer.step == first.step and "no later epoch beat" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_init_from_makes_no_model_worse_on_its_own_text(run, tmp_path, same_bits):
     gentle = nnlm_jax.train(out=tmp_path / "gentle", init_from=run.path, epochs=1)
     assert gentle.config.learning_rate == run.config.learning_rate / 4
@@ -214,6 +218,7 @@ def test_another_min_count_is_not_blamed_on_the_data(run, corpus, small):
         nnlm_jax.train(data=corpus, out=run.path, min_count=70, **small)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_in_mid_epoch_has_its_own_pointer(corpus, small, tmp_path, monkeypatch):
     settings = small | {"pointer": 8, "across_lines": True, "checkpoint_every": 5}
     with monkeypatch.context() as patch, stop_after(1, patch):

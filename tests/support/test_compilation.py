@@ -40,6 +40,7 @@ def no_cache_of_the_users(tmp_path, monkeypatch):
     reset_cache()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "other"),
     [
@@ -60,6 +61,7 @@ def test_another_seed_rate_or_length_compiles_nothing(corpus, tmp_path, same_bit
     assert len(compiled) == (model is Conv) and not same_bits(first, second)
 
 
+@pytest.mark.slow
 def test_a_sweeps_later_trials_compile_nothing(corpus, small, tmp_path):
     search = {"learning_rate": "log:1e-3..1e-2", "seed": "0..99"}
     nnlm_jax.sweep("nnlm", search, tmp_path, corpus, trials=1, **small)

@@ -68,6 +68,7 @@ def test_part_of_a_grid_then_the_rest(corpus, tmp_path):
         assert len(table) == table.order.nunique() == expected
 
 
+@pytest.mark.slow
 def test_a_diverging_trial_fails_and_a_stopped_one_resumes(
     run, corpus, small, tmp_path, monkeypatch, same_bits
 ):
@@ -205,6 +206,7 @@ def trained(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_seeds_rank_by_their_mean_and_only_what_is_missing_is_trained(corpus, tmp_path, trained):
     quick = {"dim": 4, "hidden": 4, "epochs": 1, "metric": "mine"}
     scores = {(0.01, 0): 5, (0.01, 1): 0, (0.01, 2): 7, (0.02, 0): 3, (0.02, 1): 2, (0.02, 2): 4}
@@ -228,6 +230,7 @@ def test_seeds_rank_by_their_mean_and_only_what_is_missing_is_trained(corpus, tm
     assert nnlm_jax.compare(tmp_path).seeds.tolist() == [3, 3]
 
 
+@pytest.mark.slow
 def test_a_range_repeats_each_point_and_a_failed_one_is_not_repeated(corpus, tmp_path, trained):
     quick = {"data": corpus, "dim": 4, "hidden": 4, "epochs": 1, "seeds": 2, "seed": 5}
     table = nnlm_jax.sweep(

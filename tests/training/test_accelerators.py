@@ -63,6 +63,7 @@ def test_the_step_lowers_for_cuda_and_tpu(
     assert "all_reduce" in exported.mlir_module() and "callback" not in exported.mlir_module()
 
 
+@pytest.mark.slow
 def test_defaults_suit_the_device_and_stay_with_the_run(lines, tmp_path, monkeypatch, same_bits):
     def train(out):
         settings = {"context": 1, "dim": 4, "epochs": 2, "valid_share": 0}

@@ -15,6 +15,7 @@ from nnlm_jax.models import MODELS
 VOCAB = Vocab(["<unk>", "</s>", *(f"w{i}" for i in range(98))], np.arange(100, 0, -1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "devices"), [({}, 1), ({"tied": False}, 3), ({"head": "hierarchical"}, 1)], ids=str
 )

@@ -26,6 +26,7 @@ def test_metrics(run):
     assert run.evaluate()["perplexity"] == pytest.approx(best)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("batch_size", "devices"), [(1, 4), (3, 2), (64, 1)])
 def test_seven_predictions_at_any_batch_size_and_device_count(tmp_path, small, batch_size, devices):
     settings = small | {"batch_size": batch_size, "devices": devices, "epochs": 2}
@@ -67,6 +68,7 @@ def test_a_run_that_diverged_before_saving_can_be_started_again(corpus, small, t
     assert nnlm_jax.train(data=corpus, out=tmp_path, **small).evaluate()["perplexity"] < 3
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_first(run, corpus, small, tmp_path, monkeypatch, same_bits):
     append = MetricsLog.append
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -105,6 +107,7 @@ def test_the_mean_loss_keeps_moving_after_a_billion_tokens():
     assert summary["train_loss"] == pytest.approx(5 - 4 / 40_001, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_bfloat16_trains_about_as_well(run, corpus, small, tmp_path, same_bits):
     other = nnlm_jax.train(data=corpus, out=tmp_path, precision="bfloat16", **small)
     assert other.evaluate()["perplexity"] == pytest.approx(run.evaluate()["perplexity"], rel=0.05)
@@ -152,6 +155,7 @@ def test_another_updater_can_take_pmaps_place(corpus, tmp_path, monkeypatch):
     assert [line["train_loss"] for line in epochs(run)] == [1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "own"),
     [("nnlm", {"learning_rate": 20, "weight_decay": 0}), ("glove", {"learning_rate": 300})],
