@@ -205,7 +205,7 @@ def test_lone_sentences(script, data, tmp_path):
     script("lone_sentences.py", *flags, "--out", tmp_path)
     assert (pd.read_csv(tmp_path / "typos.csv")["typo wins"] == 0).all()
     row = pd.read_csv(tmp_path / "across_lines.csv").iloc[0]
-    within = nnlm_jax.load(tmp_path / "ngram").evaluate()["perplexity"]
+    within = nnlm_jax.load(tmp_path / "trigram").evaluate()["perplexity"]
     assert row["within lines"] == pytest.approx(within)
     assert row.alone == pytest.approx(within, rel=0.05)
 
