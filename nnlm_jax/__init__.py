@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from nnlm_jax.analysis.comparison import compare, gains
     from nnlm_jax.analysis.mixtures import Mixture, mix
     from nnlm_jax.data.batches.cooccurrences import cooccurrences
-    from nnlm_jax.data.batches.dataset import windows
+    from nnlm_jax.data.batches.dataset import segments, windows
+    from nnlm_jax.layers.heads import Head
     from nnlm_jax.models.base import RowModel
     from nnlm_jax.models.configs import VectorConfig
-    from nnlm_jax.models.language import LanguageConfig
+    from nnlm_jax.models.language import LanguageConfig, SequenceConfig
     from nnlm_jax.reports.page import report
     from nnlm_jax.runs.own_loop import Parts, prepare
     from nnlm_jax.runs.run import Run, load
@@ -23,11 +24,13 @@ if TYPE_CHECKING:
     from nnlm_jax.vectors.queries import Vectors, load_vectors
 
 __all__ = [
+    "Head",
     "LanguageConfig",
     "Mixture",
     "Parts",
     "RowModel",
     "Run",
+    "SequenceConfig",
     "UserError",
     "VectorConfig",
     "Vectors",
@@ -40,6 +43,7 @@ __all__ = [
     "plots",
     "prepare",
     "report",
+    "segments",
     "setting",
     "sweep",
     "train",
@@ -48,11 +52,13 @@ __all__ = [
 
 # Imported at first use, so that `nnlm-jax --help` needn't wait seconds for JAX.
 _HOMES = {
+    "Head": "layers.heads",
     "LanguageConfig": "models.language",
     "Mixture": "analysis.mixtures",
     "Parts": "runs.own_loop",
     "RowModel": "models.base",
     "Run": "runs.run",
+    "SequenceConfig": "models.language",
     "UserError": "support.errors",
     "VectorConfig": "models.configs",
     "Vectors": "vectors.queries",
@@ -64,6 +70,7 @@ _HOMES = {
     "mix": "analysis.mixtures",
     "prepare": "runs.own_loop",
     "report": "reports.page",
+    "segments": "data.batches.dataset",
     "setting": "support.settings",
     "sweep": "sweeps.worker",
     "train": "runs.train",

@@ -68,3 +68,18 @@ class WMF(nnlm_jax.VectorConfig):
 
 def pronoun(run):
     return {"her": dict(run.predict("the girl opened", top=100))["her"]}
+
+
+class GRU(nn.Module):
+    @nn.compact
+    def __call__(self, e, train):
+        return nn.Dropout(0.1)(nn.RNN(nn.GRUCell(12))(e), not train)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recurrent(nnlm_jax.SequenceConfig):
+    context: int = 6
+    dim: int = 8
+
+    def encoder(self):
+        return GRU()

@@ -90,7 +90,7 @@ def test_kernels_import_no_jax():
 def test_models_holds_the_interfaces_and_the_papers_alone():
     papers = {config.__module__.rpartition(".")[2] for config in MODELS.values()}
     files = {file.stem for file in SOURCES if file.parts[0] == "models"}
-    assert files - papers == {"__init__", "base", "configs", "language"}
+    assert files - papers == {"__init__", "base", "configs", "language", "network"}
 
 
 @pytest.mark.parametrize(

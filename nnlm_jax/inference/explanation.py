@@ -44,17 +44,17 @@ class Explanation:
 def explain(scorer: Scorer, prompt: Text, word: str | None) -> Explanation:
     reader, vocab = scorer.reader, scorer.vocab
     tokens = reader.prompt(prompt)
-    window = scorer.window(replace(after(scorer, tokens), opening="file"))
+    text = after(scorer, tokens)
+    window = Scorer.window(scorer, text)  # all that can matter, a pointer's places included
     if not (seen := int(np.count_nonzero(window != vocab.bos_id))):
         raise UserError("The window is empty, so there is nothing to explain. Give a prompt.")
-    text = after(scorer, tokens[-seen:])
     if word is None:
         text.ids[-1] = scorer.distributions(text)[0].argmax()
     else:
         reader.warn_of_unknown(named := [reader.word(word)])
         text.ids[-1:] = vocab.encode(named)
     (log_prob,), copied = score(scorer, text), scorer.copied(text)
-    groups = np.array_split(np.arange(seen), -(-seen // _PLACES_AT_ONCE))
+    groups = np.array_split(np.arange(-seen - 1, -1), -(-seen // _PLACES_AT_ONCE))
     left_open = np.concatenate([_left_open(scorer, text, places) for places in groups])
     bits = ((log_prob - left_open) / math.log(2)).tolist()
     target, copied = vocab.tokens[text.ids[-1]], copied and copied[-seen:]
@@ -72,6 +72,7 @@ def _left_open(scorer: Scorer, text: Sequences, places: Positions) -> LogProbs:
     ids = np.tile(text.ids, (len(places), _STAND_INS, 1))
     ids[np.arange(len(places)), :, places] = np.searchsorted(counts.cumsum(), quantiles, "right")
     starts = np.arange(0, ids.size, len(text.ids))
-    varied = replace(text, ids=ids.ravel(), starts=starts, targets=starts + len(text.ids) - 1)
+    targets, skipped = starts + len(text.ids) - 1, dict.fromkeys(starts.tolist(), text.skipped[0])
+    varied = replace(text, ids=ids.ravel(), starts=starts, targets=targets, skipped=skipped)
     scores = score(scorer, varied).reshape(-1, _STAND_INS)
     return np.logaddexp.reduce(scores, 1) - math.log(_STAND_INS)

@@ -69,8 +69,8 @@ def full_scores(
 
 def after(scorer: Scorer, prompt: Sequence[str]) -> Sequences:
     """A sequence whose only target is the place after the prompt."""
-    text = Sequences.of_tokens([[*prompt[-scorer.context_size :], UNK]], scorer.vocab)
-    return replace(text, targets=np.array([len(text) - 1]))
+    text = Sequences.of_tokens([[*prompt, UNK]], scorer.vocab)
+    return next(replace(text, targets=np.array([len(prompt)])).chunks(scorer.context_size))
 
 
 def sample(scorer: Scorer, prompt: Text, seed: int | None, temperature: float, length: int) -> str:

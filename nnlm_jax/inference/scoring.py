@@ -6,8 +6,8 @@ How a model reads a sequence, by windows or otherwise, is its `Scorer`'s own bus
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, compress
 from typing import Literal, Self
 
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.numbering import check_lengths
-from nnlm_jax.data.vocab import UNK_ID, Vocab
+from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
 from nnlm_jax.inference.reader import Reader
 from nnlm_jax.inference.spelling import spelling_log_probs
 from nnlm_jax.support.console import progress
@@ -44,6 +44,8 @@ class Sequences:
     opening: Opening = "file"
     targets: Positions | None = None  # the positions to score, in order. By default, all of them
     unknown_words: Sequence[str] = ()  # how each `<unk>` among the ids was spelt
+    # Of a sequence whose start is cut off: how many tokens it lacks, and how many its first line.
+    skipped: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # by its position
 
     @classmethod
     def of_split(cls, split: Split, targets: Positions | None = None) -> Self:
@@ -64,15 +66,29 @@ class Sequences:
     def positions(self) -> Positions:
         return np.arange(len(self)) if self.targets is None else self.targets
 
+    def skipped_before(self, positions: Positions, across_lines: bool) -> Positions:
+        """For the starts of lines or, across lines, of sequences: the tokens that they lack."""
+        found = np.zeros(len(self.ids), np.int64)
+        found[[*self.skipped]] = [both[not across_lines] for both in self.skipped.values()]
+        return found[positions]
+
     def chunks(self, context_size: int, size: int | None = None) -> Iterator[Self]:
         """Some thousands of the targets at a time, with `context_size` tokens before the first."""
+        searched = line = 0  # the latest line's start, among the ids that have been searched
         for at in range(0, len(self), size := size or _CHUNK):
             targets = np.arange(at, min(at + size, len(self)))
             targets = targets if self.targets is None else self.targets[targets]
             first, last = max(targets[0] - context_size, 0), targets[-1]
-            inside = self.starts[slice(*np.searchsorted(self.starts, [first, last], "right"))]
+            low, high = np.searchsorted(self.starts, [first, last], "right")
+            start, inside = self.starts[low - 1], self.starts[low:high]
+            ends = searched + np.flatnonzero(self.ids[searched:first] == EOS_ID)
+            searched, line = first, max(line, start, *(ends[-1:] + 1))
+            lacks = self.skipped.get(start, (0, 0))
+            skipped = {0: (first - start + lacks[0], first - line + lacks[1] * (line == start))}
+            if self.skipped:
+                skipped |= {s - first: self.skipped[s] for s in inside if s in self.skipped}
             ids, starts = self.ids[first : last + 1], np.append(0, inside - first)
-            yield replace(self, ids=ids, starts=starts, targets=targets - first, unknown_words=())
+            yield type(self)(ids, starts, self.opening, targets - first, skipped=skipped)
 
 
 class Scorer(ABC):

@@ -229,16 +229,18 @@ def surprisals(
     Each line stands alone, as it does in a table.
     """
     reader, earlier = scorer.reader, list[str]()  # the tokens so far of an unfinished line
-    unknown: dict[str, None] = {}
+    unknown, skipped = dict[str, None](), 0
     pieces = read_lines(path, encoding, data_format=data_format, tokenizer=reader.tokenizer.name)
     for rows in _placed_tokens(reader, pieces):
         text = Sequences.of_tokens([tokens := earlier + [row[2] for row in rows]], reader.vocab)
         starts = np.append(0, np.flatnonzero(text.ids == EOS_ID) + 1)
-        text = replace(text, starts=starts, targets=np.arange(len(earlier), len(tokens)))
+        targets = np.arange(len(earlier), len(tokens))
+        text = replace(text, starts=starts, targets=targets, skipped={0: (skipped, skipped)})
         bits = score(scorer, text, penalty) / -math.log(2)
         yield from ((*row, surprisal) for row, surprisal in zip(rows, bits.tolist(), strict=True))
         unknown |= dict.fromkeys(word for word in text.unknown_words if word != UNK)
         earlier = tokens[starts[-1] :][-scorer.context_size :]
+        skipped = skipped * (len(starts) == 1) + len(tokens) - starts[-1] - len(earlier)
     reader.warn_of_unknown(unknown)
 
 

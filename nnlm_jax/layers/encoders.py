@@ -11,7 +11,15 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from nnlm_jax.layers.basic import Table, rows
 from nnlm_jax.layers.fast_paths import declares
+from nnlm_jax.layers.fused import with_fast_gradient
+from nnlm_jax.layers.noise import HASHED
 from nnlm_jax.support.errors import Mistake
+
+_SHAPES = {
+    False: "An encoder must give one vector an example, [batch, width], as h.reshape(len(e), -1) "
+    "does. One that predicts at every place belongs in a SequenceConfig.",
+    True: "A SequenceConfig's encoder must give a vector at each place, [batch, time, width].",
+}
 
 
 @declares("row_updates")
@@ -20,11 +28,12 @@ class Projected(nn.Module):
 
     network: nn.Module
     dtype: DTypeLike
+    at_each_place: bool = False  # else h is one vector for the whole window
 
     @nn.compact
     def __call__(
         self, E: Table, context: Int[Array, "batch window"], noise: UInt32[Array, " batch"] | None
-    ) -> Float[Array, "batch dim"]:
+    ) -> Float[Array, "batch *time dim"]:
         e = rows(E, context)
         h = self._encoded(e) if noise is None else self._encoded_in_training(e, noise)
         self.sow("intermediates", "e", e)
@@ -34,19 +43,31 @@ class Projected(nn.Module):
 
     def _encoded(self, e: Array) -> Array:
         arguments, keywords = _with_train(self.network, e, False)
-        return _checked(self.network, e, self.network(*arguments, **keywords))
+        return self._checked(e, self.network(*arguments, **keywords))
 
     def _encoded_in_training(self, e: Array, noise: Array) -> Array:
         """Each example has a key of its own, so its dropout is the same whichever device has it."""
         network, variables = self.network.unbind()
+        variables = jax.tree.map(with_fast_gradient, variables)
 
         def one(e: Array, seed: Array) -> Array:
             arguments, keywords = _with_train(network, e, True)
             # Flax falls back on this stream for "dropout", and for any other name.
-            rngs = {"params": jax.random.key(seed)}
-            return _checked(network, e, network.apply(variables, *arguments, **keywords, rngs=rngs))
+            rngs = {"params": jax.random.key(seed, impl=HASHED if self.at_each_place else None)}
+            return self._checked(e, network.apply(variables, *arguments, **keywords, rngs=rngs))
 
         return jax.vmap(one)(e[:, None], noise)[:, 0]
+
+    @nn.nowrap
+    def _checked(self, e: Array, h: Any) -> Array:
+        kept = e.shape[: 2 if self.at_each_place else 1]
+        if isinstance(h, jax.Array) and h.shape[:-1] == kept and h.size:
+            return h.astype(jnp.float32)
+        found = f"the shape {h.shape}" if isinstance(h, jax.Array) else f"a {type(h).__name__}"
+        raise Mistake(
+            f"{type(self.network).__name__} gives {found} for e of the shape {e.shape}. "
+            + _SHAPES[self.at_each_place]
+        )
 
 
 def _with_train(network: nn.Module, e: Array, train: bool) -> tuple[tuple, dict[str, Any]]:
@@ -59,13 +80,3 @@ def _with_train(network: nn.Module, e: Array, train: bool) -> tuple[tuple, dict[
             "called with (e, train)."
         )
     return (e, train), {}
-
-
-def _checked(network: nn.Module, e: Array, h: Any) -> Array:
-    if not (isinstance(h, jax.Array) and h.ndim == 2 and len(h) == len(e) and h.size):
-        found = f"the shape {h.shape}" if isinstance(h, jax.Array) else f"a {type(h).__name__}"
-        raise Mistake(
-            f"{type(network).__name__} gives {found} for e of the shape {e.shape}. An encoder must "
-            "give one vector an example, [batch, width], as h.reshape(len(e), -1) does."
-        )
-    return h.astype(jnp.float32)

@@ -1,7 +1,8 @@
 """Operations with custom gradients, which are faster on a CPU than JAX's automatic ones."""
 
 import math
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -81,6 +82,50 @@ def _log_sum_backward(saved: tuple, grad: Array) -> tuple[Array, Array, None]:
 
 _log_sum_exp = jax.custom_vjp(lambda *inputs: _log_sum_forward(*inputs)[0])
 _log_sum_exp.defvjp(_log_sum_forward, _log_sum_backward)
+
+
+@jax.custom_vjp
+def with_fast_gradient(weights: Array) -> Array:
+    """The weights, as they are. JAX transposes a matrix's gradient after the product that gives it.
+
+    XLA would merge the two, into a form of product that takes a CPU three times as long.
+    """
+    return weights
+
+
+with_fast_gradient.defvjp(
+    lambda weights: (weights, None), lambda _, grad: (jax.lax.optimization_barrier(grad.T).T,)
+)
+
+Cell = Callable[[Array, Array], tuple[Array, Array]]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def recurrence(
+    cell: Cell,
+    inputs: Float[Array, "batch time gates"],
+    U: Float[Array, "hidden gates"],
+    kept: Float[Array, "batch hidden"],
+) -> Float[Array, "batch time hidden"]:
+    """Each hₜ of cₜ, hₜ = cell(cₜ₋₁, inputsₜ + (kept ⊙ hₜ₋₁) U), from zeros. `kept` is fixed.
+
+    U's gradient is one large product after the scan, where JAX's own adds up one for each place.
+    """
+
+    def step(carry: tuple[Array, Array], x: Array) -> tuple[tuple[Array, Array], Array]:
+        c, h = cell(carry[0], x + (kept * carry[1]) @ U)
+        return (c, h), h
+
+    zeros = jnp.zeros_like(kept)
+    return jax.lax.scan(step, (zeros, zeros), inputs.swapaxes(0, 1))[1].swapaxes(0, 1)
+
+
+@recurrence.defjvp
+def _recurrence_tangent(cell: Cell, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (inputs, U, kept), (d_inputs, d_U, _) = primals, tangents
+    h, linear = jax.linearize(lambda inputs: recurrence.fun(cell, inputs, U, kept), inputs)
+    earlier = kept[:, None] * jnp.pad(h[:, :-1], ((0, 0), (1, 0), (0, 0)))
+    return h, linear(d_inputs + earlier @ d_U)
 
 
 @jax.custom_vjp

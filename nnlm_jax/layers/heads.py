@@ -23,9 +23,14 @@ PerWord = Float[Array, " batch"]
 
 
 class Head(nn.Module):
-    """`U` is the output table, with a row for each word. Its owner may share it with the input.
+    """A Flax module that turns each vector h into a distribution over the words.
 
-    A head defines `__call__`, and overrides the other two where it has a cheaper way.
+    Define `__call__`, and return an instance from your config's `build_head`. Override `log_prob`
+    or `loss` where there is a cheaper way. A head whose probabilities don't sum to 1 is refused.
+
+    Args:
+        vocab: The words.
+        dtype: The type that `precision` asks for in matrix products.
     """
 
     vocab: Vocab
@@ -34,22 +39,38 @@ class Head(nn.Module):
     rows_are_words: ClassVar[bool] = True  # else U can't be tied to the word vectors
 
     def __call__(self, h: Vectors, U: Table) -> Float[Array, "batch vocab"]:
-        """The log-probability of every word. The probabilities sum to 1."""
+        """[batch, vocabulary]: the log-probability of every word.
+
+        Args:
+            h: [batch, features].
+            U: The output table, with a row for each word. A tied one is the word vectors, and so
+                has one more row, for `<s>`, which is never predicted.
+        """
         raise NotImplementedError
 
     def log_prob(self, h: Vectors, U: Table, target: Words) -> PerWord:
-        """The exact log-probability of each target. All evaluation uses it."""
+        """The exact log-probability of each target. Evaluation uses it.
+
+        Args:
+            h: As `__call__` has it.
+            U: As `__call__` has it.
+            target: [batch], the ids that came next.
+        """
         return jnp.take_along_axis(self(h, U), target[:, None], axis=1)[:, 0]
 
     def loss(self, h: Vectors, U: Any, target: Words, key: Key[Array, ""]) -> PerWord:
-        """What training minimises. `key` is the same on every device.
+        """Each prediction's training loss, which may be an estimate. By default, -`log_prob`.
 
-        U is a table or, under `uses_few_rows`, perhaps `RowsInUse`.
+        Args:
+            h: As `__call__` has it.
+            U: As `__call__` has it.
+            target: As `log_prob` has it.
+            key: The step's random key, which is the same on every device.
         """
         return -self.log_prob(h, U, target)
 
     def rows_used(self, target: Words, key: Key[Array, ""]) -> Int[Array, " used"]:
-        """Under `uses_few_rows`, all those of U that `loss` looks up."""
+        """Under `uses_few_rows`, all those of U that `loss` looks up. U may then be `RowsInUse`."""
         raise NotImplementedError
 
     @property

@@ -3,8 +3,11 @@
 So no device count changes a model.
 """
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.random import define_prng_impl
 from jaxtyping import Array, Float, Int, UInt32
 from numpy.typing import NDArray
 
@@ -61,3 +64,23 @@ def _scramble(bits: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):
         bits = (bits ^ (bits >> 15)) * jnp.uint32(multiplier)
     return bits
+
+
+def _hashed(key: Array, shape: tuple[int, ...], stream: int) -> Array:
+    counters = jnp.arange(math.prod(shape), dtype=jnp.uint32) + jnp.uint32(stream << 30)
+    return _scramble(key[0] + _scramble(counters + key[1])).reshape(shape)
+
+
+def _hashed_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
+    return _hashed(key, shape, 0).astype(f"uint{width}")
+
+
+# The same hash for `jax.random`. Under its own, a Transformer's dropout is a sixth of a CPU's step.
+HASHED = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: _scramble(_scramble(jnp.uint32(seed)) + jnp.uint32([1, 2])),
+    split=lambda key, shape: _hashed(key, (*shape, 2), 1),
+    fold_in=lambda key, data: _hashed(key ^ _scramble(jnp.uint32(data)), (2,), 2),
+    random_bits=_hashed_bits,
+    name="hashed",
+)

@@ -8,10 +8,12 @@ from nnlm_jax.models.cw import CWConfig
 from nnlm_jax.models.glove import GloVeConfig
 from nnlm_jax.models.huang import HuangConfig
 from nnlm_jax.models.lbl import HLBLConfig, LBLConfig
+from nnlm_jax.models.lstm import LSTMConfig
 from nnlm_jax.models.ngram import NGramConfig
 from nnlm_jax.models.nnlm import NNLMConfig
 from nnlm_jax.models.ppmi import PPMIConfig
 from nnlm_jax.models.subword import SubwordConfig
+from nnlm_jax.models.transformer import TransformerConfig
 from nnlm_jax.models.word2vec import CBOWConfig, SkipGramConfig
 
 _CONFIGS: dict[str, type[ModelConfig]] = {
@@ -20,6 +22,8 @@ _CONFIGS: dict[str, type[ModelConfig]] = {
     "skipgram": SkipGramConfig,
     "glove": GloVeConfig,
     "ngram": NGramConfig,
+    "lstm": LSTMConfig,
+    "transformer": TransformerConfig,
     "lbl": LBLConfig,
     "hlbl": HLBLConfig,
     "cw": CWConfig,

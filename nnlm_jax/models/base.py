@@ -180,15 +180,22 @@ class PredictsWords:
         """Ids that stand for the unknown line before a sentence that is scored alone."""
         return np.array([self.blank_id])
 
-    def pointing(self, params: PyTree, context: NDArray[np.int32]) -> list[float] | None:
-        """The probability that each place of one context hands to its word, if any is copied."""
-        return None
+
+class ReadsSegments:
+    """It predicts words at every place of a segment of `length` tokens, and not from a window.
+
+    Of a `DenseModel` it takes `states(segments)`, a vector for each place. From such a vector, and
+    the `window` of words that a pointer sees, it takes `distribution(h, words)` and
+    `score(h, words, target)`.
+    """
+
+    length: int
 
 
 class FitsOnValidation:
     """Some few weights belong on text that the rest has not seen, where it is less sure of itself.
 
-    The Flax methods `evidence(context, target)` and `held_out_loss(evidence)` give their loss. The
+    The Flax methods `evidence(h, words, target)` and `held_out_loss(evidence)` give their loss. The
     first does all the work that doesn't depend on them.
     """
 

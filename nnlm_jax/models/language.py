@@ -1,10 +1,7 @@
-"""A language model is an embedding table, an encoder and a head; and the recipe that trains one."""
+"""The configs of neural language models: their shared settings, and the recipe that trains one."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from types import MappingProxyType
 from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
@@ -13,192 +10,32 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PyTree, UInt32
-from numpy.typing import NDArray
+from jaxtyping import Array, PyTree
 
+from nnlm_jax.data.batches.segments import Segments, ShuffledSegments
 from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.vocab import BOS, EOS_ID, UNK_ID, Vocab
-from nnlm_jax.layers.basic import Contexts, RowsInUse
+from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.encoders import Projected
 from nnlm_jax.layers.fast_paths import declares, has_declared
 from nnlm_jax.layers.heads import (
     FullSoftmax,
     Head,
     HierarchicalSoftmax,
-    PerWord,
     SampledSoftmax,
-    Words,
 )
-from nnlm_jax.layers.pointer import Evidence, PlaceScores, Pointer
+from nnlm_jax.layers.pointer import PlaceScores, Pointer
 from nnlm_jax.layers.rows import RowAdamW, TablesApart, rising_then_falling
 from nnlm_jax.layers.trees import huffman_tree
 from nnlm_jax.models.base import (
-    Batch,
-    DenseModel,
-    FitsOnValidation,
-    PredictsWords,
-    RandomKey,
+    ReadsSegments,
 )
 from nnlm_jax.models.configs import Optimizer, TrainConfig
-from nnlm_jax.support.errors import Mistake, UserError, listed
+from nnlm_jax.models.network import LanguageModel, Predictions, SequenceModel
+from nnlm_jax.support.errors import Mistake, UserError
 from nnlm_jax.support.settings import setting
 
-# A random number an example, for dropout. None in evaluation.
-Noise = UInt32[Array, " batch"] | None
-
-Used = Mapping[str, RowsInUse]
-
-_EMBEDDING_SCALE = 0.1
 _B2 = 0.99
-_FREQUENT = 500  # words
-
-
-class Predictions:
-    """A batch's predictions, as a config's `loss` is given them. Each is computed only if used.
-
-    Attributes:
-        loss: [batch], the head's own loss.
-        log_y: [batch, vocabulary], the exact log-probabilities.
-        target: [batch], the ids that came next.
-        h: [batch, features], the vectors that meet the output table.
-    """
-
-    def __init__(self, head: Head, h: Array, U: Any, target: Array, key: RandomKey) -> None:
-        self.h, self.target, self._head, self._U, self._key = h, target, head, U, key
-
-    @cached_property
-    def loss(self) -> Array:
-        return self._head.loss(self.h, self._U, self.target, self._key)
-
-    @cached_property
-    def log_y(self) -> Array:
-        return self._head(self.h, self._U)
-
-
-@declares("row_updates")
-class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
-    """`encoder(E, context, noise)` gives a context's vector, and `head` scores it against `U`."""
-
-    encoder: nn.Module
-    head: Head
-    window: int
-    across_lines: bool
-    dim: int
-    features: int | None  # the width of U's rows; None ties U to E
-    pointer: Pointer | None = None
-    large_tables: tuple[str, ...] = ()  # those that a step updates only in the rows that it uses
-    temperature: float = 1.0  # outside training
-    objective: Callable[[Predictions], PerWord] | None = None  # by default, the head's own loss
-
-    blank_id: ClassVar[int] = UNK_ID
-
-    def setup(self) -> None:
-        normal = nn.initializers.normal(_EMBEDDING_SCALE)
-        self.E = self.param("E", normal, (len(self.vocab) + 1, self.dim))  # the last row is <s>
-        untied = self.features is not None
-        self.U = self.param("U", normal, (len(self.vocab), self.features)) if untied else self.E
-
-    @property
-    def vocab(self) -> Vocab:  # type: ignore[override]
-        return self.head.vocab
-
-    def __call__(self, context: Contexts) -> Float[Array, "batch vocab"]:
-        """log y, where y = softmax(Uh + b2), or what the pointer makes of that."""
-        log_y = self._log_y(context)
-        return self.pointer(log_y, context) if self.pointer else log_y
-
-    def log_prob(self, context: Contexts, target: Words) -> PerWord:
-        if self.pointer:
-            return -self.held_out_loss(self.evidence(context, target))
-        if self.temperature != 1:
-            return jnp.take_along_axis(self._log_y(context), target[:, None], axis=1)[:, 0]
-        return self.head.log_prob(self.encoder(self.E, context, None), self.U, target)
-
-    def loss(self, batch: Batch, key: RandomKey, used: Used = MappingProxyType({})) -> PerWord:
-        """The network's loss: a pointer takes no part in training.
-
-        Under row updates, `used` stands in for the tables, with the rows that `rows_used` named.
-        """
-        dropout_key, head_key = jax.random.split(key)
-        noise = batch["position"] ^ jax.random.bits(dropout_key)
-        E, context = self.E, batch["context"]
-        U: Any = self.U
-        if used:
-            E, context = used["E"].values, used["E"].slots[context]
-            U = used["E" if self.features is None else "U"]
-        h = self.encoder(E, context, noise)
-        predictions = Predictions(self.head, h, U, batch["target"], head_key)
-        losses = self.objective(predictions) if self.objective else predictions.loss
-        if jnp.shape(losses) != (len(h),):
-            raise Mistake(
-                f"loss must give one number for each prediction, not {jnp.shape(losses)}."
-            )
-        return losses
-
-    def rows_used(self, batch: Batch, key: RandomKey) -> dict[str, Array]:
-        """For each table, the ids of the rows that `loss` looks up."""
-        inputs = batch["context"].ravel()
-        outputs = self.head.rows_used(batch["target"], jax.random.split(key)[1])
-        if self.features is None:
-            return {"E": jnp.append(inputs, outputs)}
-        return {"E": inputs, "U": outputs}
-
-    @property
-    def held_out_weights(self) -> str | None:  # type: ignore[override]
-        return "pointer" if self.pointer else None
-
-    def evidence(self, context: Contexts, target: Words) -> Evidence:
-        assert self.pointer
-        return self.pointer.evidence(self._log_y(context), context, target)
-
-    def held_out_loss(self, evidence: Evidence) -> PerWord:
-        assert self.pointer
-        return -self.pointer.log_prob(evidence)
-
-    @nn.nowrap
-    def pointing(self, params: PyTree, context: NDArray[np.int32]) -> list[float] | None:
-        def shares(model: Any, contexts: Contexts) -> Array:
-            return model.pointer.shares(model._log_y(contexts), contexts)
-
-        if self.pointer is None:
-            return None
-        found: Any = self.apply({"params": params}, jnp.asarray(context[None]), method=shares)
-        return [0.0] * (len(context) - found.shape[1]) + found[0].tolist()
-
-    @nn.nowrap
-    def earlier_line(self) -> NDArray[np.integer]:
-        """Frequent words, each as often as the text has it, which say little of any topic.
-
-        On Penn Treebank, `<s>` in their place gives a lone sentence a quarter more perplexity.
-        """
-        size = self.pointer.encoders_window if self.pointer else self.window
-        counts = np.where(np.arange(len(self.vocab)) == EOS_ID, 0, self.vocab.counts)[:_FREQUENT]
-        words = np.searchsorted(counts.cumsum(), (np.arange(size) + 0.5) / size * counts.sum())
-        words = np.random.RandomState(0).permutation(words)
-        if self.vocab.counts[UNK_ID]:  # the last word counts most, and this one says least
-            words[-1] = UNK_ID
-        return words
-
-    @nn.nowrap
-    def row_names(self, vocab: Vocab) -> dict[str, Sequence[Hashable]] | None:
-        names = {"E": [*vocab, BOS], "U": vocab.tokens, "head/b2": vocab.tokens}
-        return dict(names) if self.head.rows_are_words else None
-
-    def _log_y(self, context: Contexts) -> Float[Array, "batch vocab"]:
-        seen = context[:, -self.pointer.encoders_window :] if self.pointer else context
-        log_y = self.head(self.encoder(self.E, seen, None), self.U)
-        return log_y if self.temperature == 1 else nn.log_softmax(log_y / self.temperature)
-
-    @nn.nowrap
-    def initial_params(self, seed: Any) -> PyTree:
-        variables = self.init(jax.random.key(seed), jnp.zeros((2, self.window), jnp.int32))
-        if state := variables.keys() - {"params"}:
-            raise Mistake(
-                f"The encoder keeps {listed(state)} beside its params, which a run can't. "
-                "In place of nn.BatchNorm, use nn.LayerNorm."
-            )
-        return variables["params"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,6 +48,7 @@ class LanguageConfig(TrainConfig):
 
     valid_metrics: ClassVar[tuple[str, ...]] = ("valid_perplexity",)
     kept_on_resume: ClassVar[tuple[str, ...]] = (*TrainConfig.kept_on_resume, "table_updates")
+    model_class: ClassVar[type[LanguageModel]] = LanguageModel
 
     #: The window: how many tokens before a prediction the model sees.
     context: int = setting(20, 1, 256, "shape")
@@ -241,7 +79,7 @@ class LanguageConfig(TrainConfig):
     weight_decay: float | None = setting(None, 0, 1e30, "rate")
     #: whole: each step passes over all the word vectors. rows: only over those in use, so that a
     #: large vocabulary costs no more. The default is rows when the vocabulary exceeds
-    #: 2 × batch size × context.
+    #: 2 × batch size × context, or for a sequence model 32 × batch size.
     table_updates: Literal["whole", "rows"] | None = setting(None)
 
     def encoder(self) -> nn.Module:
@@ -264,7 +102,10 @@ class LanguageConfig(TrainConfig):
                 f"{type(self).__name__}.encoder() must return an instance of a Flax (linen) "
                 f"module, not {network!r:.60}."
             )
-        return self.around(Projected(network, dtype), self.build_head(vocab, dtype))
+        return self.around(
+            Projected(network, dtype, issubclass(self.model_class, ReadsSegments)),
+            self.build_head(vocab, dtype),
+        )
 
     def around(self, encoder: nn.Module, head: Head, features: int | None = None) -> LanguageModel:
         """The model of an `encoder(E, context, noise)`.
@@ -274,17 +115,19 @@ class LanguageConfig(TrainConfig):
             head: As `build_head(vocab, dtype)` gives it.
             features: Or it gives this many, which meet an output table of their own.
         """
+        if not isinstance(head, Head):
+            raise Mistake(f"build_head must give an instance of nnlm_jax.Head, not {head!r:.60}.")
         if features is None and not head.rows_are_words:
             features = self.dim
-        return LanguageModel(encoder, head, self.context, self.across_lines, self.dim, features)
+        return self.model_class(encoder, head, self.context, self.across_lines, self.dim, features)
 
     @declares("row_updates")
     def loss(self, predictions: Predictions) -> Array:
         """What training minimises: one number for each prediction. Validation is not affected.
 
         Args:
-            predictions: It has the head's own `loss`, which is the default, and `log_y`, `target`
-                and `h`. Each costs nothing unless it is used.
+            predictions: It has the head's own `loss`, which is the default, and `log_y`, `target`,
+                `h` and `context`. Each costs nothing unless it is used.
         """
         return predictions.loss
 
@@ -331,11 +174,15 @@ class LanguageConfig(TrainConfig):
                 "--table-updates rows is for the hierarchical head, and the sampled one with more "
                 "words than --samples, in a model that has no build, loss or optimizer of your own."
             )
-        is_large = len(model.vocab) > 2 * (self.batch_size or math.inf) * self.context
+        is_large = len(model.vocab) > 2 * (self.batch_size or math.inf) * self._words_a_prediction
         return can and (self.table_updates == "rows" if self.table_updates else is_large)
 
+    @property
+    def _words_a_prediction(self) -> int:
+        return self.context
+
     def build_head(self, vocab: Vocab, dtype: DTypeLike) -> Head:
-        """The head that `head` names.
+        """The head that `head` names. Override it to give a `Head` of your own.
 
         Args:
             vocab: As `build` has it.
@@ -382,3 +229,38 @@ class LanguageConfig(TrainConfig):
             return dense
         rate = rising_then_falling(self.learning_rate, steps)
         return TablesApart(model.large_tables, RowAdamW(rate, _B2, self.weight_decay), dense)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SequenceConfig(LanguageConfig):
+    """The base of a model that predicts at every place of a segment, such as an RNN.
+
+    Subclass it as a frozen dataclass, and define `encoder`. All else is as in `LanguageConfig`. A
+    model whose output at one place depends on a later token is refused.
+    """
+
+    model_class: ClassVar[type[LanguageModel]] = SequenceModel
+
+    #: The segment's length. A longer line or file is scored in segments that overlap by half.
+    context: int = setting(32, 1, 2048, "shape")
+    #: Let a segment run on across the ends of lines. It then needs no padding, and trains faster.
+    across_lines: bool = setting(False, role="shape")
+
+    def encoder(self) -> nn.Module:
+        """A Flax module, called with `(e, train)`, from [batch, time, dim] to [batch, time, width].
+
+        Its output at place t predicts token t + 1, so it may depend only on e up to t. `time` is
+        always `context`: a short segment is padded at its end.
+        """
+        raise Mistake(f"{type(self).__name__} must define encoder(self), to give a Flax module.")
+
+    def examples(self, train: Split, vocab: Vocab) -> ShuffledSegments:  # type: ignore[override]
+        assert self.batch_size is not None, "call with_defaults() first"
+        starts = np.array(train.starts)
+        segments = Segments(train.ids, starts, self.context, self.across_lines, vocab.bos_id)
+        return ShuffledSegments(segments, self.batch_size, self.seed)
+
+    @property
+    def _words_a_prediction(self) -> int:
+        """It looks up only one, but so large a model hides the cost of a whole table for longer."""
+        return 16

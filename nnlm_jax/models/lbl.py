@@ -21,13 +21,14 @@ from numpy.typing import NDArray
 
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.layers.basic import Table, rows
+from nnlm_jax.layers.basic import Contexts, Table, rows
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.heads import HierarchicalSoftmax
 from nnlm_jax.layers.noise import dropout
 from nnlm_jax.layers.trees import Tree, huffman_tree, learned_tree, random_tree
 from nnlm_jax.models.configs import Artifacts
-from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, Noise
+from nnlm_jax.models.language import LanguageConfig
+from nnlm_jax.models.network import LanguageModel, Noise
 from nnlm_jax.support.settings import setting
 
 _WINDOWS_AT_ONCE = 1 << 13
@@ -108,6 +109,6 @@ def mean_predictions(run: Any, text: Split) -> NDArray[np.float64]:
         return sums.at[target].add(model.encoder.apply({"params": encoder}, E, context, None))
 
     sums = jnp.zeros((len(model.vocab), model.dim))
-    for context, target in model.windows(text.ids, text.starts).in_order(_WINDOWS_AT_ONCE):
-        sums = add(sums, E, context, target)
+    for batch in model.windows(text.ids, text.starts).in_order(_WINDOWS_AT_ONCE):
+        sums = add(sums, E, batch["context"], batch["target"])
     return np.asarray(sums, np.float64) / np.maximum(model.vocab.counts, 1)[:, None]

@@ -19,11 +19,12 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.layers.basic import Table, rms_norm, rows
+from nnlm_jax.layers.basic import Contexts, Table, rms_norm, rows
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.fused import weighted_sums
 from nnlm_jax.layers.noise import dropout
-from nnlm_jax.models.language import Contexts, LanguageConfig, LanguageModel, Noise
+from nnlm_jax.models.language import LanguageConfig
+from nnlm_jax.models.network import LanguageModel, Noise
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import setting
 

@@ -15,7 +15,8 @@ from jaxtyping import PyTree
 
 from nnlm_jax.data.batches.examples import Batches
 from nnlm_jax.layers.rows import NETWORK, RowOptimizer, TablesApart
-from nnlm_jax.models.base import PredictsWords, RowModel, TrainedModel, fetched
+from nnlm_jax.models.base import PredictsWords, ReadsSegments, RowModel, TrainedModel, fetched
+from nnlm_jax.runs.leaks import check_causal, check_distribution, predict
 from nnlm_jax.support.errors import Mistake, listed
 
 Fingerprint = dict[str, list[float]]
@@ -41,6 +42,15 @@ def check_parts(name: str, model: Any, optimizer: Any, words: int) -> None:
         jax.eval_shape(
             lambda params: optimizer.update(params, optimizer.init(params), params), params
         )
+
+
+def check_honest(model: Any) -> None:
+    """On two sets of weights: a layer that starts at 0 hides a leak, and others may give NaN."""
+    if isinstance(model, PredictsWords) and isinstance(model, TrainedModel):
+        params = _made_up_params(model)
+        if isinstance(model, ReadsSegments):
+            check_causal(model, [params, jax.jit(model.initial_params)(np.uint32(0))])
+        check_distribution(model, params)
 
 
 def code_fingerprint(model: Any, batch: Batches | None = None) -> Fingerprint:
@@ -94,11 +104,7 @@ def _made_up_params(model: TrainedModel) -> PyTree:
 
 
 def _scores(model: Any, params: PyTree) -> Any:
-    @jax.jit
-    def scored(params: PyTree, ids: jax.Array) -> jax.Array:
-        with jax.default_matmul_precision("highest"):
-            return model.apply({"params": params}, ids[:, :-1], ids[:, -1], method="log_prob")
-
+    scored = jax.jit(lambda params, ids: predict(model, params, ids)[0])
     size = 2, _WINDOWS, model.window + 1
     ids, others = np.random.RandomState(0).randint(len(model.vocab), size=size).astype(np.int32)
     others[0] = ids[0]

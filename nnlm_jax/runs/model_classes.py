@@ -65,7 +65,7 @@ def config_class(model: ModelLike) -> Kind:
         what = found.__name__ if found is kind else f"{found!r:.60}"
         raise Mistake(
             f"{what} is no model's config. Name one of {', '.join(MODELS)}, or give a subclass of "
-            "nnlm_jax.LanguageConfig or nnlm_jax.VectorConfig. To name your text, use data=."
+            "nnlm_jax.LanguageConfig, SequenceConfig or VectorConfig. To name your text, use data=."
         )
     if is_own(kind):
         with blame(kind):
@@ -90,6 +90,11 @@ def _check_class(kind: Kind) -> None:
                 f"{name}: {type(vars(base)[name]).__name__} = {vars(base)[name]!r:.40}"
             )
     ours = next(base for base in kind.__mro__ if base.__module__.startswith("nnlm_jax."))
+    if callable(getattr(kind, "loss", None)) and "loss" not in dir(ours):
+        raise Mistake(
+            f"{kind.__name__}.loss would never be called: only a neural language model's config "
+            "has one. A RowModel's loss is its row_loss."
+        )
     taken = set(dir(ours)) - specs(ours).keys()
     for name in sorted(fields.keys() & {*taken, *_KEYWORDS}):
         raise Mistake(

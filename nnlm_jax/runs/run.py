@@ -20,10 +20,10 @@ from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.inference import documents, language
 from nnlm_jax.inference.arpa import write_arpa
 from nnlm_jax.inference.explanation import Explanation, explain
+from nnlm_jax.inference.networks import scorer_of
 from nnlm_jax.inference.reader import Reader, Text, several
 from nnlm_jax.inference.scoring import Penalty, Positions, Scorer, perplexity
 from nnlm_jax.inference.senses import Prototypes, Sense
-from nnlm_jax.inference.window_scorers import scorer_of
 from nnlm_jax.models.base import BacksOff, GivesLabels, GivesSenses, GivesVectors, PredictsWords
 from nnlm_jax.runs.evaluation import evaluation, measure
 from nnlm_jax.runs.folder import RunFolder

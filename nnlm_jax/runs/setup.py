@@ -17,9 +17,17 @@ from nnlm_jax.data.batches.examples import Examples, one_batch
 from nnlm_jax.data.corpus import Corpus, Split
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
+from nnlm_jax.inference.held_out import held_out_fit
+from nnlm_jax.inference.reader import Reader
 from nnlm_jax.layers.fast_paths import has_declared
 from nnlm_jax.models.configs import FROZEN, Optimizer, TrainConfig, with_attributes
-from nnlm_jax.runs.checks import Fingerprint, check_parts, code_fingerprint, training_fingerprint
+from nnlm_jax.runs.checks import (
+    Fingerprint,
+    check_honest,
+    check_parts,
+    code_fingerprint,
+    training_fingerprint,
+)
 from nnlm_jax.runs.evaluation import measure
 from nnlm_jax.runs.model_classes import blame, is_own
 from nnlm_jax.runs.run import Run
@@ -28,7 +36,6 @@ from nnlm_jax.runs.warm_start import WarmStart
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training.devices import Devices, check_steps, check_weights_fit
-from nnlm_jax.training.held_out import held_out_fit
 from nnlm_jax.training.metrics import Line
 from nnlm_jax.training.step import Frozen, State
 from nnlm_jax.training.updaters import KernelUpdater, PmapUpdater, Steps, Updater
@@ -60,6 +67,7 @@ class Setup:
             moments = sum(leaf.size for leaf in jax.tree.leaves(self.shapes.optimizer))
             check_weights_fit(jax.tree.map(jnp.shape, self.shapes.params), moments, self.devices)
             if is_own(kind):
+                check_honest(self.model)
                 outputs = code_fingerprint(self.model, one_batch(self.examples, 0))
                 self.spec = replace(spec, code_fingerprint=outputs | self._training_fingerprint())
 
@@ -120,7 +128,8 @@ class Setup:
         return PmapUpdater(steps, examples, self.devices)
 
     def held_out_fit(self) -> Callable[[PyTree], PyTree]:
-        return held_out_fit(self.model, self.corpus.splits.get("valid"))
+        reader = Reader(self.spec.tokenizer, self.spec.vocab)
+        return held_out_fit(self.model, reader, self.corpus.splits.get("valid"), self.devices.local)
 
     def validation(self) -> Callable[[PyTree], Line]:
         """A function from the weights to their metrics, on validation text and on any test sets."""

@@ -132,7 +132,9 @@ def test_it_is_plain_flax_and_optax_can_train_it(train, unbroken, tmp_path):
 
     def mean_loss(params, batch):
         loss = parts.model.apply({"params": params}, batch, key, method="loss")
-        return (loss @ batch["weight"] if loss.ndim else loss) / batch["weight"].sum()
+        return (jax.numpy.vdot(loss, batch["weight"]) if loss.ndim else loss) / batch[
+            "weight"
+        ].sum()
 
     @jax.jit
     def step(params, moments, batch):

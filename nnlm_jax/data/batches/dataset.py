@@ -1,5 +1,6 @@
-"""`windows`: the examples that training sees, for use outside this package."""
+"""`windows` and `segments`: the examples that training sees, for use outside this package."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import datasets
@@ -8,12 +9,16 @@ import pyarrow as pa
 
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data import cache
-from nnlm_jax.data.batches.windows import Windows, split_windows
+from nnlm_jax.data.batches.examples import Batches
+from nnlm_jax.data.batches.segments import Segments
+from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.corpus import training_corpus
 from nnlm_jax.data.sources import Data, open_source
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import BOS
 from nnlm_jax.support.errors import UserError
+
+_IDS_AT_ONCE = 1 << 20
 
 
 def windows(
@@ -29,36 +34,59 @@ def windows(
         across_lines: Let a window reach back into earlier lines of the same file.
         **settings: The text settings of `train`, which give the same splits and ids here.
     """
-    if context < 1:
-        raise UserError(f"context must be at least 1, not {context}.")
+    return _examples(Windows, data, context, across_lines, settings)
+
+
+def segments(
+    data: Data = None, context: int = 32, across_lines: bool = False, **settings: Any
+) -> datasets.DatasetDict:
+    """A `DatasetDict` with a row for each segment of a sequence model: three lists of one length.
+
+    Each place has its input id in `context`, and the id to predict in `target`. `weight` is 1 where
+    that prediction counts, which is once for each token, and else 0.
+    `features["target"].feature.int2str(ids)` names any id, `<s>` included.
+
+    Args:
+        data: As for `train`.
+        context: How many places a segment has.
+        across_lines: Let a segment run on across the ends of lines.
+        **settings: The text settings of `train`, which give the same splits and ids here.
+    """
+    return _examples(Segments, data, context, across_lines, settings)
+
+
+def _examples(
+    kind: type[Windows | Segments], data: Data, size: int, across_lines: bool, settings: Any
+) -> datasets.DatasetDict:
+    if size < 1:
+        raise UserError(f"context must be at least 1, not {size}.")
     config = TextConfig.of(settings)
-    tokenizer = Tokenizer.of(config)
-    corpus = training_corpus(open_source(data, config), config, tokenizer)
-    names = [*corpus.vocab, BOS]
-    return datasets.DatasetDict(
-        {
-            name: window_dataset(
-                split_windows(split, context, across_lines, corpus.vocab.bos_id),
-                split.digest,
-                names,
-            )
-            for name, split in corpus.splits.items()
-        }
-    )
+    corpus = training_corpus(open_source(data, config), config, Tokenizer.of(config))
+    names, what = [*corpus.vocab, BOS], kind.__name__.lower()
+    word = datasets.ClassLabel(names=names)
+    features = {"context": datasets.List(datasets.Value("int32"), size), "target": word}
+    if kind is Segments:
+        features["target"] = datasets.List(word, size)
+        features["weight"] = datasets.List(datasets.Value("float32"), size)
+
+    found = datasets.DatasetDict()
+    for name, split in corpus.splits.items():
+        folder = cache.entry(what, split.digest, size, across_lines, names)
+        if not folder.exists():
+            cut = kind(split.ids, np.array(split.starts), size, across_lines, corpus.vocab.bos_id)
+            with cache.filling(folder, f"{what} of {size} words") as staged:
+                batches = cut.in_order(max(_IDS_AT_ONCE // size, 1))
+                _write(str(staged / f"{what}.arrow"), datasets.Features(features), batches)
+        found[name] = datasets.Dataset.from_file(str(folder / f"{what}.arrow"))
+    return found
 
 
-def window_dataset(windows: Windows, digest: str, names: list[str]) -> datasets.Dataset:
-    """The windows written out, for users of `datasets`. `digest` stands for the split's ids."""
-    folder = cache.entry("windows", digest, windows.width, windows.across_lines, names)
-    if not folder.exists():
-        context_type = datasets.List(datasets.Value("int32"), windows.width)
-        features = {"context": context_type, "target": datasets.ClassLabel(names=names)}
-        schema = datasets.Features(features).arrow_schema
-        with (
-            cache.filling(folder, f"windows of {windows.width} words") as staged,
-            pa.ipc.new_stream(str(staged / "windows.arrow"), schema) as writer,
-        ):
-            for context, target in windows.in_order(1 << 16):
-                rows = pa.FixedSizeListArray.from_arrays(context.ravel(), windows.width)
-                writer.write_batch(pa.record_batch([rows, target.astype(np.int64)], schema=schema))
-    return datasets.Dataset.from_file(str(folder / "windows.arrow"))
+def _write(file: str, features: datasets.Features, batches: Iterator[Batches]) -> None:
+    def column(array: np.ndarray) -> pa.Array:
+        flat = pa.array(array.ravel())
+        return flat if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, array.shape[1])
+
+    with pa.ipc.new_stream(file, schema := features.arrow_schema) as writer:
+        for batch in batches:
+            columns = [column(batch[field.name]).cast(field.type) for field in schema]
+            writer.write_batch(pa.record_batch(columns, schema=schema))

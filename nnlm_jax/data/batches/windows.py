@@ -37,10 +37,10 @@ class Windows:
         """Where each one's file or passage begins."""
         return self.starts[np.searchsorted(self.starts, positions, "right") - 1]
 
-    def in_order(self, size: int) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
+    def in_order(self, size: int) -> Iterator[Batches]:
         for start in range(0, len(self), size):
             positions = np.arange(start, min(start + size, len(self)))
-            yield self.contexts(positions), self.ids[positions]
+            yield {"context": self.contexts(positions), "target": self.ids[positions]}
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,13 @@ import optax
 from jaxtyping import Array, PyTree
 
 from nnlm_jax.data.corpus import Split
+from nnlm_jax.inference.networks import scorer_of
+from nnlm_jax.inference.reader import Reader
+from nnlm_jax.inference.scoring import Sequences
 from nnlm_jax.layers.rows import falling
 from nnlm_jax.models.base import FitsOnValidation
 from nnlm_jax.support.console import log
+from nnlm_jax.training.devices import Devices
 
 _BATCH = 128
 _MOST_BATCHES = 128
@@ -21,35 +25,31 @@ _PASSES = 3
 _RATE = 0.05
 
 
-def held_out_fit(model: Any, valid: Split | None) -> Callable[[PyTree], PyTree]:
+def held_out_fit(
+    model: Any, reader: Reader, valid: Split | None, devices: Devices
+) -> Callable[[PyTree], PyTree]:
     """A function from params to fitted params. Each fit starts afresh, so resuming changes none."""
     if not (isinstance(model, FitsOnValidation) and (name := model.held_out_weights)):
         return lambda params: params
     if valid is None:
         log.warning(f"there is no validation text, so the {name} keeps its starting weights")
         return lambda params: params
-    return _Fit(model, name, valid)
+    return _Fit(scorer_of(model, reader, devices), name, valid)
 
 
 class _Fit:
-    def __init__(self, model: Any, name: str, valid: Split) -> None:
-        self._name, self._windows = name, model.windows(valid.ids, valid.starts)
+    def __init__(self, scorer: Any, name: str, valid: Split) -> None:
         count = min(-(-len(valid.ids) // _BATCH), _MOST_BATCHES) * _BATCH
-        evenly = np.arange(count) * len(valid.ids) // count
-        self._positions = np.random.RandomState(0).permutation(evenly).reshape(-1, _BATCH)
-        self._evidence = jax.jit(partial(_evidence, model))
-        self._fit = jax.jit(partial(_fitted_weights, model, name))
+        targets, rows = np.unique(np.arange(count) * len(valid.ids) // count, return_inverse=True)
+        self._scorer, self._name, self._text = scorer, name, Sequences.of_split(valid, targets)
+        self._rows = np.random.RandomState(0).permutation(rows).reshape(-1, _BATCH)
+        self._fit = jax.jit(partial(_fitted_weights, scorer.model, name))
 
     def __call__(self, params: PyTree) -> PyTree:
-        # As NumPy, so that it stays on this process's own device.
-        own, windows = jax.device_put(jax.device_get(params)), self._windows
-        each = [self._evidence(own, windows.contexts(p), windows.ids[p]) for p in self._positions]
-        batches = jax.tree.map(lambda *arrays: np.stack(arrays), *each)
+        own = jax.device_get(params)  # as NumPy, so that it goes to this process's own devices
+        evidence = self._scorer.with_params(own).evidence(self._text)
+        batches = jax.tree.map(lambda array: array[self._rows], evidence)
         return params | {self._name: jax.device_get(self._fit(own, batches))}
-
-
-def _evidence(model: Any, params: PyTree, context: Array, target: Array) -> PyTree:
-    return model.apply({"params": params}, context, target, method="evidence")
 
 
 def _fitted_weights(model: Any, name: str, params: PyTree, batches: PyTree) -> PyTree:

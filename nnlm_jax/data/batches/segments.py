@@ -1,0 +1,105 @@
+"""Segments, cut from a split's flat ids by position. Like windows, they are never stored.
+
+A segment has up to `length` neighbouring targets, and at each place the token before as its input.
+It lies within one span: a line or, across lines, a file or a held-out passage.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnlm_jax.data import mapped
+from nnlm_jax.data.batches.examples import Batches, Places, round_keys, shuffled
+from nnlm_jax.data.vocab import EOS_ID, UNK_ID
+
+Positions = NDArray[np.int64]
+
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Segments:
+    ids: NDArray[np.int32]
+    starts: Positions  # of files or passages
+    length: int
+    across_lines: bool
+    bos_id: int
+
+    @cached_property
+    def edges(self) -> Positions:
+        """Where each span starts, and last where the text ends."""
+        edges = [self.starts, [len(self.ids)]]
+        for n, chunk in enumerate(() if self.across_lines else mapped.chunks(self.ids, _CHUNK)):
+            edges.append(n * _CHUNK + np.flatnonzero(chunk == EOS_ID) + 1)
+        return np.unique(np.concatenate(edges))
+
+    def span_of(self, positions: Positions) -> Positions:
+        return np.searchsorted(self.edges, positions, "right") - 1
+
+    def inputs(self, first: Positions, stop: Positions) -> NDArray[np.int32]:
+        """For the targets from `first` to `stop`. `<s>` opens a span, and pads the segment."""
+        places = first[..., None] + np.arange(self.length)
+        blank = (places == self.edges[self.span_of(first), None]) | (places >= stop[..., None])
+        return np.where(blank, self.bos_id, self.ids.take(places - 1, mode="clip"))
+
+    def __len__(self) -> int:
+        return int(self._before[-1])
+
+    def numbered(self, numbers: Positions, shift: int = 0) -> Batches:
+        """Training's segments, in which each token is a target of weight 1 once.
+
+        Across lines, the cuts may be shifted back by less than `length`.
+        """
+        span = np.searchsorted(self._before, numbers, "right") - 1
+        start, end = self.edges[span], self.edges[span + 1]
+        cut = start + (numbers - self._before[span]) * self.length - shift
+        stop = np.minimum(cut + self.length, end)
+        # A span's last segment reaches back for context, in place of padding.
+        first = np.maximum(stop - self.length, start)
+        places = first[..., None] + np.arange(self.length)
+        counted = (places >= cut[..., None]) & (places < stop[..., None])
+        return {
+            "context": self.inputs(first, stop),
+            "target": np.where(counted, self.ids.take(places, mode="clip"), UNK_ID),
+            "weight": counted.astype(np.float32),
+        }
+
+    def in_order(self, size: int) -> Iterator[Batches]:
+        for start in range(0, len(self), size):
+            some = self.numbered(np.arange(start, min(start + size, len(self))))
+            yield {name: array[some["weight"].any(1)] for name, array in some.items()}
+
+    @cached_property
+    def _before(self) -> Positions:
+        """How many segments come before each span, with room for any shift."""
+        room = np.diff(self.edges) + (self.length - 1 if self.across_lines else 0)
+        return np.append(0, np.cumsum(-(-room // self.length)))
+
+
+@dataclass(frozen=True)
+class ShuffledSegments:
+    """Every token once an epoch. Across lines, each epoch cuts the text at other places."""
+
+    segments: Segments
+    batch_size: int  # a batch's targets, on average
+    seed: int
+    steps_per_call: int = 16
+
+    @property
+    def per_step(self) -> int:
+        return max(round(self.batch_size * len(self.segments) / len(self.segments.ids)), 1)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-len(self.segments) // self.per_step)
+
+    def at(self, epoch: int, places: Places) -> Batches:
+        segments, size = self.segments, len(self.segments)
+        numbers = shuffled(places % size, size, self.seed, epoch)
+        shift = int(round_keys(self.seed, epoch)[0]) % segments.length
+        batches = segments.numbered(numbers, shift if segments.across_lines else 0)
+        batches["weight"] *= (places < size)[..., None]
+        return batches | {"position": numbers.astype(np.uint32)}

@@ -1,0 +1,147 @@
+"""The scorers of networks, which read a window for each token, or a segment for many."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import PyTree
+from numpy.typing import NDArray
+
+from nnlm_jax.data.batches.segments import Segments
+from nnlm_jax.data.batches.windows import Windows
+from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.inference.compiled import STEPS_PER_CALL, Compiled
+from nnlm_jax.inference.reader import Reader
+from nnlm_jax.inference.scoring import Ids, LogProbs, Positions, Scorer, Sequences
+from nnlm_jax.inference.windows import BackoffScorer, WindowScorer
+from nnlm_jax.models.base import BacksOff, FitsOnValidation, PredictsWords, ReadsSegments
+from nnlm_jax.training.devices import Devices, find_devices
+
+
+def scorer_of(model: PredictsWords, reader: Reader, devices: Devices | None) -> Scorer:
+    """It has no weights until `with_params` gives it some. By default it uses all the devices."""
+    if isinstance(model, BacksOff):
+        return BackoffScorer(model, reader)
+    kind = SegmentScorer if isinstance(model, ReadsSegments) else WindowNetworkScorer
+    return kind(model, reader, devices or find_devices(None))
+
+
+class NetworkScorer(Scorer):
+    def __init__(self, model: Any, reader: Reader, devices: Devices) -> None:
+        self.model, self.reader, self.compiled = model, reader, Compiled(model, devices)
+        self.context_size, self.across_lines = model.window, model.across_lines
+
+    @abstractmethod
+    def states(self, text: Sequences) -> NDArray[np.float32]:
+        """For each target, the vector that meets the output table."""
+
+    @abstractmethod
+    def words_before(self, text: Sequences) -> Ids:
+        """For each target, those that a pointer sees."""
+
+    def evidence(self, text: Sequences) -> PyTree:
+        """What a pointer's weights are fitted on."""
+        each = self.states(text), self.words_before(text), text.ids[text.positions]
+        return self.compiled.for_targets(
+            "evidence", self.params, lambda at: [array[at] for array in each], len(text)
+        )
+
+    def copied(self, text: Sequences) -> list[float] | None:
+        if not (isinstance(self.model, FitsOnValidation) and self.model.held_out_weights):
+            return None
+        h, words = self.states(text), self.words_before(text)
+        shares = self.compiled.at_once("copied", self.params, h, words)[0].tolist()
+        return [0.0] * (self.context_size - len(shares)) + shares
+
+
+class WindowNetworkScorer(NetworkScorer, WindowScorer):
+    def log_probs(self, text: Sequences) -> LogProbs:
+        windows, positions = self.windows(text)
+
+        def arguments(at: Positions) -> list[np.ndarray]:
+            return [windows.contexts(positions[at]), windows.ids[positions[at]]]
+
+        found = self.compiled.for_targets("log_prob", self.params, arguments, len(text))
+        return found.astype(np.float64)
+
+    def distributions(self, text: Sequences) -> LogProbs:
+        found = self.compiled.at_once("__call__", self.params, self.contexts(text))
+        return found.astype(np.float64)
+
+    def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
+        given = replace(text, opening="file") if text.opening == "line" else text
+        seen = (self.contexts(given) != self.vocab.bos_id).sum(1)
+        return np.minimum(seen + 1, self.context_size) + 1
+
+    def states(self, text: Sequences) -> NDArray[np.float32]:
+        contexts = self.contexts(text)
+        return self.compiled.for_targets(
+            "states", self.params, lambda at: [contexts[at]], len(text)
+        )
+
+    def words_before(self, text: Sequences) -> Ids:
+        return self.contexts(text)
+
+
+class SegmentScorer(NetworkScorer):
+    """The encoder reads each segment once, and the head then scores only the targets.
+
+    A span that is longer than a segment is read in segments that overlap by half. So a token has
+    more than half a segment before it, and its score depends on nothing but its own span.
+    """
+
+    def log_probs(self, text: Sequences) -> LogProbs:
+        h, positions, windows = self.states(text), text.positions, self._pointers_windows(text)
+
+        def arguments(at: Positions) -> list[np.ndarray]:
+            return [h[at], windows.contexts(positions[at]), text.ids[positions[at]]]
+
+        found = self.compiled.for_targets("score", self.params, arguments, len(text))
+        return found.astype(np.float64)
+
+    def distributions(self, text: Sequences) -> LogProbs:
+        h, words = self.states(text), self.words_before(text)
+        return self.compiled.at_once("distribution", self.params, h, words).astype(np.float64)
+
+    def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
+        words = self.words_before(text)
+        copyable = np.minimum((words != self.vocab.bos_id).sum(1) + 1, words.shape[1])
+        return np.maximum(self._segments(text)[2] + 1, copyable) + 1
+
+    def window(self, text: Sequences) -> Ids:
+        inputs, _, places = self._segments(text)
+        return inputs[0, : places[0] + 1]
+
+    def states(self, text: Sequences) -> NDArray[np.float32]:
+        (inputs, rows, places), found = self._segments(text), []
+        # Some at a time, as short lines leave most of the vectors unused.
+        size = self.compiled.most_segments(self.model.length) * STEPS_PER_CALL
+        for start in range(0, len(inputs), size):
+            h = self.compiled.for_segments("states", self.params, inputs[start : start + size])
+            ours = slice(*rows.searchsorted([start, start + size]))
+            found.append(h[rows[ours] - start, places[ours]])
+        return np.concatenate(found)
+
+    def words_before(self, text: Sequences) -> Ids:
+        return self._pointers_windows(text).contexts(text.positions)
+
+    def _segments(self, text: Sequences) -> tuple[Ids, Positions, Positions]:
+        """The segments' inputs; and for each target, its segment and its place there."""
+        length, positions = self.model.length, text.positions
+        segments = Segments(text.ids, text.starts, length, self.across_lines, self.vocab.bos_id)
+        starts = segments.edges[segments.span_of(positions)]
+        starts -= text.skipped_before(starts, self.across_lines)
+        stride = max(length // 2, 1)
+        firsts = starts + np.maximum((positions - starts - length) // stride + 1, 0) * stride
+        each, rows, counts = np.unique(firsts, return_inverse=True, return_counts=True)
+        inputs = segments.inputs(each, positions[counts.cumsum() - 1] + 1)
+        # Across lines, training has `<s>` only at a file's start. A line follows another's end.
+        if text.opening == "mid-line" or (text.opening == "line" and self.across_lines):
+            before = self.model.blank_id if text.opening == "mid-line" else EOS_ID
+            inputs[np.isin(each, text.starts), 0] = before
+        return inputs, rows, positions - firsts
+
+    def _pointers_windows(self, text: Sequences) -> Windows:
+        width = self.model.pointer.places if self.model.pointer else 1
+        return Windows(text.ids, text.starts, width, self.across_lines, self.vocab.bos_id)

@@ -1,0 +1,89 @@
+"""The Transformer's decoder (Vaswani et al., 2017), with each layer's input normalised.
+
+    h += O softmax(QKᵀ / √d + A) V
+    h += W₂ gelu(W₁ h)
+
+There are no position vectors. A head's scores fall with the distance instead (ALiBi: Press, Smith
+and Lewis, 2022): Aᵢⱼ = -slope × (i - j), and -∞ for a later place j.
+"""
+
+import math
+from dataclasses import dataclass
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from nnlm_jax.layers.fast_paths import declares
+from nnlm_jax.models.language import SequenceConfig
+from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.settings import setting
+
+Segments = Float[Array, "batch time dim"]
+
+
+class Attention(nn.Module):
+    heads: int
+
+    @nn.compact
+    def __call__(self, h: Segments) -> Segments:
+        batch, time, dim = h.shape
+        Q, K, V = (
+            nn.Dense(dim, use_bias=False, name=name)(h).reshape(batch, time, self.heads, -1)
+            for name in "QKV"
+        )
+        distance = jnp.arange(time)[:, None] - jnp.arange(time)
+        # Steeper than the paper's, so that a head attends to the last words from the first step.
+        slopes = jnp.float32(np.geomspace(2, 1 / 32, self.heads))[:, None, None]
+        A = jnp.where(distance < 0, -jnp.inf, -slopes * distance)
+        weights = nn.softmax(jnp.einsum("bihd,bjhd->bhij", Q, K) / math.sqrt(Q.shape[-1]) + A)
+        read = jnp.einsum("bhij,bjhd->bihd", weights, V).reshape(h.shape)
+        return nn.Dense(dim, kernel_init=nn.initializers.zeros, name="O")(read)
+
+
+class FeedForward(nn.Module):
+    hidden: int
+
+    @nn.compact
+    def __call__(self, h: Segments) -> Segments:
+        inner = nn.gelu(nn.Dense(self.hidden, name="W1")(h))
+        return nn.Dense(h.shape[-1], kernel_init=nn.initializers.zeros, name="W2")(inner)
+
+
+class Transformer(nn.Module):
+    config: "TransformerConfig"
+
+    @nn.compact
+    def __call__(self, e: Segments, train: bool) -> Segments:
+        config = self.config
+        h = nn.Dropout(config.input_dropout)(e * math.sqrt(e.shape[-1]), not train)
+        for _ in range(config.layers):
+            for layer in Attention(config.heads), FeedForward(config.hidden):
+                h += nn.Dropout(config.dropout)(layer(nn.RMSNorm()(h)), not train)
+        return nn.Dropout(config.output_dropout)(h, not train)
+
+
+@declares("looped_steps")
+@dataclass(frozen=True, kw_only=True)
+class TransformerConfig(SequenceConfig):
+    #: How many blocks there are, each of attention and a feed-forward layer.
+    layers: int = setting(2, 1, 64, "shape")
+    #: The attention heads of a block. They divide --dim among them.
+    heads: int = setting(4, 1, 256, "shape")
+    #: The width of the feed-forward layers.
+    hidden: int = setting(256, 1, 65_536, "shape")
+    #: The share that training drops of what each layer adds.
+    dropout: float = setting(0.1, 0, 0.95)
+    #: The share of e that training drops.
+    input_dropout: float = setting(0.1, 0, 0.95)
+    #: The share that training drops of the last block's output.
+    output_dropout: float = setting(0.0, 0, 0.95)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dim % self.heads:
+            raise UserError(f"--dim {self.dim} must be a multiple of --heads {self.heads}.")
+
+    def encoder(self) -> nn.Module:
+        return Transformer(self)
