@@ -17,6 +17,11 @@ PLACEMENT = ("devices", "updater", "coordinator", "processes", "process_id")
 DataFormat = Literal["text", "jsonl", "csv", "tsv", "conllu", "fasttext"]
 
 
+def path_of(vocab: Any) -> Any:
+    """From Python, `vocab` may be a `Run`, which stands for its folder."""
+    return getattr(vocab, "path", vocab)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TextConfig:
     """How a source becomes ids. Every model's config starts from these."""
@@ -47,6 +52,12 @@ class TextConfig:
     min_count: int | None = setting(None, 1, role="shape")
     #: Keep at most this many of the most frequent tokens, <unk> and </s> included.
     max_vocab: int | None = setting(None, 3, role="shape")
+    #: Take the words from this run, or from a UTF-8 file with a word on each line, and only their
+    #: counts from the text. Perplexities then compare across texts. The run keeps a copy.
+    vocab: str | None = setting(None, role="shape")
+    #: Train on this share of the training text, spread over all of it. A smaller share lies within
+    #: a larger one, and all have the whole text's words and the same validation text.
+    train_share: float = setting(1.0, 0, 1)
     #: The share of the text held out for validation where the source has no such split.
     valid_share: float = setting(0.05, 0, 0.5)
     #: Join words that keep close company, as in new_york, in the text and later in every query.
@@ -55,9 +66,12 @@ class TextConfig:
     phrase_threshold: float = setting(100.0, 1, 1e18, "shape")
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "vocab", path_of(self.vocab))
         for name, spec in specs(type(self)).items():
             object.__setattr__(self, name, spec.checked(getattr(self, name)))
         check_encoding(self.encoding)
+        if not self.train_share:
+            raise UserError("--train-share must be above 0, or there is nothing to train on.")
 
     @property
     def label_column(self) -> str | None:
@@ -66,8 +80,9 @@ class TextConfig:
 
     @property
     def reading(self) -> list[object]:
-        """All the settings that decide what a source is prepared as."""
-        return [self.label_column, *(getattr(self, name) for name in TextConfig.__annotations__)]
+        """All that decides what a source is prepared as, besides the words that `vocab` names."""
+        own = [getattr(self, name) for name in specs(TextConfig) if name != "vocab"]
+        return [self.label_column, bool(self.valid_metrics), *own]
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -222,7 +222,8 @@ class Comparison:
         if not is_on_text:
             check_same_words([first, run], "compared")
         is_other = not has_data and saved.fingerprint not in (first.spec.fingerprint, "")
-        if is_on_text and is_other and not (is_language and run.sketches):
+        is_safe = run.sketches if is_language else _are_shares_of_one_text(first, run)
+        if is_on_text and is_other and not is_safe:
             raise UserError(
                 f"{run.path} was trained or validated on other text than {first.path}. Name text "
                 "that neither has trained on with --data."
@@ -290,6 +291,12 @@ def _measures(first: Run, text: Any, pairs: Any, analogies: Any) -> list[Measure
     if pairs:
         found.append(measures.PairsSpearman(os.fspath(pairs), encoding or "utf-8", column))
     return found
+
+
+def _are_shares_of_one_text(*runs: Run) -> bool:
+    """Whether they hold out the same text, as only --train-share differs in how they read it."""
+    one, other = ((run.spec.source, replace(run.config, train_share=1).reading) for run in runs)
+    return one == other and not any(run.spec.inherited_sketches for run in runs)
 
 
 def _settings(run: Run) -> dict[str, Any]:

@@ -115,8 +115,7 @@ def check_same_words(runs: Sequence[Run], purpose: str) -> None:
             raise UserError(
                 f"{runs[0].path} and {run.path} have different vocabularies, of {len(ours):,} and "
                 f"{len(theirs):,} tokens, so they can't be {purpose}: only one has "
-                f"{listed(odd, 3)}. Train both on one text, with the same --tokenizer, "
-                "--lowercase, --min-count, --max-vocab and --valid-share."
+                f"{listed(odd, 3)}. Train one with the other as its --vocab."
             )
 
 

@@ -5,9 +5,9 @@ import json
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,37 +15,21 @@ from numpy.typing import NDArray
 
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data import cache, mapped
-from nnlm_jax.data.holdout import FEWEST_TOKENS
+from nnlm_jax.data.dividing import NO_SKETCH, divide, narrow
 from nnlm_jax.data.labels import class_numbers, classes_of
 from nnlm_jax.data.numbering import Numbered, Numbering
-from nnlm_jax.data.phrases import find_phrases, with_phrases
 from nnlm_jax.data.sketch import CHUNK, Hashes, hashes_of
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.validation_text import divided, leak_into, sketched, without
-from nnlm_jax.data.vocab import (
-    EOS,
-    EOS_ID,
-    UNK_ID,
-    Pair,
-    Vocab,
-    frequent_tokens,
-    grown,
-    read_vocab,
-    vocab_json,
-)
+from nnlm_jax.data.vocab import EOS, UNK_ID, Vocab, read_vocab, vocab_json
+from nnlm_jax.data.word_choice import UNSPACED, VocabUse, counted, own_words, with_new_words
 from nnlm_jax.support.console import log, noting_warnings
-from nnlm_jax.support.errors import Unworkable, UserError, listed
+from nnlm_jax.support.errors import UserError, listed
 
 if TYPE_CHECKING:
     import datasets
 
-# What becomes of the training text's frequent words that a given vocabulary lacks.
-NewWords = Literal["add", "name"] | None
-
 _UNKNOWN_TYPES, _SKETCH = "unknown.json", "sketch.npy"
-_PHRASE_ROUNDS = 2  # so a phrase has up to four words
-_UNSPACED = "If the text has no spaces between words, use --tokenizer chars or --tokenizer jieba."
 
 
 @dataclass(frozen=True)
@@ -102,13 +86,22 @@ class Corpus:
             json.dumps([self.vocab.tokens + self.vocab.classes, seen]).encode()
         ).hexdigest()
 
+    @property
+    def validation_fingerprint(self) -> str:
+        """Stands for the words and the validation text, whichever ids training has given them."""
+        valid = self.splits["valid"]
+        digest = hashlib.sha256(json.dumps([sorted(self.vocab), valid.starts]).encode())
+        for hashes in valid.hashes(self.vocab):
+            digest.update(hashes.data)
+        return digest.hexdigest()
+
 
 def training_corpus(
     source: Source,
     config: TextConfig,
     tokenizer: Tokenizer,
     vocab: Vocab | None = None,
-    new_words: NewWords = None,
+    use: VocabUse = None,
     seen: Sequence[Hashes] = (),
 ) -> Corpus:
     """Every split of the source, under `vocab` or else under its training split's vocabulary.
@@ -118,12 +111,10 @@ def training_corpus(
     splits = {"train" if name == "all" else name: parts for name, parts in source.splits.items()}
     if "train" not in splits:
         raise UserError(f"{source.name} has no training text, only the splits {listed(splits)}.")
-    key = repr(
-        [config.reading, tokenizer.recipe, vocab and vocab_json(vocab), new_words, _key_of(seen)]
-    )
+    key = repr([config.reading, tokenizer.recipe, vocab and vocab_json(vocab), use, _key_of(seen)])
     if key not in source.prepared:
-        corpus = prepare(replace(source, splits=splits), config, tokenizer, vocab, new_words, seen)
-        _warn_if_unsplit(corpus, tokenizer)
+        corpus = prepare(replace(source, splits=splits), config, tokenizer, vocab, use, seen)
+        _warn_if_unsplit(corpus, config)
         source.prepared.clear()  # the others are in the cache on disk
         source.prepared[key] = corpus
     return source.prepared[key]
@@ -134,13 +125,13 @@ def prepare(
     config: TextConfig,
     tokenizer: Tokenizer,
     vocab: Vocab | None,
-    new_words: NewWords = None,
+    use: VocabUse = None,
     seen: Sequence[Hashes] = (),
 ) -> Corpus:
     """Reads the source, unless the cache has the same content under the same settings."""
     cache.remove_dead()
     settings = [*config.reading, *tokenizer.recipe, None if vocab is None else vocab_json(vocab)]
-    settings += [vocab and new_words, _key_of(seen)]
+    settings += [vocab and use, _key_of(seen)]
     content = cache.content_of(source)
     folder = cache.entry(settings, content)
     if content is not None and folder.exists():
@@ -162,26 +153,27 @@ def prepare(
     scales = {n: size / _length(texts[n], lengths) if size else 1 for n, size in sizes.items()}
     scales.setdefault("valid", scales.get("train", 1))
 
-    held_out, phrases = _divide(texts, numbering, config, vocab, seen)
-    sketch = np.zeros(0, np.uint64)
-    if "train" in texts and config.valid_metrics:
-        with noting_warnings() as more:  # a run of earlier rules must find its text as it was
-            sketch = sketched(texts, numbering.types, held_out and tokenizer.rules >= 3)
-        warnings += more
-    keeps_pieces = vocab is None and config.min_count is None and tokenizer.pieces
+    held_out, phrases = divide(texts, numbering, config, vocab, seen)
+    keeps_pieces = vocab is None and config.min_count is None and bool(tokenizer.pieces)
     numbering.add(tokenizer.pieces if keeps_pieces else [])
-    types = numbering.types
-    if vocab is None:
-        classes = classes_of(texts["train"].labels, source.name) if labelled else []
-        counts = texts["train"].counts(len(types))
-        least = 0 if keeps_pieces else _min_count(counts, config, source.name)
-        vocab = Vocab(*frequent_tokens(types, counts, least, config.max_vocab), phrases, classes)
-    elif new_words:
-        with noting_warnings() as more:
-            vocab = _with_new_words(
-                vocab, types, texts["train"].counts(len(types)), config, new_words
-            )
+    types, sketch = numbering.types, NO_SKETCH
+    if "train" in texts:
+        is_new = vocab is None or use == "count"
+        classes = classes_of(texts["train"].labels, source.name) if labelled and is_new else []
+        with noting_warnings() as more:  # a run of earlier rules must find its text as it was
+            whole, sketch = narrow(texts, numbering, config, held_out and tokenizer.rules >= 3)
+            if is_new or use:
+                counts = whole.counts(len(types))
+                part = counts if texts["train"] is whole else texts["train"].counts(len(types))
+            if is_new:
+                words = vocab or own_words(types, counts, config, keeps_pieces, source.name)
+                if vocab or part is not counts:
+                    words = counted(words, types, part, config, source.name)
+                vocab = Vocab(words.tokens, words.counts, phrases, classes)
+            elif vocab and use:
+                vocab = with_new_words(vocab, types, counts, part, config, use == "add")
         warnings += more
+    assert vocab is not None  # only a source with training text comes without one
 
     if content is None:
         folder = cache.entry(settings, types, {name: _digest(text) for name, text in texts.items()})
@@ -199,83 +191,6 @@ def prepare(
             np.save(staged / _SKETCH, sketch)
             (staged / "corpus.json").write_text(json.dumps([splits, held_out, warnings]))
     return _open(folder)
-
-
-def _divide(
-    texts: dict[str, Numbered],
-    numbering: Numbering,
-    config: TextConfig,
-    vocab: Vocab | None,
-    seen: Sequence[Hashes],
-) -> tuple[bool, list[frozenset[Pair]]]:
-    """Gives `texts` its validation split and joins its phrases. Says whether that is held out."""
-    whole, held_out = texts.get("train"), False
-    if whole and "valid" not in texts:
-        train, valid = divided(whole, config.valid_share)
-        if held_out := bool(valid):
-            texts.update(train=train, valid=valid)
-    phrases = _join_phrases(texts, numbering, config, vocab)
-    if not (seen and "valid" in texts):
-        return held_out, phrases
-
-    leaked = leak_into(seen, texts["valid"], numbering.types)
-    if leaked.any() and whole and held_out:
-        _join_phrases(again := {"train": whole}, numbering, config, vocab)
-        # The eldest ancestors first, so that a run on its parent's text holds out the same part.
-        for eldest in range(1, len(seen) + 1):
-            known = leak_into(seen[-eldest:], again["train"], numbering.types)
-            texts["train"], texts["valid"] = divided(again["train"], config.valid_share, known)
-            if not texts["valid"] or not leak_into(seen, texts["valid"], numbering.types).any():
-                break
-    elif leaked.any():
-        texts["valid"] = without(texts["valid"], leaked)
-    if leaked.any() and len(texts["valid"]) < FEWEST_TOKENS:
-        raise UserError(
-            "The run of --init-from has trained on nearly all the text that could be validated on. "
-            "Give a valid split that it has not seen, or give none and --valid-share 0."
-        )
-    return held_out, phrases
-
-
-def _join_phrases(
-    texts: dict[str, Numbered], numbering: Numbering, config: TextConfig, vocab: Vocab | None
-) -> list[frozenset[Pair]]:
-    """Joins the phrases of `vocab`, or else those that the training text has, and gives them."""
-    rounds = vocab.phrases if vocab and config.phrases else []
-    for n in range(_PHRASE_ROUNDS if config.phrases else 0):
-        if vocab is None:
-            rounds.append(find_phrases(texts["train"], numbering.types, config.phrase_threshold))
-        join = partial(with_phrases, rounds=rounds[n : n + 1])
-        texts.update({name: numbering.rewrite(text, join) for name, text in texts.items()})
-    return rounds
-
-
-def _min_count(counts: NDArray[np.int64], config: TextConfig, name: str) -> int:
-    most = int(counts[EOS_ID + 1 :].max(initial=1))
-    min_count = config.min_count or min(2, most)
-    if min_count > most:
-        raise Unworkable(
-            f"--min-count {min_count} leaves no word of {name}: the highest count is {most:,}."
-            + (f" {_UNSPACED}" if config.tokenizer in ("whitespace", "words") else "")
-        )
-    return min_count
-
-
-def _with_new_words(
-    old: Vocab, types: list[str], counts: NDArray[np.int64], config: TextConfig, new_words: NewWords
-) -> Vocab:
-    larger = grown(old, types, counts, least := config.min_count or 2, config.max_vocab)
-    new = [word for word in larger if word not in old]
-    if new_words == "add":
-        if not new:
-            log.warning(f"no word is added: none is new, has {least} or more, and fits --max-vocab")
-        return larger
-    if new:
-        log.warning(
-            f"{len(new):,} words that the text has {least} times or more are dropped, as the run "
-            f"lacks them: {listed(new, 5)}. To add them, give --grow-vocab."
-        )
-    return old
 
 
 def byte_lengths(types: Sequence[str]) -> NDArray[np.int32]:
@@ -341,10 +256,14 @@ def _open(folder: Path, warn_again: bool = False) -> Corpus:
         raise UserError(f"The cached corpus is damaged ({error}). Delete {folder}.") from error
 
 
-def _warn_if_unsplit(corpus: Corpus, tokenizer: Tokenizer) -> None:
+def _warn_if_unsplit(corpus: Corpus, config: TextConfig) -> None:
     splits = corpus.splits.values()
     train = corpus.splits["train"]
     if any(split.unknown > split.tokens / 2 for split in splits):
-        log.warning(f"most tokens are unknown, so the model has little to learn. {_UNSPACED}")
-    elif tokenizer.name == "whitespace" and train.tokens < 1.5 * train.lines:
-        log.warning(f"most lines are one token, so most new text will be unknown. {_UNSPACED}")
+        advice = f"Does --vocab {config.vocab} suit this text and --tokenizer?"
+        log.warning(
+            "most tokens are unknown, so the model has little to learn. "
+            + (advice if config.vocab else UNSPACED)
+        )
+    elif config.tokenizer == "whitespace" and train.tokens < 1.5 * train.lines:
+        log.warning(f"most lines are one token, so most new text will be unknown. {UNSPACED}")

@@ -4,7 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, count, groupby, starmap
+from itertools import chain, compress, count, groupby, starmap
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,28 @@ class Numbered:
         for chunk in self.chunks():
             np.add.at(counts, chunk, 1)
         return counts
+
+    def line_edges(self) -> NDArray[np.int64]:
+        """0 and each line's end, as positions in the spans laid end to end."""
+        edges, done = [np.zeros(1, np.int64)], 0
+        for chunk in self.chunks():
+            edges.append(done + np.flatnonzero(chunk == EOS_ID) + 1)
+            done += len(chunk)
+        return np.concatenate(edges)
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Numbered":
+        """The chosen tokens. A new span begins after each gap."""
+        kept = np.zeros(len(self.numbers), bool)
+        for start, stop in self.spans:
+            kept[start:stop] = True
+        kept[kept] = chosen
+        turns = np.flatnonzero(np.diff(kept, prepend=False, append=False))
+        return self.within([(start, stop) for start, stop in turns.reshape(-1, 2).tolist()])
+
+    def rows(self, chosen: NDArray[np.bool_]) -> "Numbered":
+        """The chosen lines of labelled text, with their labels."""
+        text = self.where(chosen.repeat(np.diff(self.line_edges())))
+        return replace(text, labels=list(compress(self.labels, chosen)))
 
     def within(self, spans: Sequence[Span]) -> "Numbered":
         """The text restricted to these spans, which are split wherever a source file begins."""

@@ -1,13 +1,10 @@
 """Divides the training text so that neither a run nor its parents train on what validates it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
-from nnlm_jax.data.holdout import Span, hold_out
-from nnlm_jax.data.labels import line_edges
+from nnlm_jax.data.holdout import hold_out
 from nnlm_jax.data.numbering import Numbered
 from nnlm_jax.data.sketch import CHUNK, Hashes, Mask, copies_in, hashes_of, overlap, sketch_of
 from nnlm_jax.data.vocab import EOS_ID
@@ -23,30 +20,21 @@ def divided(text: Numbered, share: float, seen: Mask | None = None) -> tuple[Num
         share = min(share * len(text) / max(int((~seen).sum()), 1), 0.5)
     if text.labels:
         held = _evenly_by_class(text, share, seen)
-        return _rows(text, ~held), _rows(text, held)
+        return text.rows(~held), text.rows(held)
     if seen is None:
         train, valid = hold_out(text.numbers, text.lines(), share)
-    else:
-        unseen, held = text.numbers[~seen], np.zeros(len(text), bool)
-        chosen = np.zeros(len(unseen), bool)
-        for start, stop in hold_out(unseen, int(np.count_nonzero(unseen == EOS_ID)), share)[1]:
-            chosen[start:stop] = True
-        held[~seen] = chosen
-        train, valid = _spans(~held), _spans(held)
-    return text.within(train), text.within(valid)
+        return text.within(train), text.within(valid)
+    unseen, held = text.numbers[~seen], np.zeros(len(text), bool)
+    chosen = np.zeros(len(unseen), bool)
+    for start, stop in hold_out(unseen, int(np.count_nonzero(unseen == EOS_ID)), share)[1]:
+        chosen[start:stop] = True
+    held[~seen] = chosen
+    return text.where(~held), text.where(held)
 
 
 def without(text: Numbered, seen: Mask) -> Numbered:
     """Labelled text loses each row that has a token that is `seen`."""
-    kept, labels = np.zeros(len(text.numbers), bool), text.labels
-    for start, stop in text.spans:
-        kept[start:stop] = True
-    if labels:
-        edges = line_edges(text.numbers[kept])
-        rows = np.logical_or.reduceat(seen, edges[:-1])
-        seen, labels = np.repeat(rows, np.diff(edges)), list(compress(labels, ~rows))
-    kept[kept] = ~seen
-    return replace(text.within(_spans(kept)), labels=labels)
+    return text.rows(~_seen_rows(text, seen)) if text.labels else text.where(~seen)
 
 
 def sketched(texts: dict[str, Numbered], types: list[str], drops_copies: bool) -> Hashes:
@@ -57,9 +45,7 @@ def sketched(texts: dict[str, Numbered], types: list[str], drops_copies: bool) -
     hashes, train, valid = hashes_of(types), texts["train"], texts.get("valid")
     others = [_hashed(text, hashes) for name, text in texts.items() if name != "train"]
     sketch = sketch_of(_hashed(train, hashes), others)
-    if not valid or not (leaked := overlap([sketch], _hashed(valid, hashes)).leaked).any():
-        return sketch
-    if drops_copies:
+    if drops_copies and valid and leak_into([sketch], valid, types).any():
         copies = copies_in(_hashed(train, hashes), sketch, _hashed(valid, hashes))
         if copies.mean() < 0.5:  # or else to repeat itself is the text's nature
             log.warning(
@@ -68,8 +54,12 @@ def sketched(texts: dict[str, Numbered], types: list[str], drops_copies: bool) -
             )
             texts["train"] = without(train, copies)
             return sketched(texts, types, False)
-    log.warning(f"{leaked.mean():.0%} of the validation text is trained on too, which flatters it")
     return sketch
+
+
+def warn_of_leak(sketch: Hashes, valid: Numbered, types: list[str]) -> None:
+    if share := leak_into([sketch], valid, types).mean():
+        log.warning(f"{share:.0%} of the validation text is trained on too, which flatters it")
 
 
 def leak_into(sketches: Sequence[Hashes], text: Numbered, types: list[str]) -> Mask:
@@ -98,15 +88,4 @@ def _evenly_by_class(text: Numbered, share: float, seen: Mask | None) -> Mask:
 
 
 def _seen_rows(text: Numbered, seen: Mask) -> Mask:
-    return np.logical_or.reduceat(seen, line_edges(text.numbers)[:-1])
-
-
-def _rows(text: Numbered, chosen: Mask) -> Numbered:
-    edges = line_edges(text.numbers).tolist()
-    spans = [(edges[first], edges[last]) for first, last in _spans(chosen)]
-    return replace(text.within(spans), labels=list(compress(text.labels, chosen)))
-
-
-def _spans(chosen: Mask) -> list[Span]:
-    turns = np.flatnonzero(np.diff(chosen, prepend=False, append=False))
-    return [(start, stop) for start, stop in turns.reshape(-1, 2).tolist()]
+    return np.logical_or.reduceat(seen, text.line_edges()[:-1])

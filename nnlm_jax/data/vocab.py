@@ -81,17 +81,29 @@ def frequent_tokens(
     return [types[i] for i in kept], kept_counts
 
 
+def recounted(words: Vocab, types: Sequence[str], counts: NDArray[np.int64]) -> Vocab:
+    """The same words, under the counts of a text's types, and in the order of those."""
+    totals = np.zeros(len(words), np.int64)
+    np.add.at(totals, words.encode(types), counts)
+    return Vocab(*frequent_tokens(words.tokens, totals, 0, None))
+
+
 def grown(
-    old: Vocab, types: Sequence[str], counts: NDArray[np.int64], least: int, most: int | None
+    old: Vocab,
+    types: Sequence[str],
+    counts: NDArray[np.int64],
+    trained: NDArray[np.int64],
+    least: int,
+    most: int | None,
 ) -> Vocab:
-    """Every old word, and those of a new text that have `least`, by their counts in both."""
+    """Every old word, and those of a new text that have `least`. Their counts gain `trained`."""
     ids = old.encode(types)
     new = [i for i in np.flatnonzero((ids == UNK_ID) & (counts >= least)).tolist() if i > EOS_ID]
     new.sort(key=lambda i: (-counts[i], types[i]))
     new = new[: None if most is None else max(most - len(old), 0)]
     ids[new] = len(old) + np.arange(len(new))
     tokens, totals = [*old, *(types[i] for i in new)], np.pad(old.counts, (0, len(new)))
-    np.add.at(totals, ids, counts)
+    np.add.at(totals, ids, trained)
     kept = frequent_tokens(tokens, totals, 0, None) if new else (old.tokens, old.counts)
     return Vocab(*kept, old.phrases, old.classes)
 

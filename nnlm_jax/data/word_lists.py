@@ -1,4 +1,4 @@
-"""Reads the files of `--user-dict` and `--stopwords`, and finds their words in a text."""
+"""Reads the files of `--user-dict`, `--stopwords` and `--vocab`, and finds words in a text."""
 
 import json
 import re
@@ -74,6 +74,16 @@ class Finder:
         return None
 
 
+def vocabulary_in(name: str) -> list[str]:
+    """No entry is left out with only a warning, as each one changes every perplexity."""
+    entries = _entries(name, has_commas=True)
+    if spaced := [(place, entry) for place, entry in entries if len(entry.split()) > 1]:
+        raise UserError(
+            f"{name}, {spaced[0][0]}: expected one word a line, found {_quoted(spaced)}."
+        )
+    return [entry for _, entry in entries]
+
+
 def _dictionary(name: str, tokenizer: str) -> dict[str, bool]:
     """Whether each word is to be kept whole. As in jieba, a count of 0 says that it isn't."""
     kept, unusable = {}, []
@@ -117,8 +127,11 @@ def _quoted(entries: list[tuple[str, str]]) -> str:
     return listed((entry for _, entry in entries), 5)
 
 
-def _entries(name: str) -> list[tuple[str, str]]:
-    """The entries of a JSON list or of a text file, each after its place for a message."""
+def _entries(name: str, has_commas: bool = False) -> list[tuple[str, str]]:
+    """The entries of a JSON list or of a text file, each after its place for a message.
+
+    With `has_commas`, a line such as `f(a,b),` is one token, and no mistaken list of several.
+    """
     path = Path(name).expanduser()
     try:
         with open_text(path, "utf-8") as stream:
@@ -126,7 +139,7 @@ def _entries(name: str) -> list[tuple[str, str]]:
     except NotText as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     is_json = kind_of(path) == ".json" or _JSON_START.match(text)
-    found = _json_entries(text, path) if is_json else _text_entries(text, path)
+    found = _json_entries(text, path) if is_json else _text_entries(text, path, has_commas)
     if not (entries := [(place, entry.strip()) for place, entry in found if entry.strip()]):
         raise UserError(f"{path} has no words.")
     return entries
@@ -143,7 +156,7 @@ def _json_entries(text: str, path: Path) -> list[tuple[str, str]]:
     return [(f"entry {number}", word) for number, word in enumerate(words, 1)]
 
 
-def _text_entries(text: str, path: Path) -> Iterator[tuple[str, str]]:
+def _text_entries(text: str, path: Path, has_commas: bool) -> Iterator[tuple[str, str]]:
     """`|` and `#` may be stopwords, so each starts comments only in a file that has such a one."""
     is_snowball = re.search(r"(?m)(^|\s)\|[ \t]+\w", text)
     has_hashes = re.search(r"(?m)(^|\s)#+[ \t]+\w", text)
@@ -151,7 +164,7 @@ def _text_entries(text: str, path: Path) -> Iterator[tuple[str, str]]:
         entry = re.sub(r"(^|\s)#+(\s.*|$)", "", line) if has_hashes else line
         # In Snowball's format a line may have several words.
         for word in entry.partition("|")[0].split() if is_snowball else [entry]:
-            if _SEVERAL_WORDS.search(word):
+            if not has_commas and _SEVERAL_WORDS.search(word):
                 raise UserError(
                     f"{path}, line {number}: expected one word a line, found {line!r:.60}."
                 )

@@ -194,7 +194,11 @@ class RunFolder:
             flag(name) not in map(_name_in, differences) for name in specs(TextConfig)
         )
         if reads_alike and saved.fingerprint != run.fingerprint:
-            differences.append(f"the data differs from that of {saved.source or 'the first run'}")
+            differences.append(
+                f"the words of --vocab {run.config.vocab} have changed"
+                if run.config.vocab and set(run.vocab) != set(saved.vocab)
+                else f"the data differs from that of {saved.source or 'the first run'}"
+            )
         if saved.own_loop != run.own_loop:
             differences.append(f"it is from {'a loop of your own' if saved.own_loop else 'train'}")
         if not differences and is_edited(saved.code_fingerprint or {}, run.code_fingerprint or {}):

@@ -16,12 +16,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nnlm_jax.config import PLACEMENT
-from nnlm_jax.data.corpus import Corpus, NewWords, training_corpus
+from nnlm_jax.config import PLACEMENT, path_of
+from nnlm_jax.data.corpus import Corpus, training_corpus
 from nnlm_jax.data.sketch import Hashes
 from nnlm_jax.data.sources import Data, Source, open_source
 from nnlm_jax.data.text import RULES
 from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.word_choice import VocabUse
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.fit import fit
 from nnlm_jax.runs.folder import RunFolder
@@ -29,6 +30,7 @@ from nnlm_jax.runs.model_classes import Kind, ModelLike, blame, config_class, co
 from nnlm_jax.runs.restore import folder_of
 from nnlm_jax.runs.run import Run, load
 from nnlm_jax.runs.setup import Setup
+from nnlm_jax.runs.shared_words import corpus_of
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.runs.splits import own_corpus, sketches_of
 from nnlm_jax.runs.warm_start import (
@@ -49,7 +51,7 @@ from nnlm_jax.training.metrics import tensorboard_writer
 Settings = dict[str, Any]
 
 # The settings that go with a parent's text.
-_READING = ("encoding", "data_format", "column", "valid_share", "label")
+_READING = ("encoding", "data_format", "column", "train_share", "valid_share", "label")
 _FINE_TUNING_SLOWDOWN = 4
 
 
@@ -177,12 +179,12 @@ def read_text(
     seen: tuple[Hashes, ...],
     resumes: bool = False,
 ) -> tuple[Tokenizer, Corpus]:
-    """With the tokenizer of an `earlier` run, and under --init-from with its vocabulary too."""
+    """With the tokenizer and --vocab of an `earlier` run, and under --init-from its vocabulary."""
     tokenizer = earlier.tokenizer if earlier else Tokenizer.of(config, rules=rules)
     if not (earlier and isinstance(config, TrainConfig) and config.init_from):
-        return tokenizer, training_corpus(source, config, tokenizer)
-    new_words: NewWords = None if resumes else "add" if config.grow_vocab else "name"
-    return tokenizer, training_corpus(source, config, tokenizer, earlier.vocab, new_words, seen)
+        return tokenizer, corpus_of(source, config, tokenizer, earlier)
+    use: VocabUse = None if resumes else "add" if config.grow_vocab else "name"
+    return tokenizer, training_corpus(source, config, tokenizer, earlier.vocab, use, seen)
 
 
 def _check_extensible(kind: Kind, saved: RunSpec | None, data: Any, folder: RunFolder) -> None:
@@ -208,7 +210,10 @@ def _with_parent(kind: Kind, settings: Settings, parent: RunSpec, own_text: bool
 def _fixed(kind: Kind, settings: Settings, values: Settings, by: str) -> Settings:
     """A value that the user gave must agree, even if it is the default. None is no value."""
     for name, value in values.items():
-        if settings.get(name) is not None and specs(kind)[name].checked(settings[name]) != value:
+        if (
+            settings.get(name) is not None
+            and specs(kind)[name].checked(path_of(settings[name])) != value
+        ):
             raise UserError(f"{by} fixes {flag(name)} at {value}.")
     return settings | values
 
@@ -249,7 +254,7 @@ def _devices_for(config: Any) -> Devices:
 
 
 def _has_lost_a_list(config: Any) -> bool:
-    files = filter(None, (config.stopwords, config.user_dict))
+    files = filter(None, (config.stopwords, config.user_dict, config.vocab))
     return not all(Path(file).expanduser().exists() for file in files)
 
 

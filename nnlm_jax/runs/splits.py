@@ -56,7 +56,11 @@ def split_to_score(
     name = "all" if "all" in names else _choose(split, names, source.name)
     read = name if name in source.splits else "train"  # from which "valid" is held out
     divides = read == "train" and "valid" not in source.splits
-    config = replace(config, valid_share=config.valid_share if divides else 0)
+    config = replace(
+        config,
+        valid_share=config.valid_share if divides else 0,
+        train_share=config.train_share if is_own else 1,
+    )
     source = replace(source, splits={read: source.splits[read]})
     seen = run.inherited_sketches if divides else ()
     splits = prepare(source, config, run.tokenizer, run.vocab, None, seen).splits

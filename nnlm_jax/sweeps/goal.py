@@ -74,5 +74,4 @@ class Goal:
             *COLUMNS,
             *run.config.as_saved(),
         }
-        scores |= {name: run.line[name] for name in sorted(own)}
-        return scores | {"group": run.spec.fingerprint if self.metric.within_vocabulary else "all"}
+        return scores | {name: run.line[name] for name in sorted(own)}

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from nnlm_jax.config import TextConfig
+from nnlm_jax.data.corpus import Corpus
 from nnlm_jax.data.sources import Data, Source, open_source, readable_again
 from nnlm_jax.data.text import RULES
 from nnlm_jax.models.configs import TrainConfig
@@ -100,9 +101,10 @@ def sweep_as(
     if (trials is None and not space.is_grid) or (trials is not None and trials < 1):
         raise UserError("Say how many points of the ranges to try, as in --trials 20.")
     if varied := [name for name in space.axes if name in TextConfig.__annotations__]:
-        if goal.metric.within_vocabulary and (prune or not space.is_grid):
+        apart = [name for name in varied if name != "train_share"]
+        if apart and goal.metric.within_vocabulary and (prune or not space.is_grid):
             raise UserError(
-                f"Perplexities don't compare across {flag(varied[0])}, so they can't steer a "
+                f"Perplexities don't compare across {flag(apart[0])}, so they can't steer a "
                 "search or prune. Sweep it in a grid of lists without --prune, or fix it."
             )
         data = readable_again(data)
@@ -221,18 +223,27 @@ class Worker:
         folder, started = RunFolder(self.folder.trial(trial.number)), time.monotonic()
         status, facts = "complete", dict[str, Any]()
         try:
+            setup = self._setup(trial.point, folder)
             try:
-                run = fit(self._setup(trial.point, folder), folder, self.on_epoch, prune)
+                run = fit(setup, folder, self.on_epoch, prune)
             except _Pruned as reason:
                 status, facts = "pruned", {"note": str(reason)}
                 run = load(folder.path, model=self.kind)
-            facts = self.goal.row(run) | facts
+            facts = self.goal.row(run) | {"group": self._group(setup.corpus)} | facts
         except Unworkable as error:
             status, facts = "failed", {"note": str(error)}
         if status != "complete":
             log.info(f"{status}: {facts['note']}")
         seconds = round(time.monotonic() - started, 1)
         return status, {"seconds": seconds, "run": folder.path.name} | facts
+
+    def _group(self, corpus: Corpus) -> str:
+        """Trials are ranked within a group, whose scores compare."""
+        if not self.goal.metric.within_vocabulary:
+            return "all"
+        # Other sweeps go by `fingerprint`, which their stored trials have.
+        is_curve = "train_share" in self.space.axes
+        return corpus.validation_fingerprint if is_curve else corpus.fingerprint
 
     def _setup(self, point: Settings, folder: RunFolder) -> Setup:
         return resolve(self.kind, self.given | point, self.source, folder, rules=self.rules)
