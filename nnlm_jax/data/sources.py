@@ -62,7 +62,7 @@ def open_source(data: Data | Source, config: TextConfig, rules: int = RULES) -> 
         return data
     address = address_of(data)
     if address == BUILTIN:
-        part = _rows_part(builtin_lines(), config, "the built-in text")
+        part = _rows_part(list(builtin_lines()), config, "the built-in text")
         return Source("the built-in text", {"all": [part]}, address)
     if address and address.startswith("hf:"):
         stored = hugging_face.download(address, rules)

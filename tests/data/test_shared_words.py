@@ -322,3 +322,9 @@ def test_every_model_bears_words_that_never_occur(model, settings, whole, other,
     if run.config.valid_metrics:
         assert math.isfinite(run.score(run.vocab.tokens[-1]))
         assert math.isfinite(run.evaluate()["bits_per_byte"])
+
+
+@slow
+def test_a_sweep_reads_the_built_in_text_for_each_share(tmp_path):
+    table = nnlm_jax.sweep("ngram", {"train_share": [0.25, 1]}, tmp_path, order=2)
+    assert table["train_share"].tolist() == [1, 0.25]
