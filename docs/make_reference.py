@@ -18,13 +18,15 @@ from nnlm_jax.support.errors import flag
 from nnlm_jax.support.settings import specs
 
 TOPICS = {
-    "Training": ["train", "sweep", "windows"],
+    "Training": ["train", "sweep", "windows", "segments"],
     "Trained models": ["load", "Run", "Mixture", "mix", "UserError"],
     "Comparing": ["compare", "gains"],
     "Word vectors": ["load_vectors", "Vectors"],
     "Figures": ["report", *(f"plots.{name}" for name in nnlm_jax.plots.__all__)],
     "A model of your own": [
         "LanguageConfig",
+        "SequenceConfig",
+        "Head",
         "VectorConfig",
         "RowModel",
         "setting",
@@ -43,6 +45,8 @@ METHODS = {
         "around",
         "place_scores",
     ],
+    "SequenceConfig": ["encoder"],
+    "Head": ["__call__", "log_prob", "loss"],
     "VectorConfig": ["build", "examples", "optimizer"],
     "RowModel": ["initial_params", "lookups", "row_loss", "word_vectors"],
 }
@@ -51,6 +55,7 @@ SECTIONS = {
     VectorTests: "Test sets",
     TrainConfig: "Training",
     nnlm_jax.LanguageConfig: "Neural language models",
+    nnlm_jax.SequenceConfig: "Sequence models",
     nnlm_jax.VectorConfig: "Trained word vectors",
 } | {config: f"`{name}`" for name, config in MODELS.items()}
 

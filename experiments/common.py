@@ -14,6 +14,8 @@ import nnlm_jax
 
 plt.rcParams["text.parse_math"] = False  # a label may hold a dollar sign
 
+Curves = dict[str, list[tuple[float, float]]]
+
 
 def read_text(file: Path) -> str:
     """A UTF-8 file, plain or compressed."""
@@ -45,10 +47,13 @@ def save_table(rows: list[dict], path: Path) -> None:
     table.map(as_cell).rename(columns=as_cell).to_csv(path, index=False)
 
 
-def save_curves(
-    curves: dict[str, list[tuple[float, float]]], x: str, y: str, path: Path, **scales: str
-) -> None:
+def save_curves(curves: Curves, x: str, y: str, path: Path, **scales: str) -> None:
     _, axes = plt.subplots(figsize=(6.4, 3.8))
+    draw_curves(axes, curves, x, y, **scales)
+    _save(axes, path)
+
+
+def draw_curves(axes: plt.Axes, curves: Curves, x: str, y: str, **scales: str) -> None:
     for label, points in curves.items():
         axes.plot(*zip(*points, strict=True), "o-", label=label, markersize=4)
     axes.set(xlabel=x, ylabel=y, **scales or {"xlim": (0, None)})
@@ -57,7 +62,6 @@ def save_curves(
             few_decades = axis.get_data_interval()[1] < 1000 * axis.get_data_interval()[0]
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if few_decades else (1,)))
             axis.set(major_formatter="{x:,g}", minor_formatter="")
-    _save(axes, path)
 
 
 def save_bars(groups: dict[str, dict[str, float]], x: str, path: Path) -> None:

@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from nnlm_jax.analysis.comparison import compare, gains
     from nnlm_jax.analysis.mixtures import Mixture, mix
     from nnlm_jax.data.batches.cooccurrences import cooccurrences
-    from nnlm_jax.data.batches.dataset import segments, windows
     from nnlm_jax.layers.heads import Head
     from nnlm_jax.models.base import RowModel
     from nnlm_jax.models.configs import VectorConfig
     from nnlm_jax.models.language import LanguageConfig, SequenceConfig
     from nnlm_jax.reports.page import report
+    from nnlm_jax.runs.examples import segments, windows
     from nnlm_jax.runs.own_loop import Parts, prepare
     from nnlm_jax.runs.run import Run, load
     from nnlm_jax.runs.train import train
@@ -70,11 +70,11 @@ _HOMES = {
     "mix": "analysis.mixtures",
     "prepare": "runs.own_loop",
     "report": "reports.page",
-    "segments": "data.batches.dataset",
+    "segments": "runs.examples",
     "setting": "support.settings",
     "sweep": "sweeps.worker",
     "train": "runs.train",
-    "windows": "data.batches.dataset",
+    "windows": "runs.examples",
 }
 
 # Else each process takes 75% of every GPU at once, and leaves no room for another.

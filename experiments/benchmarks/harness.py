@@ -90,7 +90,7 @@ def timed_training(model: str, data: Path, out: Path, *flags: object) -> Timed:
 
 def torch_peer(data: Path, run: Path, precision: str, *flags: object) -> list[dict]:
     """Each epoch of the run's NNLM in PyTorch."""
-    script = Path(__file__).with_name("torch_nnlm.py")
+    script = Path(__file__).with_name("torch_peer.py")
     result = timed(
         *(sys.executable, script, "--data", data, "--config", run / "config.json"),
         *("--precision", precision, *flags),

@@ -5,20 +5,21 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
 from nnlm_jax.analysis import measures
+from nnlm_jax.analysis.gains import By, gains_table
 from nnlm_jax.analysis.language_measure import LanguageMeasure
 from nnlm_jax.analysis.measures import Measure
 from nnlm_jax.analysis.mixtures import Mixture, check_same_words
 from nnlm_jax.analysis.significance import Difference, Scores, difference
 from nnlm_jax.config import DataFormat
 from nnlm_jax.data.sources import Data, readable_again
-from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.inference.mixing import MixtureScorer
 from nnlm_jax.models.base import GivesLabels, PredictsWords
 from nnlm_jax.runs.checks import Fingerprint, is_edited
@@ -67,9 +68,7 @@ def compare(
     return Comparison(runs, *options).table()
 
 
-def gains(
-    *runs: Run | Folder, by: Literal["frequency", "word"] = "frequency", **options: Any
-) -> pd.DataFrame:
+def gains(*runs: Run | Folder, by: By = "frequency", **options: Any) -> pd.DataFrame:
     """Where the best of `compare`'s later rows beats its first, for language models.
 
     A row has its `occurrences` in the text, the `gain` in bits on each, which is below 0 where the
@@ -77,16 +76,12 @@ def gains(
 
     Args:
         *runs: As for `compare`.
-        by: A row for each band of words, by their `count` in training. Or for each word, the
-            highest total first.
+        by: "frequency": a row for each band of words, by their `count` in training. "word": for
+            each word, the highest total first. "distance": for each band of how many tokens back
+            a word last stood.
         **options: As for `compare`.
     """
     return Comparison(runs, **options).gains(by)
-
-
-def extremes(words: pd.DataFrame, most: int = 10) -> pd.DataFrame:
-    """Of the gains by word, those that gain most, and those that lose most."""
-    return pd.concat([words.query("total > 0").head(most), words.query("total < 0").tail(most)])
 
 
 @dataclass
@@ -189,26 +184,18 @@ class Comparison:
         settings.insert(0, "run", [row.name for row in self._rows])
         return pd.concat([*(_tidy(settings[name]) for name in settings), scores_table], axis=1)
 
-    def gains(self, by: str) -> pd.DataFrame:
+    def gains(self, by: By) -> pd.DataFrame:
         measure = self._measures[0]
         if not (self.has_gains and isinstance(measure, LanguageMeasure)):
             raise UserError(
                 "Gains by word need two settings of language models, over one vocabulary."
             )
-        if by not in ("frequency", "word"):
-            raise UserError(f"by must be frequency or word, not {by!r}.")
         was, now = (
-            np.mean(np.array([scored[0].bits_by_word for scored in row.scored]), 0)
+            np.mean(np.array([scored[0].bits for scored in row.scored]), 0)
             for row in (self._rows[0], self._best)
         )
-        words = pd.DataFrame({"word": measure.text.vocab.tokens, "count": self._counts})
-        words["occurrences"] = np.bincount(
-            measure.text.split.ids[measure.targets], minlength=len(words)
-        )
-        words = words.assign(total=was - now).query("occurrences > 0")
-        table = words.sort_values("total", ascending=False) if by == "word" else _in_bands(words)
-        table.insert(3, "gain", table["total"] / table["occurrences"])
-        return table.reset_index(drop=True)
+        vocab = Vocab(measure.text.vocab.tokens, self._counts)
+        return gains_table(was - now, measure.text.split, measure.targets, vocab, by)
 
     @property
     def _best(self) -> _Row:
@@ -320,17 +307,3 @@ def _settings(run: Run) -> dict[str, Any]:
 def _tidy(column: pd.Series) -> pd.Series:
     """Whole numbers stay so beside an empty cell."""
     return column if column.isna().any() else column.infer_objects()
-
-
-def _in_bands(words: pd.DataFrame) -> pd.DataFrame:
-    """By powers of ten. `<unk>` and `</s>` are no words, and each stands alone."""
-    least = 10 ** np.log10(words["count"].clip(lower=1)).astype(int)
-    bands = least.map(lambda n: f"{n:,} to {10 * n - 1:,}").where(
-        words.index > EOS_ID, words["word"]
-    )
-    ordered = words.assign(band=bands, least=least.where(words.index > EOS_ID, math.inf))
-    groups = ordered.sort_values("least", kind="stable").groupby("band", sort=False)
-    sums = groups.agg(
-        words=("word", "size"), occurrences=("occurrences", "sum"), total=("total", "sum")
-    )
-    return sums.rename_axis("count").reset_index()

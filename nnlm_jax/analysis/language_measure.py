@@ -86,7 +86,7 @@ class LanguageMeasure(Measure):
             perplexity(math.fsum(log_probs), len(ids)),
             np.exp(-means_less_one(log_probs, groups)),
             f"{len(ids):,} predictions in {groups[-1] + 1} passages (split: {self._split})",
-            np.bincount(ids, log_probs, len(self.text.vocab)) / -math.log(2),
+            log_probs / -math.log(2),
         )
 
     def _bits_per_byte(self, result: _Result) -> Scored:

@@ -29,7 +29,7 @@ class Scored(NamedTuple):
     whole: float
     less_one: NDArray[np.float64]
     on: str  # what it was scored on, for a person
-    bits_by_word: NDArray[np.float64] | None = None  # summed over each one's occurrences
+    bits: NDArray[np.float64] | None = None  # of each prediction
 
 
 class Measure:

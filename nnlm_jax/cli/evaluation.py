@@ -147,7 +147,8 @@ def compare(
         encoding: The files' encoding, and an ARPA file's. By default, UTF-8.
         column: A table's text column, or that of the pairs' ratings.
     """
-    from nnlm_jax.analysis.comparison import Comparison, extremes
+    from nnlm_jax.analysis.comparison import Comparison
+    from nnlm_jax.analysis.gains import extremes
     from nnlm_jax.reports.tables import formatted
 
     comparison = Comparison(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from nnlm_jax.inference.networks import scorer_of
 from nnlm_jax.inference.reader import Reader
 from nnlm_jax.inference.scoring import Sequences
 from nnlm_jax.layers.rows import falling
-from nnlm_jax.models.base import FitsOnValidation
+from nnlm_jax.models.base import FitsOnValidation, PredictsWords
 from nnlm_jax.support.console import log
 from nnlm_jax.training.devices import Devices
 
@@ -34,7 +34,7 @@ def held_out_fit(
     if valid is None:
         log.warning(f"there is no validation text, so the {name} keeps its starting weights")
         return lambda params: params
-    return _Fit(scorer_of(model, reader, devices), name, valid)
+    return _Fit(scorer_of(cast(PredictsWords, model), reader, devices), name, valid)
 
 
 class _Fit:

@@ -27,10 +27,7 @@ class Head(nn.Module):
 
     Define `__call__`, and return an instance from your config's `build_head`. Override `log_prob`
     or `loss` where there is a cheaper way. A head whose probabilities don't sum to 1 is refused.
-
-    Args:
-        vocab: The words.
-        dtype: The type that `precision` asks for in matrix products.
+    It is made as `MyHead(vocab, dtype)`, and has those as attributes.
     """
 
     vocab: Vocab

@@ -84,8 +84,8 @@ class DenseModel(TrainedModel):
     """Ordinary Flax: each step takes the gradient of all the weights."""
 
     @abstractmethod
-    def loss(self, batch: Batch, key: RandomKey) -> Float[Array, " batch"]:
-        """Each example's."""
+    def loss(self, batch: Batch, key: RandomKey) -> Float[Array, "batch *time"]:
+        """Each example's, or that of each of its places."""
 
     @nn.nowrap
     def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
@@ -181,7 +181,7 @@ class PredictsWords:
         return np.array([self.blank_id])
 
 
-class ReadsSegments:
+class ReadsSegments(ABC):
     """It predicts words at every place of a segment of `length` tokens, and not from a window.
 
     Of a `DenseModel` it takes `states(segments)`, a vector for each place. From such a vector, and
@@ -189,7 +189,9 @@ class ReadsSegments:
     `score(h, words, target)`.
     """
 
-    length: int
+    @property
+    @abstractmethod
+    def length(self) -> int: ...
 
 
 class FitsOnValidation:

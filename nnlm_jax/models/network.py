@@ -119,7 +119,9 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
             return jnp.take_along_axis(self._log_y(h), target[:, None], axis=1)[:, 0]
         return self.head.log_prob(h, self.U, target)
 
-    def loss(self, batch: Batch, key: RandomKey, used: Used = MappingProxyType({})) -> PerWord:
+    def loss(
+        self, batch: Batch, key: RandomKey, used: Used = MappingProxyType({})
+    ) -> Float[Array, "batch *time"]:
         """The network's loss: a pointer takes no part in training.
 
         Under row updates, `used` stands in for the tables, with the rows that `rows_used` named.

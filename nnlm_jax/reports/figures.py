@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nnlm_jax.analysis.comparison import Comparison, extremes
+from nnlm_jax.analysis.comparison import Comparison
+from nnlm_jax.analysis.gains import extremes
 from nnlm_jax.data.vocab import EOS
 from nnlm_jax.reports.histories import Runs, histories, names_of
 from nnlm_jax.reports.labels import FONT_SIZE, placed

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nnlm_jax.analysis.comparison import Comparison, extremes
+from nnlm_jax.analysis.comparison import Comparison
+from nnlm_jax.analysis.gains import extremes
 from nnlm_jax.config import VectorTests
 from nnlm_jax.reports import figures
 from nnlm_jax.reports.histories import History, Runs, folder_of, histories

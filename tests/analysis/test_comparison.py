@@ -44,6 +44,16 @@ def test_a_run_given_twice_is_not_two_seeds(run, capsys):
     assert "one seed" in capsys.readouterr().err
 
 
+def test_the_gains_by_distance_are_counted_on_paper(orders):
+    lines = ["the the girl sang", "boy zebra opened the books", "at " * 60 + "girl"]
+    table = nnlm_jax.gains(orders, by="distance", data=lines).set_index("distance")
+    counts = {"never": 7, "1 to 3": 60, "4 to 15": 1, "64 to 255": 1, "<unk>": 1, "</s>": 3}
+    assert list(table["occurrences"].items()) == list(counts.items())
+    by_word = nnlm_jax.gains(orders, by="word", data=lines).set_index("word")["total"]
+    assert table["total"].sum() == pytest.approx(by_word.sum())
+    assert table["total"]["<unk>"] == pytest.approx(by_word["<unk>"])
+
+
 def test_the_gains_are_the_two_models_scores_by_word(orders, unseen):
     first, best = (nnlm_jax.load(orders / name) for name in ("trial-000", "trial-001"))
     was, now = (run.surprisal(unseen[:40], by="token") for run in (first, best))

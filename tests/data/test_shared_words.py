@@ -17,7 +17,6 @@ from nnlm_jax.data.batches.windows import split_windows
 from nnlm_jax.models import MODELS
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.splits import leak_in, own_corpus
-from nnlm_jax.runs.windows import windows
 
 slow = pytest.mark.slow
 
@@ -109,7 +108,9 @@ def test_no_window_crosses_a_gap_in_one_giant_line(prepare, size):
 
 
 def test_a_language_model_predicts_no_line_end_that_its_text_lacks():
-    found = windows([" ".join(map(str, range(900)))], 1, min_count=1, train_share=0.3)["train"][:]
+    found = nnlm_jax.windows([" ".join(map(str, range(900)))], 1, min_count=1, train_share=0.3)[
+        "train"
+    ][:]
     assert found["target"].count(1) <= 1 and 250 < len(found["target"]) < 290
 
 
@@ -229,7 +230,7 @@ def test_phrases_are_the_whole_texts_or_the_runs(ngram):
 
 
 def test_windows_are_those_of_training(whole, ngram, other):
-    found = windows(other, vocab=whole, train_share=0.5)["train"][:]["target"]
+    found = nnlm_jax.windows(other, vocab=whole, train_share=0.5)["train"][:]["target"]
     run = ngram(other, vocab=whole, train_share=0.5)
     assert found == own_corpus(run.spec).splits["train"].ids.tolist()
 

@@ -33,6 +33,13 @@ def test_speed_and_its_peer(script, data, tmp_path):
     assert len(pd.read_csv(out / "like_for_like.csv")) == 2
 
 
+def test_the_lstm_and_its_peer(script, data, tmp_path):
+    pytest.importorskip("torch")
+    script("benchmarks/lstm_speed.py", "--data", data, "--out", tmp_path / "out", "--goal", "1")
+    ours, theirs = pd.read_csv(tmp_path / "out" / "race.csv").valid_perplexity
+    assert ours == pytest.approx(theirs, 0.15)
+
+
 def test_vector_scale(script, corpus, tests, rated, tmp_path):
     choice = ["--models", "cbow", "--batch-sizes", "64"]
     script(

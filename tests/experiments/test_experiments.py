@@ -27,6 +27,32 @@ def test_bengio2003(script, data, tmp_path):
     assert (tmp_path / "bengio2003.png").exists()
 
 
+def test_families(script, data, tmp_path):
+    script("families.py", "--data", data, "--out", tmp_path, "--seeds", "1", "--shares", "0.3")
+    text = pd.read_csv(tmp_path / "by_text.csv")
+    part, whole = (rows.set_index("family") for _, rows in text.groupby("tokens"))
+    assert part.tokens.iloc[0] == pytest.approx(0.3 * whole.tokens.iloc[0], 0.1)
+    assert (whole.perplexity < part.perplexity)[["NNLM", "LSTM", "Transformer"]].all()
+    lstm = nnlm_jax.load(tmp_path / "lstm-1-0")
+    assert whole.perplexity["LSTM"] == pytest.approx(lstm.evaluate()["perplexity"])
+    minutes = pd.read_csv(tmp_path / "by_time.csv").query("family == 'LSTM'").minutes
+    assert minutes.iloc[-1] == pytest.approx(lstm.training_seconds / 60)
+    for by in "frequency", "distance":
+        gains = pd.read_csv(tmp_path / f"gains_by_{by}.csv").query("family == 'LSTM'")
+        ratio = 2 ** (gains.total.sum() / gains.occurrences.sum())
+        assert ratio == pytest.approx(whole.perplexity["NNLM"] / whole.perplexity["LSTM"])
+    assert (tmp_path / "families.png").exists()
+
+
+def test_baselines(script, data, tmp_path):
+    script("baselines.py", "--data", data, "--out", tmp_path, "--epochs", "1", "--pointer", "70")
+    table = pd.read_csv(tmp_path / "baselines.csv", index_col="model")
+    assert table.test["lstm"] == pytest.approx(
+        nnlm_jax.load(tmp_path / "lstm").evaluate()["perplexity"]
+    )
+    assert len(table) == 6 and table.valid["all mixed"] <= table.valid.min() * 1.001
+
+
 def test_window(script, data, tmp_path):
     script("window.py", "--data", data, "--out", tmp_path, "--contexts", "1", "2")
     narrow, wide = pd.read_csv(tmp_path / "window.csv")[["NNLM", "Kneser-Ney"]].to_numpy()

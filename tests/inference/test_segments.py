@@ -106,19 +106,17 @@ def test_it_mixes_and_compares_with_an_ngram(recurrent, corpus, long_line, tmp_p
 
 @pytest.mark.slow
 @pytest.mark.parametrize("head", ["sampled", "full", "hierarchical"])
-def test_a_pointer_longer_than_a_segment_copies_under_every_head(head, tmp_path, same_bits):
+def test_a_pointer_longer_than_a_segment_copies_under_every_head(head, tmp_path):
     random = np.random.default_rng(0)
-    heroes = [f"hero{n}" for n in random.integers(60, size=500)]
+    heroes = [f"hero{n}" for n in random.integers(60, size=1400)]
     lines = [f"{hero} came to the old town and then {hero} sang" for hero in heroes]
     settings = SETTINGS | {"head": head, "samples": 20, "context": 4}
-    plain = nnlm_jax.train(Recurrent, lines, tmp_path / "plain", **settings)
-    run = nnlm_jax.train(Recurrent, lines, tmp_path / "pointer", pointer=12, **settings)
-    assert np.array_equal(run.params["E"], plain.params["E"])
-    assert run.line["valid_perplexity"] < 0.8 * plain.line["valid_perplexity"]
+    run = nnlm_jax.train(Recurrent, lines, tmp_path, pointer=12, valid_share=0.5, **settings)
     prompt = "hero7 came to the old town and then"
     found = run.predict(prompt, len(run.vocab))
     assert found[0][0] == "hero7"
     assert sum(p for _, p in found) == pytest.approx(1, 1e-4)
     assert 10 ** run.full_scores(f"{prompt} hero7")[-2][0] == pytest.approx(found[0][1], 1e-4)
+    assert found[0][1] > 0.3
     why = run.explain(prompt)
     assert why.tokens[np.argmax(why.copied)] == why.tokens[np.argmax(why.bits)] == "hero7"

@@ -31,7 +31,7 @@ class Segments:
     @cached_property
     def edges(self) -> Positions:
         """Where each span starts, and last where the text ends."""
-        edges = [self.starts, [len(self.ids)]]
+        edges = [np.append(self.starts, len(self.ids))]
         for n, chunk in enumerate(() if self.across_lines else mapped.chunks(self.ids, _CHUNK)):
             edges.append(n * _CHUNK + np.flatnonzero(chunk == EOS_ID) + 1)
         return np.unique(np.concatenate(edges))

@@ -59,4 +59,4 @@ def test_users_get_them_as_a_dataset():
     ]
     assert list(dataset["weight"]) == [[1, 1, 1], [0, 1, 1], [1, 1, 0]]
     rows = dataset.with_format("numpy")[:]
-    assert name(rows["target"][rows["weight"] > 0]) == "a b c d </s> e </s>".split()
+    assert name(rows["target"][rows["weight"] > 0]) == ["a", "b", "c", "d", "</s>", "e", "</s>"]

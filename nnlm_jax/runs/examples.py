@@ -12,13 +12,19 @@ from nnlm_jax.data import cache
 from nnlm_jax.data.batches.examples import Batches
 from nnlm_jax.data.batches.segments import Segments
 from nnlm_jax.data.batches.windows import Windows
-from nnlm_jax.data.corpus import training_corpus
 from nnlm_jax.data.sources import Data, open_source
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import BOS
+from nnlm_jax.runs.shared_words import corpus_of
 from nnlm_jax.support.errors import UserError
 
 _IDS_AT_ONCE = 1 << 20
+
+
+class _Validated(TextConfig):
+    """The text is divided as a language model's is."""
+
+    valid_metrics = ("valid_perplexity",)
 
 
 def windows(
@@ -60,8 +66,8 @@ def _examples(
 ) -> datasets.DatasetDict:
     if size < 1:
         raise UserError(f"context must be at least 1, not {size}.")
-    config = TextConfig.of(settings)
-    corpus = training_corpus(open_source(data, config), config, Tokenizer.of(config))
+    config = _Validated.of(settings)
+    corpus = corpus_of(open_source(data, config), config, Tokenizer.of(config))
     names, what = [*corpus.vocab, BOS], kind.__name__.lower()
     word = datasets.ClassLabel(names=names)
     features = {"context": datasets.List(datasets.Value("int32"), size), "target": word}

@@ -1,0 +1,115 @@
+"""The LSTM and the Transformer, beside their papers' formulas in NumPy."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+import nnlm_jax
+from nnlm_jax.layers.fused import recurrence
+from nnlm_jax.layers.noise import HASHED
+from nnlm_jax.models import MODELS
+from nnlm_jax.models.lstm import cell
+
+E = np.random.default_rng(0).normal(size=(2, 5, 8)).astype(np.float32)
+
+
+def outputs(name, **settings):
+    """Under random weights, as some layers start at 0."""
+    module, random = (
+        MODELS[name](dim=8, hidden=6, layers=2, **settings).encoder(),
+        np.random.default_rng(1),
+    )
+    shapes = jax.eval_shape(lambda: module.init(jax.random.key(0), E, False))
+    variables = jax.tree.map(lambda x: np.float32(random.normal(0, 0.4, x.shape)), shapes)
+    return variables["params"], jax.jit(lambda: module.apply(variables, E, False))()
+
+
+def dense(layer, x):
+    return x @ layer["kernel"] + layer.get("bias", 0)
+
+
+def test_the_lstm_is_the_formula():
+    params, found = outputs("lstm")
+    states = list(E.swapaxes(0, 1))
+    for n in range(2):
+        h = c = np.zeros((2, 6))
+        for t, x in enumerate(states):
+            i, f, o, g = np.split(dense(params[f"W{n}"], x) + h @ params[f"U{n}"], 4, 1)
+            c = expit(f) * c + expit(i) * np.tanh(g)
+            states[t] = h = expit(o) * np.tanh(c)
+    np.testing.assert_allclose(found, np.stack(states, 1), atol=1e-5)
+
+
+def test_the_transformer_is_the_formula():
+    def norm(n, x):
+        return x / np.sqrt(np.mean(x**2, 1, keepdims=True)) * params[f"RMSNorm_{n}"]["scale"]
+
+    params, found = outputs("transformer", heads=2)
+    h = E[1] * 8**0.5
+    for n in range(2):
+        layer, read = params[f"Attention_{n}"], np.zeros((5, 8))
+        Q, K, V = (dense(layer[name], norm(2 * n, h)) for name in "QKV")
+        for head, slope in (slice(4), 2), (slice(4, 8), 1 / 32):
+            for i in range(5):
+                scores = [Q[i, head] @ K[j, head] / 2 - slope * (i - j) for j in range(i + 1)]
+                read[i, head] = softmax(scores) @ V[: i + 1, head]
+        h = h + dense(layer["O"], read)
+        x = dense(params[f"FeedForward_{n}"]["W1"], norm(2 * n + 1, h))
+        gelu = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+        h = h + dense(params[f"FeedForward_{n}"]["W2"], gelu)
+    np.testing.assert_allclose(found[1], h, atol=1e-4)
+
+
+def test_the_recurrence_has_the_plain_scans_gradient():
+    U, kept = E[0, :2] / 2, jnp.float32([[2, 0], [2, 2]])
+
+    def gradient(f):
+        return jax.jit(jax.grad(lambda x, U: jnp.sin(f(cell, x, U, kept)).sum(), (0, 1)))(E, U)
+
+    for ours, plain in zip(gradient(recurrence), gradient(recurrence.fun), strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-5)
+
+
+def test_hashed_keys_give_independent_uniform_numbers():
+    @jax.jit
+    @jax.vmap
+    def draws(seed):
+        key = jax.random.key(seed, impl=HASHED)
+        keys = [key, jax.random.fold_in(key, 0), jax.random.fold_in(key, 1), *jax.random.split(key)]
+        return jnp.stack([jax.random.uniform(each, (20_000,)) for each in keys])
+
+    found = np.asarray(draws(jnp.arange(4, dtype=jnp.uint32))).reshape(20, -1)
+    shifted = np.vstack([found[:, 1:], found[:, :-1]])
+    assert np.abs(np.corrcoef(shifted) - np.eye(40)).max() < 0.035
+    assert np.abs(np.sort(found) - np.linspace(0, 1, 20_000)).max() < 0.015
+
+
+def test_the_heads_must_divide_the_vector(corpus, tmp_path):
+    with pytest.raises(nnlm_jax.UserError, match="--dim 10 must be a multiple of --heads 4"):
+        nnlm_jax.train("transformer", corpus, tmp_path, dim=10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "head"), [("lstm", "hierarchical"), ("transformer", "sampled")])
+def test_row_updates_learn_as_well_as_whole_tables(name, head, corpus, small, tmp_path):
+    settings = small | {"head": head, "across_lines": True, "precision": "bfloat16"}
+    whole, rows = (
+        nnlm_jax.train(name, corpus, tmp_path / kind, table_updates=kind, **settings)
+        for kind in ("whole", "rows")
+    )
+    assert rows.model.large_tables and not whole.model.large_tables
+    assert rows.line["valid_perplexity"] < 1.15 * whole.line["valid_perplexity"] < 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["lstm", "transformer"])
+def test_it_sweeps_and_remembers_more_with_a_longer_segment(name, optimised, tmp_path):
+    heroes = np.random.default_rng(0).integers(8, size=2000)
+    lines = [f"hero{n} came to the town and sang song{n}" for n in heroes]
+    settings = {"data": lines, "dim": 16, "hidden": 24, "epochs": 6}
+    table = nnlm_jax.sweep(name, {"context": [4, 12]}, tmp_path, **settings).set_index("context")
+    # One choice of 8 in nine tokens, or two.
+    assert table["valid_perplexity"][12] == pytest.approx(8 ** (1 / 9), 0.03)
+    assert table["valid_perplexity"][4] == pytest.approx(8 ** (2 / 9), 0.03)
