@@ -1,0 +1,17 @@
+# A Transformer for a million words or two, tuned on Penn Treebank's validation split:
+# nnlm-jax train --config experiments/recipes/transformer.yaml --data ptb/
+model: transformer
+min_count: 1
+
+context: 64
+across_lines: true
+dim: 192
+hidden: 384
+
+input_dropout: 0.25
+dropout: 0.15
+output_dropout: 0.1
+output_temperature: 1.05
+batch_size: 2048
+epochs: 8
+patience: 0  # most of the gain comes late, as the learning rate falls
