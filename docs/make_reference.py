@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import nnlm_jax
-from nnlm_jax.config import TextConfig
+from nnlm_jax.config import SentenceTests, TextConfig
 from nnlm_jax.models import MODELS
 from nnlm_jax.models.configs import TrainConfig, VectorTests
 from nnlm_jax.support.errors import flag
@@ -53,6 +53,7 @@ METHODS = {
 SECTIONS = {
     TextConfig: "Text",
     VectorTests: "Test sets",
+    SentenceTests: "Minimal pairs",
     TrainConfig: "Training",
     nnlm_jax.LanguageConfig: "Neural language models",
     nnlm_jax.SequenceConfig: "Sequence models",
@@ -67,7 +68,7 @@ def public(topic: str) -> Iterator[tuple[str, object]]:
         module, _, last = name.rpartition(".")
         yield name, (thing := getattr(nnlm_jax.plots if module else nnlm_jax, last))
         if inspect.isclass(thing):
-            bases = thing.__mro__[::-1] if name == "Vectors" else [thing]
+            bases = thing.__mro__[::-1] if name in ("Vectors", "Run") else [thing]
             members = {n: f for base in bases for n, f in vars(base).items()}
             own = [n for n, f in members.items() if inspect.isfunction(f) and n[0] != "_"]
             yield from ((f"{name}.{n}", getattr(thing, n)) for n in METHODS.get(name, own))

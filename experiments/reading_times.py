@@ -43,12 +43,13 @@ def held_out(words: pd.DataFrame, predictors: list[str]) -> tuple[pd.Series, pd.
     return pd.Series(errors**2, words.index), pd.Series(likelihoods, words.index)
 
 
-def main(data: Path, stories: Path, out: Path) -> None:
+def main(data: Path, stories: Path, out: Path, pretrained: tuple[str, ...] = ()) -> None:
     """
     Args:
         data: Text to train on, with a sentence on each line.
         stories: Natural Stories' processed_wordinfo.tsv.
         out: The folder for the runs and the table.
+        pretrained: More models, such as openai-community/gpt2. They need the `pretrained` extra.
     """
     unigram = nnlm_jax.train("ngram", data, out / "unigram", order=1, **TEXT)
     models = {
@@ -56,6 +57,7 @@ def main(data: Path, stories: Path, out: Path) -> None:
         "NNLM": nnlm_jax.train("nnlm", data, out / "nnlm", **TEXT),
     }
     models["mixture"] = nnlm_jax.Mixture(list(models.values()))
+    models |= {Path(name).name: nnlm_jax.load(f"hf:{name}") for name in pretrained}
 
     words = sentences(stories)
     words["length"] = words["word"].str.len()
@@ -63,7 +65,9 @@ def main(data: Path, stories: Path, out: Path) -> None:
         scored = model.surprisal(
             words[["word", "zone", *SENTENCE]], "word", group=SENTENCE, order="zone"
         )
-        words[name], words["unknown"] = scored["surprisal"], scored["unknown"].astype(float)
+        words[name] = scored["surprisal"]
+        if model is unigram:
+            words["unknown"] = scored["unknown"].astype(float)
     for name in ("length", "frequency", "unknown", *models):
         words[f"{name} before"] = words.groupby(SENTENCE)[name].shift()
     # An unknown word's surprisal is mostly its spelling's, which all the models share, and the text

@@ -127,6 +127,8 @@ class RunOptions:
     checkpoint_every: int | None = setting(None, 1, role="free")
     #: How many of the latest checkpoints to keep, besides the best.
     keep: int = setting(2, 1, role="free")
+    #: Also keep this many sets of weights to study: at step 0, and then evenly in log steps.
+    snapshots: int | None = setting(None, 0, 1000, "free")
     #: Also write the metrics as TensorBoard events, in RUN/tensorboard.
     tensorboard: bool = setting(False, role="free")
 
@@ -141,3 +143,12 @@ class VectorTests:
     pairs: str | None = setting(None, role="free")
     #: The ratings' column in --pairs, by name or by number from 1, where several could be it.
     pairs_column: str | None = setting(None, role="free")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentenceTests:
+    """The test set on which a language model is scored during training."""
+
+    #: After each epoch, score these minimal pairs: a table with the columns sentence_good and
+    #: sentence_bad, or a folder of such tables, as BLiMP is.
+    minimal_pairs: str | None = setting(None, role="free")

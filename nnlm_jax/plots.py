@@ -3,6 +3,7 @@
 Wherever a run is asked for, its folder will do.
 """
 
+from nnlm_jax.reports.course import course
 from nnlm_jax.reports.figures import (
     analogy,
     gains,
@@ -16,6 +17,7 @@ from nnlm_jax.reports.figures import (
 
 __all__ = [
     "analogy",
+    "course",
     "gains",
     "learning_curves",
     "next_words",

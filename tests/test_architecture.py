@@ -99,6 +99,7 @@ def test_models_holds_the_interfaces_and_the_papers_alone():
         (r"jax\.pmap", "training/devices.py"),
         (r"jax\.distributed", "training/hosts.py"),
         (r"(import|from) orbax", "training/checkpoints.py"),
+        (r"(import|from) (torch|transformers)", "inference/pretrained.py"),
         (r"(import|from) optuna", "sweeps/study.py"),
     ],
 )

@@ -15,9 +15,10 @@ import psutil
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from common import save_bars, save_curves, save_table, vector_scores
+from common import read_text, save_bars, save_curves, save_table, vector_scores
 
 __all__ = [
+    "read_text",
     "save_bars",
     "save_curves",
     "save_table",

@@ -45,7 +45,7 @@ class Mixture(Run):
         if isinstance(models, str | os.PathLike | Run) or not (runs := [*map(as_run, models)]):
             raise UserError("A mixture needs a list of models.")
         members = [run.scorer for run in runs]
-        check_same_words(runs, "mixed")
+        _check_same_words(runs)
         # An ARPA file has no fingerprint, and says nothing of how its text was read.
         lead = next((run for run in runs if run.spec.fingerprint), runs[0])
         model, self._names = MixtureScorer(members, lead.reader), [str(run.path) for run in runs]
@@ -108,13 +108,13 @@ def mix(
     return found | {"weight": float(weights[0]), "perplexities": alone}
 
 
-def check_same_words(runs: Sequence[Run], purpose: str) -> None:
+def _check_same_words(runs: Sequence[Run]) -> None:
     ours = runs[0].vocab
     for run in runs[1:]:
         if odd := sorted(set(ours) ^ set(theirs := run.vocab)):
             raise UserError(
                 f"{runs[0].path} and {run.path} have different vocabularies, of {len(ours):,} and "
-                f"{len(theirs):,} tokens, so they can't be {purpose}: only one has "
+                f"{len(theirs):,} tokens, so they can't be mixed: only one has "
                 f"{listed(odd, 3)}. Train one with the other as its --vocab."
             )
 

@@ -16,7 +16,10 @@ from nnlm_jax.support.console import inert
 from nnlm_jax.support.errors import UserError
 
 RunPath = Annotated[
-    Positional[str], tyro.conf.arg(metavar="RUN", help="A folder from `train`, or an ARPA file.")
+    Positional[str],
+    tyro.conf.arg(
+        metavar="RUN", help="A folder from `train`, an ARPA file, or hf:NAME, a pretrained model."
+    ),
 ]
 VectorsPath = Annotated[
     Positional[str],
@@ -57,7 +60,7 @@ def opened(
     path: str, step: int | None, model: Sequence[str], **reading: Any
 ) -> "nnlm_jax.Run | nnlm_jax.Vectors":
     """`reading` is for a file of vectors."""
-    if Path(path).expanduser().is_dir():
+    if Path(path).expanduser().is_dir() or path.startswith("hf:"):
         if reading["limit"] is not None:
             raise UserError(f"--limit is for a file of vectors, but {path} is a folder.")
         return nnlm_jax.load(path, step, model=model)

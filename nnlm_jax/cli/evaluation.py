@@ -21,6 +21,13 @@ from nnlm_jax.cli.arguments import (
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 
+MinimalPairs = Annotated[
+    str | None,
+    tyro.conf.arg(metavar="PATH", help="A table of pairs of sentences, or a folder, as BLiMP is."),
+]
+Good = Annotated[str, tyro.conf.arg(help="The minimal pairs' column of acceptable sentences.")]
+Bad = Annotated[str, tyro.conf.arg(help="Their column of unacceptable ones.")]
+
 _PERPLEXITY = """\
 perplexity   {perplexity:.2f}
 bits a byte  {bits} (with unknown words spelt, so it compares over vocabularies)
@@ -56,6 +63,10 @@ def evaluate(
     analogies: str | None = None,
     pairs: str | None = None,
     restrict_vocab: int = 300_000,
+    minimal_pairs: MinimalPairs = None,
+    good: Good = "sentence_good",
+    bad: Bad = "sentence_bad",
+    by: str | None = None,
     step: Step = None,
     json: Json = False,
     model: Models = (),
@@ -65,6 +76,8 @@ def evaluate(
     """A run's perplexity or accuracy, or its vectors' score on analogies and word pairs.
 
     Perplexity is exact, over every token and one </s> a line, as KenLM counts.
+
+    With --minimal-pairs: how often the good sentence is the likelier. A tie counts as half.
 
     For a classifier: its accuracy on labelled text.
 
@@ -81,7 +94,18 @@ def evaluate(
         analogies: A file with four words a line, under lines such as ": capitals".
         pairs: A file with two words and a rating a line.
         restrict_vocab: Score the vectors of only this many of the most frequent words.
+        by: The column that groups the minimal pairs. By default, BLiMP's linguistics_term.
     """
+    if minimal_pairs:
+        if data or split or label or mix or data_format or column or analogies or pairs:
+            raise UserError("Ask for --minimal-pairs and for other scores in separate commands.")
+        from nnlm_jax.reports.tables import formatted
+
+        loaded = nnlm_jax.load(run, step, model=model, encoding=(encoding := encoding or "utf-8"))
+        groups = loaded.evaluate_minimal_pairs(minimal_pairs, by, good, bad, encoding=encoding)
+        groups = groups.reset_index(names=groups.index.name or "group")
+        print(dumps(groups.to_dict("records")) if json else formatted(groups, "markdown"))
+        return
     if analogies or pairs:
         if data or split or label or mix or data_format or (column and not pairs):
             raise UserError(
@@ -123,6 +147,9 @@ def compare(
     split: Literal["train", "valid", "validation", "dev", "test"] | None = None,
     pairs: str | None = None,
     analogies: str | None = None,
+    minimal_pairs: MinimalPairs = None,
+    good: Good = "sentence_good",
+    bad: Bad = "sentence_bad",
     format: Literal["markdown", "latex", "csv"] = "markdown",
     where: tyro.conf.FlagCreatePairsOff[bool] = False,
     encoding: str | None = None,
@@ -136,7 +163,8 @@ def compare(
     the seeds and the sample of text.
 
     Args:
-        runs: Folders from `train` or `sweep`. The first setting is the baseline.
+        runs: Folders from `train` or `sweep`, ARPA files, hf:NAME, or with --pairs or --analogies
+            files of vectors. The first setting is the baseline.
         data: The text to score. By default, the first run's.
         split: By default, test, or valid if there is none. While you are still choosing, use valid.
         pairs: Compare word vectors on this file of rated pairs.
@@ -151,9 +179,8 @@ def compare(
     from nnlm_jax.analysis.gains import extremes
     from nnlm_jax.reports.tables import formatted
 
-    comparison = Comparison(
-        runs, data, split, pairs, analogies, encoding, column, model, data_format
-    )
+    options = data, split, pairs, analogies, encoding, column, model, data_format
+    comparison = Comparison(runs, *options, minimal_pairs, good, bad)
     tables = [comparison.table()]
     if where:
         tables += [comparison.gains("frequency"), extremes(comparison.gains("word"))]

@@ -66,13 +66,14 @@ def score(
     order: str | None = None,
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None,
     unknown_penalty: Annotated[str | None, tyro.conf.arg(metavar="true|false|LOG10")] = None,
+    entropy: tyro.conf.FlagCreatePairsOff[bool] = False,
 ) -> None:
     """The surprisal of each token, word or line in a file.
 
     It prints a TSV with a row for each token and </s>: line, position, token, surprisal in bits.
 
-    With --by, --column, --group, --order or --out, the table has a header, keeps the file's other
-    columns, and flags unknown words.
+    With --by, --column, --group, --order, --entropy or --out, the table has a header, keeps the
+    file's other columns, and flags unknown words.
 
     Args:
         file: Plain text, with a sequence on each line, or a table; - is standard input.
@@ -86,13 +87,14 @@ def score(
         unknown_penalty: What an unknown word costs beyond <unk>. true: the probability of its
             spelling. false: nothing, as in KenLM. A number, below 0, is added to its log10
             probability. By default true, except for an ARPA file.
+        entropy: Add the entropy, in bits, of the distribution that each row was predicted from.
     """
     from nnlm_jax.inference.stimuli import stimuli_in, surprisals
-    from nnlm_jax.runs.run import penalty_of
+    from nnlm_jax.runs.language_queries import penalty_of
 
     loaded, path = nnlm_jax.load(run, step, model=model, encoding=encoding), Path(file).expanduser()
     penalty = penalty_of(loaded, _penalty(unknown_penalty))
-    if not (by or column or group or order or out):
+    if not (by or column or group or order or out or entropy):
         scored = surprisals(loaded.scorer, path, encoding, penalty, data_format)
         print_rows((*token, f"{bits:.5f}") for *token, bits in scored)
         return
@@ -101,9 +103,15 @@ def score(
         check_table(Path(out).expanduser(), inputs)
     by = by or ("word" if column or group or order else "token")
     table = loaded.surprisal(
-        stimuli_in(path, encoding, column, data_format), column, by, group or None, order, penalty
+        stimuli_in(path, encoding, column, data_format),
+        column,
+        by,
+        group or None,
+        order,
+        penalty,
+        entropy,
     )
-    table = table.round({"surprisal": 5}).astype(object)
+    table = table.round({"surprisal": 5, "entropy": 5}).astype(object)
     rows = chain([table.columns], table.where(table.notna(), "").itertuples(index=False))
     if out is None:
         print_rows(rows)

@@ -96,9 +96,10 @@ class _Sweeping(_Shared):
     seeds: int | None = None
     #: How many settings the folder is to have tried in the end, over all workers.
     trials: int | None = None
-    #: valid_perplexity; a classifier's valid_accuracy or valid_loss; analogy_accuracy (with
-    #: --analogies); pairs_spearman or pairs_pearson (with --pairs). By default, the first of these
-    #: that there is. Or one that --on-epoch gives, lowest first, or as max:NAME highest first.
+    #: valid_perplexity; a classifier's valid_accuracy or valid_loss; minimal_pairs_accuracy (with
+    #: --minimal-pairs); analogy_accuracy (with --analogies); pairs_spearman or pairs_pearson (with
+    #: --pairs). By default, the first of these that there is. Or one that --on-epoch gives, lowest
+    #: first, or as max:NAME highest first.
     metric: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
     #: Stop a trial that is behind the median of the finished ones at the same epoch.
     prune: Switch = False

@@ -80,16 +80,24 @@ class HuggingFace:
         except ImportError as error:
             raise missing_extra("--tokenizer hf:NAME", "tokenizers") from error
         path = Path(name).expanduser()
+        recipe: Any
         try:
             if saved is not None:
                 recipe = Tokenizer.from_str(saved)
             elif path.exists():
-                recipe = Tokenizer.from_file(path / "tokenizer.json" if path.is_dir() else path)
+                recipe = Tokenizer.from_file(
+                    str(path / "tokenizer.json" if path.is_dir() else path)
+                )
             else:
                 recipe = Tokenizer.from_pretrained(name)
             # Many a tokenizer.json would cut each line at its own model's length.
-            recipe.truncation = recipe.padding = None
-            self._compiled: Any = recipe.compile()
+            if hasattr(recipe, "compile"):
+                recipe.truncation = recipe.padding = None
+                self._compiled: Any = recipe.compile()
+            else:  # tokenizers before 1.0, which transformers needs
+                recipe.no_truncation()
+                recipe.no_padding()
+                self._compiled = recipe
         except Exception as error:  # the hub's client has many kinds
             raise UserError(f"The tokenizer hf:{name} can't be loaded: {error}") from error
         self.saved = saved or recipe.to_str()

@@ -94,6 +94,22 @@ def read_table(path: Path, config: TextConfig) -> list[Any]:
     return list(reader(file, config))
 
 
+def tables_at(path: Path, config: TextConfig) -> Iterator[tuple[str, list[Any]]]:
+    """The name and the rows of a table, or of each table in a folder or an archive."""
+    if not os.path.exists(path):
+        raise UserError(f"{str(path)[:200]}: no such file or folder.")
+    files: list[File] = [*(members(path) or ())]
+    if path.is_dir():
+        inside = (file for file in sorted(path.rglob("*")) if file.is_file())
+        files = [file for file in inside if not is_hidden(file.relative_to(path))]
+    tables = [file for file in files or [path] if kind_of(file) in READERS]
+    if not tables:
+        raise UserError(
+            f"{path} is no table, and holds none. A table's name ends in one of {listed(READERS)}."
+        )
+    return ((str(file), list(READERS[kind_of(file)](file, config))) for file in tables)
+
+
 def read_lines(path: Path, encoding: str, **settings: Any) -> Iterator[str]:
     """The pieces of a file that must be plain text, since its line numbers matter."""
     config = TextConfig(encoding=encoding, **settings)
@@ -198,10 +214,10 @@ def _rows_part(rows: Any, config: TextConfig, name: str, files: tuple[Path, ...]
         raise UserError(f"{name}: expected lines, token lists or a dataset, found {rows!r:.60}.")
     if config.data_format not in (None, "text"):
         raise UserError(f"--data-format is for files, but {name} is no file. Leave it out.")
-    return Part(lambda: _content(_rows(rows), config, name), files)
+    return Part(lambda: _content(rows_in(rows), config, name), files)
 
 
-def _rows(data: Any) -> Iterable[Any]:
+def rows_in(data: Any) -> Iterable[Any]:
     if is_a(data, "datasets", "Dataset") or is_a(data, "datasets", "IterableDataset"):
         return hugging_face.rows_of(data)
     if is_a(data, "pandas", "DataFrame"):  # iterating over one gives its columns' names

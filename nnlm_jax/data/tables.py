@@ -37,7 +37,7 @@ def labelled_rows(
         return
     if not all(isinstance(row, Mapping) for row in first):
         raise no_labels(name)
-    label_key = _column(first, label, name, "--label")
+    label_key = column_named(first, label, name, "--label")
     others = [{key: row[key] for key in row if key != label_key} for row in first]
     key = text_column(others, column, name)
     for number, row in enumerate(chain(first, rows), 1):
@@ -88,10 +88,10 @@ def text_column(rows: Sequence[Row], column: str | None, name: str) -> str:
         if len(found) == 1:
             log.info(f"{name}: reading the column under the header {listed(found)}")
             return found[0]
-    return _column(rows, column or "text", name, "--column")
+    return column_named(rows, column or "text", name, "--column")
 
 
-def _column(rows: Sequence[Row], wanted: str, name: str, flag: str) -> str:
+def column_named(rows: Sequence[Row], wanted: str, name: str, flag: str) -> str:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     if wanted in columns:
         return wanted

@@ -14,9 +14,11 @@ from nnlm_jax.data.word_lists import Finder, WordLists
 from nnlm_jax.support.errors import UserError
 
 SPACE = "▁"  # the space between words, as a token of `chars`
+PRETRAINED = "model:"  # before the name of a pretrained model, whose tokenizer this is
 
 _NO_LISTS = WordLists()
 _MARKER = re.compile(f"({UNK}| ?{BOS} ?| ?{EOS} ?)")
+_LINE_MARKER = re.compile(f"( ?{BOS} ?| ?{EOS} ?)")  # to a pretrained model, `<unk>` is just text
 _BOUNDARIES = frozenset({BOS, EOS})
 _ZERO_WIDTH_SPACE = "\u200b"  # it parts the words of Thai and Khmer
 # The soft hyphen, marks of direction, the word joiner, and tags.
@@ -55,7 +57,7 @@ class Tokenizer:
         elif name == "jieba":
             jieba = Jieba(saved, map(self.normalised, lists.split))
             self.saved, self._split, self.join = jieba.saved, jieba.split, "".join
-        elif name.startswith("hf:"):
+        elif name.startswith("hf:") or (saved and name.startswith(PRETRAINED)):
             hf = HuggingFace(name.removeprefix("hf:"), saved, maps_unknown=rules > 2)
             self.pieces = [piece for piece in hf.pieces if piece != BOS] if rules > 2 else []
             self.saved, self._split, self.join = hf.saved, hf.split, hf.join
@@ -84,7 +86,7 @@ class Tokenizer:
     @property
     def cuts_words(self) -> bool:
         """Whether one word's tokens may be the first tokens of another."""
-        return self.name == "chars" or self.name.startswith("hf:")
+        return self.name == "chars" or self.name.startswith(("hf:", PRETRAINED))
 
     def __call__(self, piece: Piece) -> list[str]:
         tokens, dropped = self._tokens(piece), self._dropped.words
@@ -100,8 +102,9 @@ class Tokenizer:
             return text.split()
         tokens: list[str] = []
         split = self._split_by_lists if any(self.lists) else self._split
-        for stretch in _MARKER.split(" ".join(text.split())):
-            tokens += [stretch.strip()] if _MARKER.fullmatch(stretch) else split(stretch)
+        marker = _LINE_MARKER if self.name.startswith(PRETRAINED) else _MARKER
+        for stretch in marker.split(" ".join(text.split())):
+            tokens += [stretch.strip()] if marker.fullmatch(stretch) else split(stretch)
         return tokens
 
     def _split_by_lists(self, text: str) -> list[str]:

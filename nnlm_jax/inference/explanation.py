@@ -67,7 +67,10 @@ def _left_open(scorer: Scorer, text: Sequences, places: Positions) -> LogProbs:
     That is the mean over other words in that place, each as often as the training text has it. A
     blank in their stead would show the model a window unlike any that it knows.
     """
-    counts = np.where(np.arange(len(scorer.vocab)) == EOS_ID, 0, scorer.vocab.counts)
+    counts: np.ndarray = scorer.vocab.counts
+    if not counts.any():  # an ARPA file or a pretrained model has none, so it is asked instead
+        counts = np.exp(scorer.distributions(after(scorer, []))[0])
+    counts = np.where(np.arange(len(counts)) == EOS_ID, 0, counts)
     quantiles = (np.arange(_STAND_INS) + 0.5) / _STAND_INS * counts.sum()
     ids = np.tile(text.ids, (len(places), _STAND_INS, 1))
     ids[np.arange(len(places)), :, places] = np.searchsorted(counts.cumsum(), quantiles, "right")

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import entr
 
 from nnlm_jax.data.corpus import Split, byte_lengths
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK, UNK_ID, Vocab
-from nnlm_jax.inference.reader import Text
+from nnlm_jax.inference.reader import Reader, Text
 from nnlm_jax.inference.scoring import (
     Penalty,
     Positions,
@@ -48,11 +49,28 @@ def token_bytes(split: Split, vocab: Vocab) -> NDArray[np.float64]:
     return lengths * ((split.bytes or 0) / lengths.sum())
 
 
-def line_scores(scorer: Scorer, lines: Iterable[Text], penalty: Penalty) -> NDArray[np.float64]:
+def lone_lines(reader: Reader, lines: Iterable[Text]) -> Sequences:
+    """Each line as a sequence of its own. An empty one still has its `</s>`."""
+    texts = [reader.tokens(line, close=True) or [EOS] for line in lines]
+    return Sequences.of_tokens(texts, reader.vocab)
+
+
+def line_scores(scorer: Scorer, lines: list[Text], penalty: Penalty) -> NDArray[np.float64]:
     """Each line's log10 probability."""
-    texts = [scorer.reader.tokens(line, close=True) or [EOS] for line in lines]
-    text = Sequences.of_tokens(texts, scorer.vocab)
-    return np.add.reduceat(score(scorer, text, penalty) / math.log(10), text.starts[: len(texts)])
+    text = lone_lines(scorer.reader, lines)
+    return np.add.reduceat(score(scorer, text, penalty) / math.log(10), text.starts[: len(lines)])
+
+
+def line_states(scorer: Scorer, lines: list[Text]) -> list[NDArray[np.float32]]:
+    """The state after a token is the one from which the next is predicted."""
+    text = lone_lines(scorer.reader, lines)
+    found = [scorer.encoded(chunk) for chunk in text.chunks(scorer.context_size)]
+    return [each[1:] for each in np.split(np.concatenate(found), text.starts[1:])] if lines else []
+
+
+def entropies(scorer: Scorer, text: Sequences) -> NDArray[np.float64]:
+    """Of each target's distribution, in bits."""
+    return scorer.summarised(text, lambda log_y, _: entr(np.exp(log_y)).sum(1)) / math.log(2)
 
 
 def full_scores(

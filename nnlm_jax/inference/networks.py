@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.data.batches.segments import Segments
 from nnlm_jax.data.batches.windows import Windows
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.inference.compiled import STEPS_PER_CALL, Compiled
+from nnlm_jax.inference.overlapping import Overlapping
+from nnlm_jax.inference.pretrained import Pretrained, PretrainedScorer
 from nnlm_jax.inference.reader import Reader
 from nnlm_jax.inference.scoring import Ids, LogProbs, Positions, Scorer, Sequences
 from nnlm_jax.inference.windows import BackoffScorer, WindowScorer
@@ -23,6 +24,8 @@ def scorer_of(model: PredictsWords, reader: Reader, devices: Devices | None) -> 
     """It has no weights until `with_params` gives it some. By default it uses all the devices."""
     if isinstance(model, BacksOff):
         return BackoffScorer(model, reader)
+    if isinstance(model, Pretrained):
+        return PretrainedScorer(model, reader)
     kind = SegmentScorer if isinstance(model, ReadsSegments) else WindowNetworkScorer
     return kind(model, reader, devices or find_devices(None))
 
@@ -33,12 +36,15 @@ class NetworkScorer(Scorer):
         self.context_size, self.across_lines = model.window, model.across_lines
 
     @abstractmethod
-    def states(self, text: Sequences) -> NDArray[np.float32]:
-        """For each target, the vector that meets the output table."""
+    def states(self, text: Sequences, method: str = "states") -> NDArray[np.float32]:
+        """For each target, the vector that meets the output table, or another method's."""
 
     @abstractmethod
     def words_before(self, text: Sequences) -> Ids:
         """For each target, those that a pointer sees."""
+
+    def encoded(self, text: Sequences) -> NDArray[np.float32]:
+        return self.states(text, "encoded")
 
     def evidence(self, text: Sequences) -> PyTree:
         """What a pointer's weights are fitted on."""
@@ -74,22 +80,16 @@ class WindowNetworkScorer(NetworkScorer, WindowScorer):
         seen = (self.contexts(given) != self.vocab.bos_id).sum(1)
         return np.minimum(seen + 1, self.context_size) + 1
 
-    def states(self, text: Sequences) -> NDArray[np.float32]:
+    def states(self, text: Sequences, method: str = "states") -> NDArray[np.float32]:
         contexts = self.contexts(text)
-        return self.compiled.for_targets(
-            "states", self.params, lambda at: [contexts[at]], len(text)
-        )
+        return self.compiled.for_targets(method, self.params, lambda at: [contexts[at]], len(text))
 
     def words_before(self, text: Sequences) -> Ids:
         return self.contexts(text)
 
 
 class SegmentScorer(NetworkScorer):
-    """The encoder reads each segment once, and the head then scores only the targets.
-
-    A span that is longer than a segment is read in segments that overlap by half. So a token has
-    more than half a segment before it, and its score depends on nothing but its own span.
-    """
+    """The encoder reads each segment once, and the head then scores only the targets."""
 
     def log_probs(self, text: Sequences) -> LogProbs:
         h, positions, windows = self.states(text), text.positions, self._pointers_windows(text)
@@ -107,40 +107,36 @@ class SegmentScorer(NetworkScorer):
     def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
         words = self.words_before(text)
         copyable = np.minimum((words != self.vocab.bos_id).sum(1) + 1, words.shape[1])
-        return np.maximum(self._segments(text)[2] + 1, copyable) + 1
+        return np.maximum(self._segments(text).places + 1, copyable) + 1
 
     def window(self, text: Sequences) -> Ids:
-        inputs, _, places = self._segments(text)
-        return inputs[0, : places[0] + 1]
+        segments = self._segments(text)
+        return self._inputs(text, segments, slice(1))[0, : segments.lengths[0]]
 
-    def states(self, text: Sequences) -> NDArray[np.float32]:
-        (inputs, rows, places), found = self._segments(text), []
+    def states(self, text: Sequences, method: str = "states") -> NDArray[np.float32]:
+        segments, found = self._segments(text), []
         # Some at a time, as short lines leave most of the vectors unused.
         size = self.compiled.most_segments(self.model.length) * STEPS_PER_CALL
-        for start in range(0, len(inputs), size):
-            h = self.compiled.for_segments("states", self.params, inputs[start : start + size])
-            ours = slice(*rows.searchsorted([start, start + size]))
-            found.append(h[rows[ours] - start, places[ours]])
+        for start in range(0, len(segments.firsts), size):
+            inputs = self._inputs(text, segments, slice(start, start + size))
+            h = self.compiled.for_segments(method, self.params, inputs)
+            ours = slice(*segments.rows.searchsorted([start, start + size]))
+            found.append(h[segments.rows[ours] - start, segments.places[ours]])
         return np.concatenate(found)
 
     def words_before(self, text: Sequences) -> Ids:
         return self._pointers_windows(text).contexts(text.positions)
 
-    def _segments(self, text: Sequences) -> tuple[Ids, Positions, Positions]:
-        """The segments' inputs; and for each target, its segment and its place there."""
-        length, positions = self.model.length, text.positions
-        segments = Segments(text.ids, text.starts, length, self.across_lines, self.vocab.bos_id)
-        starts = segments.edges[segments.span_of(positions)]
-        starts -= text.skipped_before(starts, self.across_lines)
-        stride = max(length // 2, 1)
-        firsts = starts + np.maximum((positions - starts - length) // stride + 1, 0) * stride
-        each, rows, counts = np.unique(firsts, return_inverse=True, return_counts=True)
-        inputs = segments.inputs(each, positions[counts.cumsum() - 1] + 1)
+    def _segments(self, text: Sequences) -> Overlapping:
+        return Overlapping(text, self.model.length, self.across_lines, self.vocab.bos_id)
+
+    def _inputs(self, text: Sequences, segments: Overlapping, rows: slice) -> Ids:
+        inputs = segments.inputs(rows, self.model.length)
         # Across lines, training has `<s>` only at a file's start. A line follows another's end.
         if text.opening == "mid-line" or (text.opening == "line" and self.across_lines):
             before = self.model.blank_id if text.opening == "mid-line" else EOS_ID
-            inputs[np.isin(each, text.starts), 0] = before
-        return inputs, rows, positions - firsts
+            inputs[np.isin(segments.firsts[rows], text.starts), 0] = before
+        return inputs
 
     def _pointers_windows(self, text: Sequences) -> Windows:
         width = self.model.pointer.places if self.model.pointer else 1

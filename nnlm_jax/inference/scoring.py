@@ -6,7 +6,7 @@ How a model reads a sequence, by windows or otherwise, is its `Scorer`'s own bus
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress
 from typing import Literal, Self
@@ -22,6 +22,7 @@ from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
 from nnlm_jax.inference.reader import Reader
 from nnlm_jax.inference.spelling import spelling_log_probs
 from nnlm_jax.support.console import progress
+from nnlm_jax.support.errors import UserError
 
 Ids = NDArray[np.int32]
 Positions = NDArray[np.int64]
@@ -31,8 +32,11 @@ LogProbs = NDArray[np.float64]
 Opening = Literal["file", "line", "mid-line"]
 # What an unknown word costs beyond `<unk>`: its spelling, nothing, or so much log10 probability.
 Penalty = bool | float
+# From some targets' distributions, and their ids, to a number for each.
+Summary = Callable[[LogProbs, Ids], LogProbs]
 
 _CHUNK = 1 << 16
+_NUMBERS_AT_ONCE = 1 << 21  # of distributions, or of their contexts
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,18 @@ class Scorer(ABC):
     @abstractmethod
     def ngram_lengths(self, text: Sequences) -> NDArray[np.integer]:
         """How many tokens each prediction rests on, counting its target and at most one `<s>`."""
+
+    def summarised(self, text: Sequences, summary: Summary) -> LogProbs:
+        """A number for each target's distribution, in bounded memory."""
+        size = max(_NUMBERS_AT_ONCE // max(len(self.vocab), self.context_size), 1)
+        chunks = text.chunks(self.context_size, size)
+        return np.concatenate(
+            [[], *(summary(self.distributions(c), c.ids[c.positions]) for c in chunks)]
+        )
+
+    def encoded(self, text: Sequences) -> NDArray[np.float32]:
+        """For each target, the encoder's output from which it is predicted."""
+        raise UserError("Only a single neural language model has states.")
 
     def window(self, text: Sequences) -> Ids:
         """The ids from which the only target is predicted, padded with `<s>`."""

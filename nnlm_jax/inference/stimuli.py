@@ -1,7 +1,7 @@
 """Surprisal for a table of stimuli, by token, word or line; and for a file of any length."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain
@@ -18,6 +18,7 @@ from nnlm_jax.data.tables import is_missing, text_column
 from nnlm_jax.data.text import as_tokens
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, JOINER, UNK, UNK_ID
+from nnlm_jax.inference.language import entropies
 from nnlm_jax.inference.reader import Reader, several
 from nnlm_jax.inference.scoring import Penalty, Scorer, Sequences, score
 from nnlm_jax.inference.word_ends import boundary_log_probs
@@ -26,6 +27,7 @@ from nnlm_jax.support.errors import UserError, listed
 
 Names = str | Sequence[str] | None
 Units = list[tuple[str, list[str]]]  # a text's words, each with its tokens; "" for a line's end
+Measure = Callable[[Sequences], dict[str, np.ndarray]]  # gives columns, with a row for each token
 
 
 def surprisal_table(
@@ -36,17 +38,21 @@ def surprisal_table(
     group: Names,
     order: str | None,
     penalty: Penalty,
+    entropy: bool,
 ) -> pd.DataFrame:
     if by not in ("token", "word", "line"):
         raise UserError(f"--by must be token, word or line, not {by!r}.")
+    if entropy and by == "line":
+        raise UserError("--entropy is that of one prediction, so it needs --by token or word.")
     table, column = _table(stimuli, column)
+    measure = partial(_measures, scorer, penalty, entropy)
     texts = several(table[column])
     if group is not None or order is not None:
         if by != "word":
             raise UserError("--group and --order are for a table with a word a row, so --by word.")
-        return _by_row(scorer, table, texts, _places(table, group, order), penalty)
+        return _by_row(scorer, table, texts, _places(table, group, order), measure)
 
-    scored = (_by_word if by == "word" else _by_token)(scorer, texts, penalty)
+    scored = (_by_word if by == "word" else _by_token)(scorer, texts, measure)
     if by == "line":
         return _joined(table, _summed(scored, len(table)))
     scored.insert(0, "position", scored.groupby("row").cumcount() + 1)
@@ -67,24 +73,30 @@ def _table(stimuli: Any, column: str | None) -> tuple[pd.DataFrame, str]:
     return stimuli, text_column(rows, column, "The table")
 
 
-def _surprisals(scorer: Scorer, text: Sequences, penalty: Penalty) -> dict[str, np.ndarray]:
-    return {"surprisal": score(scorer, text, penalty) / -math.log(2), "unknown": text.ids == UNK_ID}
+def _measures(
+    scorer: Scorer, penalty: Penalty, entropy: bool, text: Sequences
+) -> dict[str, np.ndarray]:
+    found = {
+        "surprisal": score(scorer, text, penalty) / -math.log(2),
+        "unknown": text.ids == UNK_ID,
+    }
+    return found | {"entropy": entropies(scorer, text)} if entropy else found
 
 
-def _by_token(scorer: Scorer, texts: Sequence[Any], penalty: Penalty) -> pd.DataFrame:
+def _by_token(scorer: Scorer, texts: Sequence[Any], measure: Measure) -> pd.DataFrame:
     tokens = [scorer.reader.tokens(text, close=True) or [EOS] for text in texts]
     rows = np.arange(len(tokens)).repeat([len(some) for some in tokens])
-    scores = _surprisals(scorer, Sequences.of_tokens(tokens, scorer.vocab), penalty)
+    scores = measure(Sequences.of_tokens(tokens, scorer.vocab))
     return pd.DataFrame({"row": rows, "token": [*chain.from_iterable(tokens)]} | scores)
 
 
-def _by_word(scorer: Scorer, texts: Sequence[Any], penalty: Penalty) -> pd.DataFrame:
+def _by_word(scorer: Scorer, texts: Sequence[Any], measure: Measure) -> pd.DataFrame:
     units = [_units(scorer.reader, text) for text in texts]
     tokens = [[token for _, some in text for token in some] for text in units]
     flat = [*chain.from_iterable(units)]
     owners = np.arange(len(flat)).repeat([len(some) for _, some in flat])
     text = Sequences.of_tokens(tokens, scorer.vocab)
-    scores = {"row": owners} | _surprisals(scorer, text, penalty)
+    scores = {"row": owners} | measure(text)
     if scorer.reader.tokenizer.cuts_words:
         # The probability of each boundary moves from the word after it to the word before it.
         ends = np.flatnonzero((owners[1:] != owners[:-1]) & (text.ids[:-1] != EOS_ID)) + 1
@@ -108,13 +120,13 @@ def _by_row(
     table: pd.DataFrame,
     cells: list[Any],
     places: list[np.ndarray],
-    penalty: Penalty,
+    measure: Measure,
 ) -> pd.DataFrame:
     """A cell may hold several words, as a region of a sentence does."""
     words = [str(cell).replace(BOS, " ").replace(EOS, " ").split() for cell in cells]
     texts = [" ".join(word for row in rows for word in words[row]) for rows in places]
     rows = np.concatenate([np.zeros(0, int), *places])
-    scored = _by_word(scorer, texts, penalty).assign(
+    scored = _by_word(scorer, texts, measure).assign(
         row=rows.repeat([len(words[row]) for row in rows])
     )
     if empty := sum(not some for some in words):
@@ -200,11 +212,12 @@ def _with_phrases(reader: Reader, units: Units) -> Units:
 
 
 def _summed(scored: pd.DataFrame, rows: int) -> pd.DataFrame:
-    """A row that has no score gets NaN."""
+    """A row that has no score gets NaN. Its entropy is that before its first token."""
     groups = scored.groupby("row")
     bits, unknown = groups["surprisal"].sum(min_count=1), groups["unknown"].any()
     unknown = unknown.reindex(range(rows), fill_value=False).astype(bool)
-    return pd.DataFrame({"surprisal": bits.reindex(range(rows)), "unknown": unknown})
+    summed = pd.DataFrame({"surprisal": bits.reindex(range(rows)), "unknown": unknown})
+    return summed.assign(entropy=groups["entropy"].first()) if "entropy" in scored else summed
 
 
 def _joined(table: pd.DataFrame, scored: pd.DataFrame) -> pd.DataFrame:

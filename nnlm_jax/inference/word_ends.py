@@ -17,20 +17,17 @@ from scipy.special import logsumexp
 
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID
 from nnlm_jax.inference.reader import Reader
-from nnlm_jax.inference.scoring import LogProbs, Positions, Scorer, Sequences
-
-_NUMBERS_AT_ONCE = 1 << 21  # of the distributions, or of their contexts
+from nnlm_jax.inference.scoring import Ids, LogProbs, Positions, Scorer, Sequences
 
 
 def boundary_log_probs(scorer: Scorer, text: Sequences, places: Positions) -> LogProbs:
     """log B at each place. The token that stands there is a boundary, whatever else it may be."""
-    size = max(_NUMBERS_AT_ONCE // max(len(scorer.vocab), scorer.context_size), 1)
-    found = [np.zeros(0)]
-    for chunk in replace(text, targets=places).chunks(scorer.context_size, size):
-        is_there = chunk.ids[chunk.positions, None] == np.arange(len(scorer.vocab))
-        is_boundary = _begins_a_word(scorer.reader) | is_there
-        found.append(logsumexp(np.where(is_boundary, scorer.distributions(chunk), -np.inf), 1))
-    return np.concatenate(found)
+
+    def boundary(log_y: LogProbs, ids: Ids) -> LogProbs:
+        is_there = ids[:, None] == np.arange(len(scorer.vocab))
+        return logsumexp(np.where(_begins_a_word(scorer.reader) | is_there, log_y, -np.inf), 1)
+
+    return scorer.summarised(replace(text, targets=places), boundary)
 
 
 @lru_cache(4)

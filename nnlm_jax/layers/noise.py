@@ -72,7 +72,10 @@ def _hashed(key: Array, shape: tuple[int, ...], stream: int) -> Array:
 
 
 def _hashed_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
-    return _hashed(key, shape, 0).astype(f"uint{width}")
+    bits = _hashed(key, shape, 0)
+    if width == 64:  # under JAX's switch for 64 bits
+        return bits.astype(jnp.uint64) << 32 | _hashed(key, shape, 3)
+    return (bits >> 32 - width).astype(f"uint{width}")
 
 
 # The same hash for `jax.random`. Under its own, a Transformer's dropout is a sixth of a CPU's step.

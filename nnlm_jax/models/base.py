@@ -84,7 +84,7 @@ class DenseModel(TrainedModel):
     """Ordinary Flax: each step takes the gradient of all the weights."""
 
     @abstractmethod
-    def loss(self, batch: Batch, key: RandomKey) -> Float[Array, "batch *time"]:
+    def loss(self, batch: Batch, key: RandomKey) -> Float[Array, "batch ..."]:
         """Each example's, or that of each of its places."""
 
     @nn.nowrap

@@ -52,7 +52,7 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
     """The base of every model that has a gradient."""
 
     #: Settings whose defaults may differ by device or release, so a resumed run keeps its own.
-    kept_on_resume: ClassVar[tuple[str, ...]] = ("batch_size", "precision")
+    kept_on_resume: ClassVar[tuple[str, ...]] = ("batch_size", "precision", "snapshots")
     #: What `make_artifacts` returned. The other methods are called on a copy that has it.
     artifacts: ClassVar[Artifacts] = MappingProxyType({})
 

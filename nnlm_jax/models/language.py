@@ -12,6 +12,7 @@ import optax
 from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
+from nnlm_jax.config import SentenceTests
 from nnlm_jax.data.batches.segments import Segments, ShuffledSegments
 from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.corpus import Split
@@ -39,7 +40,7 @@ _B2 = 0.99
 
 
 @dataclass(frozen=True, kw_only=True)
-class LanguageConfig(TrainConfig):
+class LanguageConfig(SentenceTests, TrainConfig):
     """The base of a neural language model. Subclass it as a frozen dataclass, and define `encoder`.
 
     Each field that you add is a keyword of `train`, a flag, and an axis for `sweep`. Those that it

@@ -109,6 +109,15 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
     def states(self, context: Contexts) -> Array:
         return self.encoder(self.E, context[:, -self.length :] if self.pointer else context, None)
 
+    def encoded(self, context: Contexts) -> Array:
+        """The encoder's own h, before any projection to the output table's width."""
+        encoder, variables = self.encoder.unbind()
+        out, sown = encoder.apply(
+            variables, self.E, context[:, -self.length :], None, mutable="intermediates"
+        )
+        (h,) = sown.get("intermediates", {}).get("h", [out])
+        return h if h.size else out  # a log-linear model has no hidden layer
+
     def distribution(self, h: Vectors, words: Contexts) -> Float[Array, "batch vocab"]:
         return self.pointer(self._log_y(h), words) if self.pointer else self._log_y(h)
 
@@ -121,7 +130,7 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
 
     def loss(
         self, batch: Batch, key: RandomKey, used: Used = MappingProxyType({})
-    ) -> Float[Array, "batch *time"]:
+    ) -> Float[Array, "batch ..."]:
         """The network's loss: a pointer takes no part in training.
 
         Under row updates, `used` stands in for the tables, with the rows that `rows_used` named.

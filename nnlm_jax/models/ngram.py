@@ -13,6 +13,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nnlm_jax.config import SentenceTests
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.backoff import Params
@@ -130,7 +131,7 @@ def _discounts(counts: Ids) -> Sequence[float] | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NGramConfig(CountedConfig):
+class NGramConfig(SentenceTests, CountedConfig):
     valid_metrics: ClassVar[tuple[str, ...]] = ("valid_perplexity",)
 
     #: The longest n-gram: the model sees order - 1 tokens before a prediction.

@@ -9,7 +9,10 @@ from nnlm_jax.support.console import as_cell, inert
 
 Form = Literal["markdown", "latex", "csv"]
 
-_METRICS = ("perplexity", "bits_per_byte", "accuracy", "analogy_accuracy", "pairs_spearman")
+_METRICS = (
+    *("perplexity", "bits_per_byte", "accuracy", "minimal_pairs_accuracy"),
+    *("analogy_accuracy", "pairs_spearman"),
+)
 _BESIDE_A_METRIC = ("sd", "difference", "low", "high")
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -31,7 +34,10 @@ def formatted(table: pd.DataFrame, form: Form) -> str:
 
 def shown(table: pd.DataFrame) -> pd.DataFrame:
     """Its cells as text, rounded for a person."""
-    columns, decimals = {}, {"seconds": 1, "total": 1, "gain": 3}
+    columns, decimals = (
+        {},
+        {"seconds": 1, "total": 1, "gain": 3, "tie_share": 3, "unknown_share": 3},
+    )
     for name in table:
         if name in _METRICS:  # five digits, and as many decimals in all that is said of it
             places = 5 - len(f"{table[name].abs().max():.0f}")

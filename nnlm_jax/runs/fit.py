@@ -31,6 +31,7 @@ from nnlm_jax.training.metrics import (
     described,
     metrics_log,
 )
+from nnlm_jax.training.snapshots import Snapshots
 from nnlm_jax.training.step import State
 
 OnEpoch = Callable[[Run], Mapping[str, Any] | None]
@@ -70,9 +71,13 @@ def fit(
 
         lines = folder.lines(step) if steps else []
         with metrics_log(folder.metrics, lines, config.tensorboard) as metrics:
-            parts = updater, setup.examples, callbacks, saves, metrics
+            folder.snapshots.delete_after(step)  # they are trained again
+            snapshots = Snapshots(folder.snapshots, setup.snapshot_steps)
+            parts = updater, setup.examples, callbacks, saves, snapshots, metrics
             loop = Loop(*parts, config, setup.started, extended_at)
             same_text = parent and parent.spec.fingerprint == setup.spec.fingerprint
+            if not steps and snapshots.planned:
+                snapshots.save(loop.fitted(state))
             if not step and (same_text or lines):
                 loop.validate_start(state)
             if loop.start(state):

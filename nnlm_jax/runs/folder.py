@@ -41,6 +41,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.snapshots = Checkpoints(self.path / "snapshots")
         self.first_stage = self.path / "first-stage"
         self._sketches = self.path / "seen"
         self._config = self.path / "config.json"
@@ -67,6 +68,10 @@ class RunFolder:
     def vocab(self) -> Vocab:
         with self._reading():
             return read_vocab(self._vocab)
+
+    def steps(self) -> list[int]:
+        """All those whose weights can be read."""
+        return sorted({*self.checkpoints.steps(), *self.snapshots.steps()})
 
     def lines(self, until: float = math.inf) -> list[Line]:
         """The metrics up to a step, with any that the file has lost and a checkpoint has kept."""
@@ -227,6 +232,7 @@ class RunFolder:
     def _write_all(self, run: RunSpec) -> None:
         (self.path / _PARTIAL_CONFIG).touch()  # marks the folder as ours, should we be killed now
         self._config.unlink(missing_ok=True)
+        self.snapshots.delete_after(-1)  # of an attempt that reached no checkpoint
         self._vocab.write_text(vocab_json(run.vocab))
         if run.artifacts:
             np.savez(self.path / _ARTIFACTS, allow_pickle=False, **run.artifacts)

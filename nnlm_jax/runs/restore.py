@@ -1,4 +1,4 @@
-"""Reads a run at one checkpoint, from its folder, its sweep's folder or an ARPA file."""
+"""Reads a run at one checkpoint, from its folder or its sweep's; or an ARPA file, or `hf:NAME`."""
 
 import os
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 
 from nnlm_jax.data.tokenizer import Tokenizer
 from nnlm_jax.inference.arpa import read_arpa
+from nnlm_jax.inference.pretrained import Pretrained
 from nnlm_jax.models.base import TrainedModel
 from nnlm_jax.models.configs import CountedConfig
 from nnlm_jax.runs.checks import code_fingerprint, is_edited
@@ -34,6 +35,8 @@ def folder_of(path: Folder) -> RunFolder:
 
 def restore(path: Folder, step: int | None, kinds: Sequence[Kind], encoding: str) -> Restored:
     """For a user's model, `kinds` must have its config class."""
+    if isinstance(path, str) and path.startswith("hf:"):
+        return _of_pretrained(path, step)
     if Path(path).expanduser().is_file():
         return _of_arpa(Path(path).expanduser(), step, encoding)
     folder = folder_of(path)
@@ -41,10 +44,12 @@ def restore(path: Folder, step: int | None, kinds: Sequence[Kind], encoding: str
     if len(namesakes) > 1:  # versions of a user's class, of which one may have trained it
         kinds = [kind for kind in namesakes if _has_trained(kind, folder)] or namesakes
     spec, steps, metrics = folder.read(kinds), folder.checkpoints.steps(), folder.lines()
-    if not steps:
+    if not steps and step not in folder.steps():
         raise UserError(f"{folder.path} has no checkpoint yet.")
-    if step is not None and step not in steps:
-        raise UserError(f"{folder.path} has no checkpoint at step {step}, only at {steps}.")
+    if step is not None and step not in folder.steps():
+        raise UserError(
+            f"{folder.path} has no checkpoint at step {step}, only at {folder.steps()}."
+        )
     with blame(type(spec.config)):
         model = spec.factory.make_model(spec.vocab)
         shapes = model.shapes()
@@ -55,7 +60,8 @@ def restore(path: Folder, step: int | None, kinds: Sequence[Kind], encoding: str
     if step is None and is_extending and not ranked_steps(metrics):
         wanted.insert(0, spec.extended_at)  # the finished run, and not a half-trained longer one
     try:
-        step, params = folder.checkpoints.params(wanted, shapes)
+        saved = folder.checkpoints if wanted[0] in steps else folder.snapshots
+        step, params = saved.params(wanted, shapes)
     except UserError as error:
         if spec.code_fingerprint is None:
             raise
@@ -96,6 +102,14 @@ def _best_first(folder: RunFolder, steps: list[int], metrics: list[Line]) -> lis
             f"yet saved. The best that is left is at step {left[0]:,}."
         )
     return left
+
+
+def _of_pretrained(address: str, step: int | None) -> Restored:
+    if step is not None:
+        raise UserError(f"{address} has no checkpoints to choose from.")
+    model = Pretrained(address.removeprefix("hf:"))
+    spec = RunSpec("pretrained", CountedConfig(), model.vocab, model.tokenizer, None, "")
+    return spec, model, model.shapes(), Path(address), 1, []
 
 
 def _of_arpa(path: Path, step: int | None, encoding: str) -> Restored:

@@ -4,9 +4,8 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import PyTree
@@ -17,16 +16,16 @@ from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.sketch import Hashes
 from nnlm_jax.data.sources import Data
 from nnlm_jax.data.vocab import EOS_ID
-from nnlm_jax.inference import documents, language
+from nnlm_jax.inference import documents
 from nnlm_jax.inference.arpa import write_arpa
-from nnlm_jax.inference.explanation import Explanation, explain
 from nnlm_jax.inference.networks import scorer_of
 from nnlm_jax.inference.reader import Reader, Text, several
-from nnlm_jax.inference.scoring import Penalty, Positions, Scorer, perplexity
+from nnlm_jax.inference.scoring import Positions, Scorer
 from nnlm_jax.inference.senses import Prototypes, Sense
 from nnlm_jax.models.base import BacksOff, GivesLabels, GivesSenses, GivesVectors, PredictsWords
 from nnlm_jax.runs.evaluation import evaluation, measure
 from nnlm_jax.runs.folder import RunFolder
+from nnlm_jax.runs.language_queries import LanguageQueries, ranked
 from nnlm_jax.runs.model_classes import ModelLike, config_classes
 from nnlm_jax.runs.restore import Folder, restore
 from nnlm_jax.runs.spec import RunSpec
@@ -37,7 +36,7 @@ from nnlm_jax.training.metrics import Line, read_metrics
 from nnlm_jax.vectors.queries import Vectors
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 Models = ModelLike | Iterable[ModelLike] | None
 
@@ -58,8 +57,9 @@ def load(
 
     Args:
         path: A run's folder, or a sweep's, which stands for its best run. Or an ARPA file,
-            plain or compressed, which then answers as a run of `ngram` does.
-        step: The checkpoint. By default, the best one, or without validation the last.
+            plain or compressed, which then answers as a run of `ngram` does. Or "hf:OWNER/NAME"
+            or "hf:FOLDER", a causal model of `transformers`, which needs the `pretrained` extra.
+        step: One of the run's `steps`. By default, the best one, or without validation the last.
         model: For a model of your own, its config class, or "FILE.py:CLASS". Of a list, the run
             takes the one that it needs; a built-in model's run needs none.
         encoding: An ARPA file's.
@@ -67,7 +67,7 @@ def load(
     return Run(*restore(path, step, config_classes(model), encoding))
 
 
-class Run:
+class Run(LanguageQueries):
     """A model at one checkpoint, as `load` and `train` give it.
 
     Where a method takes text, a string is tokenised as the training text was, and a list is tokens.
@@ -83,6 +83,8 @@ class Run:
         metrics: the lines of metrics.jsonl, ready for `pandas.DataFrame`.
         path: the folder.
         step: the checkpoint.
+        steps: all those that `load` can open, in order: the checkpoints and the snapshots.
+        tokens_seen: how many tokens it has trained on up to this one, counting each epoch's.
         training_seconds: the time of the steps up to it, without start-up and validation.
     """
 
@@ -139,147 +141,21 @@ class Run:
         return next((line for line in self.metrics if line["step"] == self.step), {})
 
     @property
+    def steps(self) -> list[int]:
+        """Read afresh, as training may be going on."""
+        return RunFolder(self.path).steps() if self.metrics else []
+
+    @property
+    def tokens_seen(self) -> int:
+        return sum(line.get("tokens", 0) for line in self.metrics if line["step"] <= self.step)
+
+    @property
     def training_seconds(self) -> float:
         """A first stage counts too. A counted model has no steps, and so is timed whole."""
         lines = [line for line in self.metrics if line["step"] <= self.step]
         lines += read_metrics(RunFolder(RunFolder(self.path).first_stage).metrics) if lines else []
         each = (line["train_seconds" if "train_seconds" in line else "seconds"] for line in lines)
         return sum(each) or math.nan
-
-    def predict(self, prompt: Text = "", top: int = 10) -> list[tuple[str, float]]:
-        """The likeliest next tokens, with their probabilities.
-
-        Args:
-            prompt: The start of a line.
-            top: How many to give.
-        """
-        if top < 1:
-            raise UserError(f"--top must be at least 1, not {top}.")
-        scorer = self.scorer
-        log_probs = scorer.distributions(language.after(scorer, self.reader.prompt(prompt)))[0]
-        return _ranked(self.vocab.tokens, log_probs, top)
-
-    def context(self, prompt: Text = "") -> NDArray[np.int32]:
-        """The window of ids from which `model` predicts.
-
-        Under `across_lines`, a neural model's begins with a stand-in for the line before.
-
-        Args:
-            prompt: The start of a line.
-        """
-        return self.scorer.window(language.after(self.scorer, self.reader.prompt(prompt)))
-
-    def sample(
-        self,
-        prompt: Text = "",
-        seed: int | None = None,
-        temperature: float = 1.0,
-        length: int = 100,
-    ) -> str:
-        """The prompt, continued until the line ends. `<unk>` is never drawn.
-
-        Args:
-            prompt: The start of the line.
-            seed: The same seed gives the same line. By default, another each time.
-            temperature: Below 1 is safer, above 1 wilder; 0 always takes the likeliest token.
-            length: The most tokens to add.
-        """
-        return language.sample(self.scorer, prompt, seed, temperature, length)
-
-    def score(
-        self, line: Text, bos: bool = True, eos: bool = True, unknown_penalty: Penalty | None = None
-    ) -> float:
-        """The line's log10 probability. The line stands alone, under `across_lines` too.
-
-        Args:
-            line: The text.
-            bos: Whether it starts a line. If not, an n-gram model starts with no context, and a
-                neural one after unknown words.
-            eos: Whether it ends one, so that `</s>` is scored too.
-            unknown_penalty: What an unknown word costs beyond `<unk>`. True: the probability of its
-                spelling. False: nothing, as in KenLM. A number, below 0, is added to its log10
-                probability. By default True, except for an ARPA file.
-        """
-        return math.fsum(score[0] for score in self.full_scores(line, bos, eos, unknown_penalty))
-
-    def scores(
-        self, sentences: Iterable[Text], unknown_penalty: Penalty | None = None
-    ) -> NDArray[np.float64]:
-        """Each sentence's `score`, many times faster. Each stands alone.
-
-        Args:
-            sentences: Strings, or lists of tokens. An empty one has the score of `</s>`.
-            unknown_penalty: As for `score`.
-        """
-        return language.line_scores(
-            self.scorer, several(sentences), penalty_of(self, unknown_penalty)
-        )
-
-    def surprisal(
-        self,
-        sentences_or_frame: Any,
-        column: str | None = None,
-        by: Literal["token", "word", "line"] = "word",
-        group: str | Sequence[str] | None = None,
-        order: str | None = None,
-        unknown_penalty: Penalty | None = None,
-    ) -> "pd.DataFrame":
-        """The table with `surprisal`, in bits, and `unknown`, for any token outside the vocabulary.
-
-        By token or word, it has a row for each, with its `position` from 1, and `token` or `word`.
-
-        Args:
-            sentences_or_frame: A DataFrame, whose columns are kept. Or a list, whose texts get
-                their numbers as `line`, from 1.
-            column: The one with the text. By default, "text", or else the only one with any.
-            by: A word is what white space separates, and has the sum of its tokens, and under
-                characters or subwords its end too. A line's end counts by token and by line.
-            group: For a table with a word a row: the column, or columns, that tell texts apart.
-                The result then has the same rows, in the same order.
-            order: The column of numbers that orders such a text's words. By default, the rows do.
-            unknown_penalty: As for `score`.
-        """
-        from nnlm_jax.inference.stimuli import surprisal_table
-
-        scorer, penalty = self.scorer, penalty_of(self, unknown_penalty)
-        return surprisal_table(scorer, sentences_or_frame, column, by, group, order, penalty)
-
-    def full_scores(
-        self, line: Text, bos: bool = True, eos: bool = True, unknown_penalty: Penalty | None = None
-    ) -> list[tuple[float, int, bool]]:
-        """As in KenLM, for each token and then `</s>`: (log10 probability, n-gram length, unknown).
-
-        The length is that of the longest n-gram found or, for a neural model, of its whole window.
-
-        Args:
-            line: The text.
-            bos: As for `score`.
-            eos: As for `score`.
-            unknown_penalty: As for `score`.
-        """
-        return language.full_scores(self.scorer, line, bos, eos, penalty_of(self, unknown_penalty))
-
-    def perplexity(self, line: Text, unknown_penalty: Penalty | None = None) -> float:
-        """The line's perplexity, `</s>` included.
-
-        Args:
-            line: The text.
-            unknown_penalty: As for `score`.
-        """
-        scores = self.full_scores(line, unknown_penalty=unknown_penalty)
-        return perplexity(math.fsum(score[0] for score in scores) * math.log(10), len(scores))
-
-    def explain(self, prompt: Text, word: str | None = None) -> Explanation:
-        """How much each word of the window moved the probability that `word` comes next.
-
-        The result has `word`, `probability`, `tokens`, `bits` and `plot()`, and a notebook shows it
-        as that plot. Under a pointer, `copied` has the probability that it hands to each token.
-
-        Args:
-            prompt: The start of a line.
-            word: By default, the likeliest.
-        """
-        return explain(self.scorer, prompt, word)
 
     def embed(self, texts: Iterable[Text]) -> NDArray[np.float32]:
         """A row for each text, as scikit-learn takes them: the mean of its words' unit vectors.
@@ -300,7 +176,7 @@ class Run:
         log_probs = documents.classify(
             self._model_that(GivesLabels), self.params, self.reader, text
         )
-        return _ranked(self.vocab.classes, log_probs)
+        return ranked(self.vocab.classes, log_probs)
 
     def senses(self, word: str, top: int = 10) -> list[Sense]:
         """The word's senses, commonest first: each one's `number`, `share`, `neighbours`, `vector`.
@@ -397,21 +273,3 @@ class Run:
 
 def as_run(run: Run | Folder, encoding: str | None = None) -> Run:
     return run if isinstance(run, Run) else load(run, encoding=encoding or "utf-8")
-
-
-def penalty_of(run: Run, given: Penalty | None) -> Penalty:
-    if given is None:
-        return bool(run.spec.fingerprint)  # an ARPA file has none, and keeps KenLM's numbers
-    if isinstance(given, bool | np.bool_):
-        return bool(given)
-    if not (isinstance(given, Real) and float(given) <= 0):
-        raise UserError(f"unknown_penalty must be True, False or below 0, not {given!r:.60}.")
-    return float(given)
-
-
-def _ranked(
-    names: Sequence[str], log_probs: NDArray, top: int | None = None
-) -> list[tuple[str, float]]:
-    probabilities = np.exp(log_probs)
-    best = np.argsort(-probabilities, kind="stable")[:top]
-    return [(names[i], float(probabilities[i])) for i in best]

@@ -12,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from nnlm_jax.config import VectorTests
+from nnlm_jax.config import SentenceTests, VectorTests
 from nnlm_jax.data.batches.examples import Examples, one_batch
 from nnlm_jax.data.corpus import Corpus, Split
+from nnlm_jax.data.minimal_pairs import read_pairs
 from nnlm_jax.data.sources import Source
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
 from nnlm_jax.inference.held_out import held_out_fit
+from nnlm_jax.inference.minimal_pairs import Trial
 from nnlm_jax.inference.reader import Reader
 from nnlm_jax.layers.fast_paths import has_declared
 from nnlm_jax.models.configs import FROZEN, Optimizer, TrainConfig, with_attributes
@@ -37,6 +39,7 @@ from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.training.devices import Devices, check_steps, check_weights_fit
 from nnlm_jax.training.metrics import Line
+from nnlm_jax.training.snapshots import snapshot_steps
 from nnlm_jax.training.step import Frozen, State
 from nnlm_jax.training.updaters import KernelUpdater, PmapUpdater, Steps, Updater
 from nnlm_jax.vectors.queries import Vectors, benchmarked
@@ -96,6 +99,13 @@ class Setup:
     def steps(self) -> int:
         return self.spec.config.epochs * self.examples.steps_per_epoch
 
+    @property
+    def snapshot_steps(self) -> tuple[int, ...]:
+        """An extension keeps those of the shorter run."""
+        epochs = [*(before for _, before in self.spec.extended), self.spec.config.epochs]
+        ends = sorted({min(n, epochs[-1]) * self.examples.steps_per_epoch for n in epochs})
+        return snapshot_steps(self.spec.config.snapshots or 0, ends)
+
     @cached_property
     def shapes(self) -> State:
         return jax.eval_shape(lambda: self._state_of(self.model.initial_params(0)))
@@ -141,12 +151,17 @@ class Setup:
             results = _on_test_sets(vectors, config)
             if config.pairs:
                 log.info(f"{config.pairs}: ratings from column {results[-1].column}")
+        trial = None
+        if isinstance(config, SentenceTests) and config.minimal_pairs:
+            trial = Trial.of(read_pairs(config.minimal_pairs), run.reader)
 
         def validate(params: PyTree) -> Line:
             run.params, scores = params, {}
             if valid and config.valid_metrics:
                 found = measure(run, valid, None)
                 scores = {name: found[name.removeprefix("valid_")] for name in config.valid_metrics}
+            if trial:
+                scores["minimal_pairs_accuracy"] = float(trial.credit(run.scorer, True).mean())
             for result in _on_test_sets(run.wv, config) if tested else ():
                 scores |= result.metrics()
             run.params = None  # so that no copy of the weights is held through the next epoch

@@ -64,5 +64,5 @@ class RunSpec:
 
 def inputs_of(source: str | None, settings: dict[str, Any]) -> list[str]:
     """The files and folders that a run was made from, which no export may replace."""
-    names = "stopwords", "user_dict", "vocab", "init_vectors", "analogies", "pairs"
+    names = "stopwords", "user_dict", "vocab", "init_vectors", "analogies", "pairs", "minimal_pairs"
     return [*filter(None, [source, *map(settings.get, names)])]

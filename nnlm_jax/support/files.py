@@ -26,7 +26,8 @@ Inputs = Sequence[str | Path]
 _OWN_NAMES = {
     "config.json": (
         *("vocab.json", "tokenizer.json", "word-lists.json", "metrics.jsonl", "artifacts.npz"),
-        *("notes.npz", "vectors.npz", "checkpoints", "seen", "first-stage", "tensorboard", ".lock"),
+        *("notes.npz", "vectors.npz", "checkpoints", "snapshots", "seen", "first-stage"),
+        *("tensorboard", ".lock"),
     ),
     "sweep.json": ("results.csv", "journal.log", ".locks"),
 }

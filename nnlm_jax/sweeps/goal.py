@@ -68,6 +68,7 @@ class Goal:
         scores = {self.name: self.score(run.line)}
         if self.metric.coverage:
             scores[self.metric.coverage] = run.line[self.metric.coverage]
+        scores |= {name: run.line[name] for name in ["minimal_pairs_accuracy"] if name in run.line}
         own = scores_in(run.line).keys() - {
             *METRICS,
             *COVERAGES,

@@ -99,10 +99,13 @@ class Checkpoints:
 
         step, state = self._first_readable(steps[::-1], read)
         hosts.check_alike({"the checkpoint that they can read": step})
+        self.delete_after(step)
+        return state
+
+    def delete_after(self, step: int) -> None:
         for later in self.steps():
             if later > step and hosts.leads():
                 shutil.rmtree(self._folder / str(later))
-        return state
 
     @contextmanager
     def _plainly_named(self) -> Iterator[Path]:

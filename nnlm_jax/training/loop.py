@@ -29,6 +29,7 @@ from nnlm_jax.training.metrics import (
     ranked_steps,
 )
 from nnlm_jax.training.signals import Stop, deferred_stop
+from nnlm_jax.training.snapshots import Snapshots
 from nnlm_jax.training.step import State
 from nnlm_jax.training.updaters import Feed, Updater
 
@@ -65,6 +66,7 @@ class Loop:
     examples: Examples
     callbacks: Callbacks
     checkpoints: Checkpoints
+    snapshots: Snapshots
     metrics: MetricsLog
     config: TrainConfig
     started: float  # by time.monotonic
@@ -108,13 +110,15 @@ class Loop:
                 step = line["step"]
 
                 epoch_ended = step % self.examples.steps_per_epoch == 0
-                if fitted := self._fitted(self.updater.state) if epoch_ended else None:
+                if fitted := self.fitted(self.updater.state) if epoch_ended else None:
                     line |= self._summary([*self.metrics.lines, line], fitted, stop)
                 self.metrics.append(line | {"seconds": round(time.monotonic() - self.started, 3)})
+                if step in self.snapshots.planned:  # first, so that no checkpoint is ahead of it
+                    self.snapshots.save(fitted := fitted or self.fitted(self.updater.state))
                 wishes = hosts.gather([stop.signal, self._save_is_due(step, saved_at)])
                 stop_signal, due = map(max, zip(*wishes, strict=True))
                 if epoch_ended or stop_signal or due:
-                    self._save(fitted or self._fitted(self.updater.state))
+                    self._save(fitted or self.fitted(self.updater.state))
                     saved_at = time.monotonic()
                 if stop_signal := stop_signal or self._measure(stop):
                     stop.signal = stop_signal
@@ -138,7 +142,7 @@ class Loop:
     def _last_step(self) -> int:
         return self.config.epochs * self.examples.steps_per_epoch
 
-    def _fitted(self, state: State) -> State:
+    def fitted(self, state: State) -> State:
         return state._replace(params=self.callbacks.fit_held_out(state.params))
 
     def _calls(self, step: int) -> Iterator[Line]:
@@ -163,11 +167,12 @@ class Loop:
             asked = time.monotonic()
 
     def _feeds(self, step: int) -> Iterator[Feed]:
-        """A call ends with its epoch, or at a checkpoint."""
+        """A call ends with its epoch, or at a checkpoint or a snapshot."""
         per_epoch, per_call = self.examples.steps_per_epoch, self.examples.steps_per_call
         ends = per_epoch, self.config.checkpoint_every or per_epoch
         while step < self._last_step:
             count = min(per_call - step % per_epoch % per_call, *(n - step % n for n in ends))
+            count = int(min(count, self.snapshots.steps_to_next(step)))
             yield self.updater.feed(step, count)
             step += count
 

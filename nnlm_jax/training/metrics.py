@@ -27,6 +27,7 @@ METRICS = {
     "valid_perplexity": Metric(picks_checkpoint=True, within_vocabulary=True),
     "valid_accuracy": Metric(highest_first=True),
     "valid_loss": Metric(picks_checkpoint=True),
+    "minimal_pairs_accuracy": Metric(True, test_set="minimal_pairs"),
     "analogy_accuracy": Metric(True, test_set="analogies", coverage="analogy_coverage"),
     "pairs_spearman": Metric(True, test_set="pairs", coverage="pairs_coverage"),
     "pairs_pearson": Metric(True, test_set="pairs", coverage="pairs_coverage"),

@@ -46,6 +46,7 @@ class Analogies:
     sections: list[dict[str, Any]]
     right: NDArray[np.bool_]  # whether each scored question was answered correctly
     answers: NDArray[np.int64]  # the row of each scored question's expected answer
+    scored: NDArray[np.bool_]  # for each question of the file
 
     def __str__(self) -> str:
         return (
@@ -68,6 +69,7 @@ class WordPairs:
     column: str  # the column that the ratings were read from
     ratings: NDArray[np.float64]  # one for each scored pair
     cosines: NDArray[np.float32]
+    scored: NDArray[np.bool_]  # for each pair of the file
 
     def __str__(self) -> str:
         return (
@@ -100,7 +102,7 @@ def analogies(
         name: {"section": name, "correct": [], "incorrect": []}
         for name in [*(name for name, _ in questions), "Total accuracy"]
     }
-    counted = covered | unknown_is_wrong
+    counted = np.asarray(covered | unknown_is_wrong)
     for i in np.flatnonzero(counted):
         for name in (questions[i][0], "Total accuracy"):
             sections[name]["correct" if right[i] else "incorrect"].append(questions[i][1])
@@ -111,6 +113,7 @@ def analogies(
         [*sections.values()],
         right[counted],
         rows[counted, 3],
+        counted,
     )
 
 
@@ -128,7 +131,7 @@ def word_pairs(
     pairs, rated_in = rated_pairs(path, encoding, delimiter, column)
     rows = np.array([[*map(table.row, pair[:2])] for pair in pairs], int).reshape(-1, 2)
     covered = (rows >= 0).all(1)
-    counted = covered | unknown_is_zero
+    counted = np.asarray(covered | unknown_is_zero)
     cosines = (table.units[rows].prod(1).sum(1) * covered)[counted]
     ratings = np.array([pair[2] for pair in pairs])[counted]
     if len(set(cosines)) < 2 or len(set(ratings)) < 2:
@@ -137,7 +140,8 @@ def word_pairs(
             "but a correlation needs two pairs that differ in both rating and similarity."
         )
     correlations = stats.pearsonr(ratings, cosines), stats.spearmanr(ratings, cosines)
-    return WordPairs(*correlations, int(covered.sum()), len(pairs), rated_in, ratings, cosines)
+    sizes = int(covered.sum()), len(pairs)
+    return WordPairs(*correlations, *sizes, rated_in, ratings, cosines, counted)
 
 
 def _answers(table: Table, given: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -139,3 +139,26 @@ def test_text_stays_text_in_each_format():
 def test_a_metric_and_its_interval_have_the_same_decimals():
     table = pd.DataFrame({"rate": [3e-5], "perplexity": [148.5], "sd": [1.2345], "low": [-21.0]})
     assert formatted(table, "latex").splitlines()[4] == r"3e-05 & 148.50 & 1.23 & $-$21.00 \\"
+
+
+def test_vectors_and_their_files_compare_on_the_items_that_all_know(run, tmp_path):
+    words, random = run.wv.index_to_key, np.random.default_rng(0)
+    few = nnlm_jax.Vectors([*words[3:], "yak"], random.normal(size=(len(words) - 2, 5)))
+    few.save_word2vec_format(tmp_path / "few.vec")
+    pairs = [(a, b) for a in [*words[:9], "yak"] for b in words[9:13]]
+    (tmp_path / "pairs.txt").write_text("".join(f"{a} {b} {n}\n" for n, (a, b) in enumerate(pairs)))
+    questions = [" ".join(words[n : n + 4]) for n in range(12)]
+    (tmp_path / "all.txt").write_text("\n".join([": all", *questions]))
+    (tmp_path / "shared.txt").write_text("\n".join([": all", *questions[3:]]))
+
+    sets = {"pairs": tmp_path / "pairs.txt", "analogies": tmp_path / "all.txt"}
+    table = nnlm_jax.compare(tmp_path / "few.vec", run.wv, run, **sets)
+    assert table[["pairs", "analogies"]].to_numpy().tolist() == [[24, 9]] * 3
+    for row, wv in enumerate([few, run.wv, run.wv]):
+        cosines = [wv.similarity(a, b) for a, b in pairs[12:36]]
+        spearman = pd.Series(cosines).corr(pd.Series(range(24)), "spearman")
+        assert table["pairs_spearman"][row] == pytest.approx(spearman)
+        accuracy = wv.evaluate_word_analogies(tmp_path / "shared.txt")[0]
+        assert table["analogy_accuracy"][row] == accuracy
+    with pytest.raises(nnlm_jax.UserError, match="give --pairs or --analogies"):
+        nnlm_jax.compare(run, run.wv)

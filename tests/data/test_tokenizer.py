@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import jieba
@@ -45,9 +46,10 @@ def test_a_run_keeps_its_hugging_face_tokenizer_and_never_truncates(tmp_path, li
     hf = tokenizers.Tokenizer(tokenizers.models.WordPiece({p: i for i, p in enumerate(pieces)}))
     hf.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     hf.decoder = tokenizers.decoders.WordPiece()
-    hf.truncation = tokenizers.Truncation(max_length=2)
     (tmp_path / "hf").mkdir()
-    hf.save(str(tmp_path / "hf" / "tokenizer.json"))
+    cut = {"max_length": 2, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
+    recipe = json.loads(hf.to_str()) | {"truncation": cut}
+    (tmp_path / "hf" / "tokenizer.json").write_text(json.dumps(recipe))
 
     nnlm_jax.train(data=lines, out=tmp_path / "run", tokenizer=f"hf:{tmp_path / 'hf'}", **small)
     shutil.rmtree(tmp_path / "hf")

@@ -5,6 +5,7 @@ import runpy
 import sys
 
 import matplotlib
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.spatial import distance
@@ -37,6 +38,18 @@ def data(lines, tmp_path):
     folder.mkdir(parents=True)
     for split, part in {"train": lines[60:], "valid": lines[:30], "test": lines[30:60]}.items():
         (folder / f"{split}.txt").write_text("\n".join(part), "utf-8")
+    return folder
+
+
+@pytest.fixture
+def blimp(lines, tmp_path):
+    """Each sentence beside itself with two words swapped."""
+    (folder := tmp_path / "blimp").mkdir()
+    for name, order in {"start": [1, 0, 2, 3, 4], "end": [0, 1, 2, 4, 3]}.items():
+        words = [line.split()[:5] for line in lines[:20]]
+        bad = [" ".join(some[n] for n in order) for some in words]
+        pairs = pd.DataFrame({"sentence_good": map(" ".join, words), "sentence_bad": bad})
+        pairs.assign(UID=name).to_json(folder / f"{name}.jsonl", orient="records", lines=True)
     return folder
 
 

@@ -40,6 +40,11 @@ def test_the_lstm_and_its_peer(script, data, tmp_path):
     assert ours == pytest.approx(theirs, 0.15)
 
 
+def test_pair_speed(script, run, blimp, tmp_path):
+    script("benchmarks/pair_speed.py", "--pairs", blimp, "--run", run.path, "--out", tmp_path)
+    assert pd.read_csv(tmp_path / "pair_speed.csv").ratio.item() > 0
+
+
 def test_vector_scale(script, corpus, tests, rated, tmp_path):
     choice = ["--models", "cbow", "--batch-sizes", "64"]
     script(

@@ -53,6 +53,13 @@ def test_baselines(script, data, tmp_path):
     assert len(table) == 6 and table.valid["all mixed"] <= table.valid.min() * 1.001
 
 
+def test_minimal_pairs(script, data, blimp, tmp_path):
+    script("minimal_pairs.py", "--data", data, "--pairs", blimp, "--out", tmp_path, "--pretrained")
+    table = pd.read_csv(tmp_path / "minimal_pairs.csv", index_col="UID")
+    assert table.shape == (3, 4) and (table == 1).all(axis=None)
+    assert len(pd.read_csv(tmp_path / "intervals.csv")) == 4
+
+
 def test_window(script, data, tmp_path):
     script("window.py", "--data", data, "--out", tmp_path, "--contexts", "1", "2")
     narrow, wide = pd.read_csv(tmp_path / "window.csv")[["NNLM", "Kneser-Ney"]].to_numpy()

@@ -86,6 +86,13 @@ def test_hashed_keys_give_independent_uniform_numbers():
     assert np.abs(np.sort(found) - np.linspace(0, 1, 20_000)).max() < 0.015
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_hashed_keys_serve_other_widths(dtype):
+    with jax.enable_x64():
+        found = jax.random.uniform(jax.random.key(1, impl=HASHED), (5000,), dtype)
+    assert np.abs(np.sort(np.asarray(found)) - np.linspace(0, 1, 5000)).max() < 0.03
+
+
 def test_the_heads_must_divide_the_vector(corpus, tmp_path):
     with pytest.raises(nnlm_jax.UserError, match="--dim 10 must be a multiple of --heads 4"):
         nnlm_jax.train("transformer", corpus, tmp_path, dim=10)

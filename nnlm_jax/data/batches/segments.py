@@ -39,9 +39,9 @@ class Segments:
     def span_of(self, positions: Positions) -> Positions:
         return np.searchsorted(self.edges, positions, "right") - 1
 
-    def inputs(self, first: Positions, stop: Positions) -> NDArray[np.int32]:
+    def inputs(self, first: Positions, stop: Positions, width: int) -> NDArray[np.int32]:
         """For the targets from `first` to `stop`. `<s>` opens a span, and pads the segment."""
-        places = first[..., None] + np.arange(self.length)
+        places = first[..., None] + np.arange(width)
         blank = (places == self.edges[self.span_of(first), None]) | (places >= stop[..., None])
         return np.where(blank, self.bos_id, self.ids.take(places - 1, mode="clip"))
 
@@ -62,7 +62,7 @@ class Segments:
         places = first[..., None] + np.arange(self.length)
         counted = (places >= cut[..., None]) & (places < stop[..., None])
         return {
-            "context": self.inputs(first, stop),
+            "context": self.inputs(first, stop, self.length),
             "target": np.where(counted, self.ids.take(places, mode="clip"), UNK_ID),
             "weight": counted.astype(np.float32),
         }

@@ -1,0 +1,230 @@
+"""What a `Run` of a language model can be asked."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnlm_jax.data.minimal_pairs import BAD, GOOD, read_pairs
+from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.inference import language
+from nnlm_jax.inference.explanation import Explanation, explain
+from nnlm_jax.inference.minimal_pairs import Trial
+from nnlm_jax.inference.reader import Reader, Text, several
+from nnlm_jax.inference.scoring import Penalty, Scorer, perplexity
+from nnlm_jax.runs.spec import RunSpec
+from nnlm_jax.support.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class LanguageQueries(ABC):
+    spec: RunSpec
+    vocab: Vocab
+    reader: Reader
+
+    @property
+    @abstractmethod
+    def scorer(self) -> Scorer: ...
+
+    def predict(self, prompt: Text = "", top: int = 10) -> list[tuple[str, float]]:
+        """The likeliest next tokens, with their probabilities.
+
+        Args:
+            prompt: The start of a line.
+            top: How many to give.
+        """
+        if top < 1:
+            raise UserError(f"--top must be at least 1, not {top}.")
+        scorer = self.scorer
+        log_probs = scorer.distributions(language.after(scorer, self.reader.prompt(prompt)))[0]
+        return ranked(self.vocab.tokens, log_probs, top)
+
+    def context(self, prompt: Text = "") -> NDArray[np.int32]:
+        """The window of ids from which `model` predicts.
+
+        Under `across_lines`, a neural model's begins with a stand-in for the line before.
+
+        Args:
+            prompt: The start of a line.
+        """
+        return self.scorer.window(language.after(self.scorer, self.reader.prompt(prompt)))
+
+    def sample(
+        self,
+        prompt: Text = "",
+        seed: int | None = None,
+        temperature: float = 1.0,
+        length: int = 100,
+    ) -> str:
+        """The prompt, continued until the line ends. `<unk>` is never drawn.
+
+        Args:
+            prompt: The start of the line.
+            seed: The same seed gives the same line. By default, another each time.
+            temperature: Below 1 is safer, above 1 wilder; 0 always takes the likeliest token.
+            length: The most tokens to add.
+        """
+        return language.sample(self.scorer, prompt, seed, temperature, length)
+
+    def score(
+        self, line: Text, bos: bool = True, eos: bool = True, unknown_penalty: Penalty | None = None
+    ) -> float:
+        """The line's log10 probability. The line stands alone, under `across_lines` too.
+
+        Args:
+            line: The text.
+            bos: Whether it starts a line. If not, an n-gram model starts with no context, and a
+                neural one after unknown words.
+            eos: Whether it ends one, so that `</s>` is scored too.
+            unknown_penalty: What an unknown word costs beyond `<unk>`. True: the probability of its
+                spelling. False: nothing, as in KenLM. A number, below 0, is added to its log10
+                probability. By default True, except for an ARPA file.
+        """
+        return math.fsum(score[0] for score in self.full_scores(line, bos, eos, unknown_penalty))
+
+    def scores(
+        self, sentences: Iterable[Text], unknown_penalty: Penalty | None = None
+    ) -> NDArray[np.float64]:
+        """Each sentence's `score`, many times faster. Each stands alone.
+
+        Args:
+            sentences: Strings, or lists of tokens. An empty one has the score of `</s>`.
+            unknown_penalty: As for `score`.
+        """
+        return language.line_scores(
+            self.scorer, several(sentences), penalty_of(self, unknown_penalty)
+        )
+
+    def surprisal(
+        self,
+        sentences_or_frame: Any,
+        column: str | None = None,
+        by: Literal["token", "word", "line"] = "word",
+        group: str | Sequence[str] | None = None,
+        order: str | None = None,
+        unknown_penalty: Penalty | None = None,
+        entropy: bool = False,
+    ) -> "pd.DataFrame":
+        """The table with `surprisal`, in bits, and `unknown`, for any token outside the vocabulary.
+
+        By token or word, it has a row for each, with its `position` from 1, and `token` or `word`.
+
+        Args:
+            sentences_or_frame: A DataFrame, whose columns are kept. Or a list, whose texts get
+                their numbers as `line`, from 1.
+            column: The one with the text. By default, "text", or else the only one with any.
+            by: A word is what white space separates, and has the sum of its tokens, and under
+                characters or subwords its end too. A line's end counts by token and by line.
+            group: For a table with a word a row: the column, or columns, that tell texts apart.
+                The result then has the same rows, in the same order.
+            order: The column of numbers that orders such a text's words. By default, the rows do.
+            unknown_penalty: As for `score`.
+            entropy: Add `entropy`, in bits: that of the distribution from which the token, or the
+                word's first token, was predicted.
+        """
+        from nnlm_jax.inference.stimuli import surprisal_table
+
+        scorer, penalty = self.scorer, penalty_of(self, unknown_penalty)
+        return surprisal_table(
+            scorer, sentences_or_frame, column, by, group, order, penalty, entropy
+        )
+
+    def full_scores(
+        self, line: Text, bos: bool = True, eos: bool = True, unknown_penalty: Penalty | None = None
+    ) -> list[tuple[float, int, bool]]:
+        """As in KenLM, for each token and then `</s>`: (log10 probability, n-gram length, unknown).
+
+        The length is that of the longest n-gram found or, for a neural model, of its whole window.
+
+        Args:
+            line: The text.
+            bos: As for `score`.
+            eos: As for `score`.
+            unknown_penalty: As for `score`.
+        """
+        return language.full_scores(self.scorer, line, bos, eos, penalty_of(self, unknown_penalty))
+
+    def perplexity(self, line: Text, unknown_penalty: Penalty | None = None) -> float:
+        """The line's perplexity, `</s>` included.
+
+        Args:
+            line: The text.
+            unknown_penalty: As for `score`.
+        """
+        scores = self.full_scores(line, unknown_penalty=unknown_penalty)
+        return perplexity(math.fsum(score[0] for score in scores) * math.log(10), len(scores))
+
+    def explain(self, prompt: Text, word: str | None = None) -> Explanation:
+        """How much each word of the window moved the probability that `word` comes next.
+
+        The result has `word`, `probability`, `tokens`, `bits` and `plot()`, and a notebook shows it
+        as that plot. Under a pointer, `copied` has the probability that it hands to each token.
+
+        Args:
+            prompt: The start of a line.
+            word: By default, the likeliest.
+        """
+        return explain(self.scorer, prompt, word)
+
+    def states(self, sentences: Iterable[Text]) -> list[NDArray[np.float32]]:
+        """For each sentence, [tokens, width]: the encoder's output after each token, for probing.
+
+        That is h, before any projection to the word vectors' size. `</s>` has no row.
+
+        Args:
+            sentences: Strings, or lists of tokens. Each stands alone.
+        """
+        return language.line_states(self.scorer, several(sentences))
+
+    def evaluate_minimal_pairs(
+        self,
+        pairs: Any,
+        by: str | None = None,
+        good: str = GOOD,
+        bad: str = BAD,
+        *,
+        encoding: str = "utf-8",
+        unknown_penalty: Penalty | None = None,
+    ) -> "pd.DataFrame":
+        """How often the good sentence has the higher `score`: a row for each group, and the total.
+
+        A row has its number of `pairs`, their `accuracy`, the number of `ties`, which count as
+        half, and `unknown_share`, the share of pairs with a word outside the vocabulary.
+
+        Args:
+            pairs: A table's file, such as one of BLiMP's; a folder or an archive of such files; a
+                DataFrame; or a `Dataset`.
+            by: The column to group by. By default, BLiMP's "linguistics_term", if there is one.
+                Its paradigms are in "UID".
+            good: The column of acceptable sentences.
+            bad: The column of their unacceptable twins.
+            encoding: The files'.
+            unknown_penalty: As for `score`.
+        """
+        scorer, penalty = self.scorer, penalty_of(self, unknown_penalty)
+        trial = Trial.of(read_pairs(pairs, by, good, bad, encoding), self.reader)
+        return trial.table(trial.credit(scorer, penalty))
+
+
+def penalty_of(run: LanguageQueries, given: Penalty | None) -> Penalty:
+    if given is None:
+        return bool(run.spec.fingerprint)  # others' models have none, and keep their numbers
+    if isinstance(given, bool | np.bool_):
+        return bool(given)
+    if not (isinstance(given, Real) and float(given) <= 0):
+        raise UserError(f"unknown_penalty must be True, False or below 0, not {given!r:.60}.")
+    return float(given)
+
+
+def ranked(
+    names: Sequence[str], log_probs: NDArray, top: int | None = None
+) -> list[tuple[str, float]]:
+    probabilities = np.exp(log_probs)
+    best = np.argsort(-probabilities, kind="stable")[:top]
+    return [(names[i], float(probabilities[i])) for i in best]

@@ -1,0 +1,120 @@
+import json
+import lzma
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nnlm_jax
+from nnlm_jax.cli import main
+
+PAIRS = pd.DataFrame(
+    [
+        ("pronoun", "the girl opened her books", "the girl opened his books"),
+        ("pronoun", "the boy rode their horses", "the boy rode his horses"),
+        ("order", "the crew sang their songs", "crew the sang their songs"),
+        ("order", "the yak sang", "the yak sang"),
+    ],
+    columns=["linguistics_term", "sentence_good", "sentence_bad"],
+)
+EXPECTED = {
+    "pronoun": [2, 0.5, 0, 0],
+    "order": [2, 0.75, 1, 0.5],
+    "total": [4, 0.625, 1, 0.25],
+}
+
+
+@pytest.fixture(scope="module")
+def counted(corpus, tmp_path_factory):
+    return nnlm_jax.train("ngram", corpus, tmp_path_factory.mktemp("counted"), order=3)
+
+
+@pytest.fixture
+def blimp(tmp_path):
+    (folder := tmp_path / "blimp").mkdir()
+    (folder / "README.md").write_text("Not a table.")
+    for n, (_, rows) in enumerate(PAIRS.groupby("linguistics_term", sort=False)):
+        text = rows.to_json(orient="records", lines=True)
+        (folder / f"{n}.jsonl.xz").write_bytes(lzma.compress(text.encode()))
+    return folder
+
+
+def rows(table):
+    return dict(zip(table.index, table.to_numpy().tolist(), strict=True))
+
+
+def test_every_form_gives_the_count_on_paper(counted, blimp, tmp_path):
+    PAIRS.to_csv(tmp_path / "pairs.csv", index=False, encoding="utf-8-sig")
+    archive = shutil.make_archive(tmp_path / "blimp", "zip", blimp)
+    for source in PAIRS, PAIRS.to_dict("records"), blimp, archive, tmp_path / "pairs.csv":
+        assert rows(counted.evaluate_minimal_pairs(source)) == EXPECTED
+    own = PAIRS.set_axis(["kind", "right", "wrong"], axis=1)
+    assert rows(counted.evaluate_minimal_pairs(own, "kind", "right", "wrong")) == EXPECTED
+    swapped = counted.evaluate_minimal_pairs(own, good="wrong", bad="right")
+    assert rows(swapped) == {"total": [4, 0.375, 1, 0.25]}
+
+
+def test_a_unigram_ties_on_any_order_of_words(corpus, lines, tmp_path):
+    unigram = nnlm_jax.train("ngram", corpus, tmp_path, order=1)
+    pairs = [{"sentence_good": x, "sentence_bad": " ".join(x.split()[::-1])} for x in lines]
+    assert rows(unigram.evaluate_minimal_pairs(pairs)) == {"total": [300, 0.5, 300, 0]}
+
+
+@pytest.mark.parametrize(
+    ("pairs", "said"),
+    [
+        (PAIRS.replace("crew the sang their songs", " "), "row 3: sentence_bad is empty"),
+        (PAIRS.replace("the girl opened her books", None), "row 1: sentence_good is empty"),
+        (PAIRS.drop(columns="sentence_bad"), "no column 'sentence_bad'.* with --bad"),
+        (PAIRS.assign(sentence_bad=1), "must be a sentence"),
+        (PAIRS[:0], "has no pairs"),
+        ([("a", "b")], "needs named columns"),
+        ("nowhere", "no such file"),
+        (__file__, "is no table"),
+    ],
+)
+def test_bad_pairs_are_refused_by_name(counted, pairs, said):
+    with pytest.raises(nnlm_jax.UserError, match=said):
+        counted.evaluate_minimal_pairs(pairs)
+
+
+def test_raw_sentences_for_a_model_of_split_text_are_pointed_out(counted, capsys):
+    counted.evaluate_minimal_pairs(PAIRS)
+    assert not capsys.readouterr().err
+    counted.evaluate_minimal_pairs(PAIRS.map(lambda cell: f"{cell.capitalize()}."))
+    said = capsys.readouterr().err
+    assert "split already" in said and "'books.'" in said and "lower case" in said
+
+
+def test_eval_sweep_and_compare_agree(counted, corpus, blimp, tmp_path, capsys):
+    main(["eval", str(counted.path), "--minimal-pairs", str(blimp), "--json"])
+    printed = pd.DataFrame(json.loads(capsys.readouterr().out))
+    assert rows(printed.set_index("linguistics_term")) == EXPECTED
+
+    PAIRS.drop(1).to_csv(file := tmp_path / "right.csv", index=False)
+    swept = nnlm_jax.sweep(
+        *("ngram", {"order": [1, 3]}, tmp_path / "orders"),
+        **{"data": corpus, "minimal_pairs": file, "metric": "minimal_pairs_accuracy"},
+    )
+    assert swept["order"].tolist() == [3, 1]
+    assert swept["minimal_pairs_accuracy"].iloc[0] == pytest.approx(2.5 / 3)
+    table = nnlm_jax.compare(tmp_path / "orders", minimal_pairs=file).set_index("order")
+    assert table["minimal_pairs_accuracy"][[3, 1]].tolist() == swept.minimal_pairs_accuracy.tolist()
+    assert table["tie_share"][[3, 1]].tolist() == pytest.approx([1 / 3, 2 / 3])
+
+
+def test_the_interval_is_that_of_a_paired_t_test(run, counted, lines):
+    from scipy import stats
+
+    good = [" ".join(np.random.default_rng(n).permutation(x.split())) for n, x in enumerate(lines)]
+    pairs = pd.DataFrame({"sentence_good": good[:150], "sentence_bad": good[150:]})
+    wins = [np.sign(x.scores(good[:150]) - x.scores(good[150:])) / 2 for x in (run, counted)]
+    row = nnlm_jax.compare(counted, run, minimal_pairs=pairs).iloc[1]
+    assert (row.low, row.high) == pytest.approx(stats.ttest_rel(*wins).confidence_interval(), 0.02)
+
+
+@pytest.mark.slow
+def test_blimp_is_read_as_published(counted, shared):
+    table = counted.evaluate_minimal_pairs(shared / "data" / "blimp", by="UID")
+    assert table["pairs"].tolist() == [1000] * 12 + [12_000]

@@ -1,0 +1,74 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnlm_jax
+from nnlm_jax.training.checkpoints import Checkpoints
+from nnlm_jax.training.snapshots import snapshot_steps
+
+
+@pytest.fixture(scope="module")
+def kept(corpus, small, tmp_path_factory):
+    out = tmp_path_factory.mktemp("kept")
+    return nnlm_jax.train("nnlm", corpus, out, snapshots=5, keep=1, **small)
+
+
+def test_the_steps_are_even_in_log():
+    assert snapshot_steps(5, [1000]) == (0, 1, 10, 100, 1000)
+    assert snapshot_steps(5, [1000, 100_000]) == (0, 1, 10, 100, 1000, 10_000, 100_000)
+    assert snapshot_steps(0, [10, 20]) == ()
+
+
+@given(st.integers(2, 60), st.integers(1, 5000), st.integers(1, 5000))
+def test_there_are_as_many_as_asked_and_an_extension_keeps_them(count, end, more):
+    steps, extended = snapshot_steps(count, [end]), snapshot_steps(count, [end, end + more])
+    assert (len(steps), steps[0], steps[-1]) == (min(count, end + 1), 0, end)
+    assert extended[: len(steps)] == steps and extended[-1] == end + more
+
+
+def test_they_open_and_leave_training_as_it_was(kept, run, same_bits):
+    assert same_bits(kept, run)
+    assert kept.steps == list(snapshot_steps(5, [kept.step]))
+    start, first = (nnlm_jax.load(kept.path, step) for step in (0, 1))
+    np.testing.assert_allclose(start.params["E"], run.model.initial_params(0)["E"], atol=1e-6)
+    assert (start.tokens_seen, first.tokens_seen) == (0, 50)
+    assert kept.tokens_seen == 3 * kept.vocab.counts.sum()
+
+
+def test_the_plot_has_each_snapshots_measure(kept):
+    figure = nnlm_jax.plots.course(lambda run: {"<b>": run.params["E"][2, 0]}, kept)
+    (line,) = figure.data
+    each = [nnlm_jax.load(kept.path, step) for step in kept.steps]
+    assert list(line.y) == [run.params["E"][2, 0] for run in each]
+    assert list(line.x[1:]) == [run.tokens_seen for run in each[1:]] and line.name == "&lt;b&gt;"
+
+
+@pytest.mark.slow
+def test_they_last_through_a_crash_and_an_extension(
+    kept, corpus, small, tmp_path, monkeypatch, same_bits
+):
+    save = Checkpoints.save
+
+    def failing(checkpoints, state, *arguments):
+        save(checkpoints, state, *arguments)
+        if state.step == kept.steps[3]:
+            raise StopIteration
+
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(Checkpoints, "save", failing)
+        nnlm_jax.train("nnlm", corpus, tmp_path, snapshots=5, checkpoint_every=4, **small)
+    resumed = nnlm_jax.train("nnlm", corpus, tmp_path, keep=1, **small)
+    assert resumed.steps == kept.steps
+    longer = nnlm_jax.train("nnlm", out=tmp_path, extend=True, epochs=5)
+    assert longer.steps[-1] == kept.step // 3 * 5
+    for step in kept.steps:
+        assert same_bits(nnlm_jax.load(tmp_path, step), nnlm_jax.load(kept.path, step))
+
+
+@pytest.mark.slow
+def test_a_kernel_keeps_them_too(corpus, tmp_path):
+    run = nnlm_jax.train("skipgram", corpus, tmp_path, snapshots=4, dim=8, sample=0, keep=1)
+    tables = [nnlm_jax.load(tmp_path, step).params for step in run.steps]
+    assert len({np.concatenate(jax.tree.leaves(x), None).tobytes() for x in tables}) == 4
