@@ -17,7 +17,7 @@ from nnlm_jax.support.errors import UserError
 
 _EPILOGUE = """\
 the models, for `train MODEL` and `sweep MODEL`:
-  of language     nnlm (the default), lbl, hlbl, ngram
+  of language     nnlm (the default), lbl, hlbl, lstm, transformer, ngram
   of words        skipgram, cbow, subword, glove, cw, huang, ppmi
   of labels       classifier
   of your own     FILE.py:CLASS
