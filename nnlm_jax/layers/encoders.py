@@ -35,7 +35,10 @@ class Projected(nn.Module):
         self, E: Table, context: Int[Array, "batch window"], noise: UInt32[Array, " batch"] | None
     ) -> Float[Array, "batch *time dim"]:
         e = rows(E, context)
-        h = self._encoded(e) if noise is None else self._encoded_in_training(e, noise)
+        if noise is None or self.is_initializing():
+            h = self._encoded(e)
+        else:
+            h = self._encoded_in_training(e, noise)
         self.sow("intermediates", "e", e)
         self.sow("intermediates", "h", h)
         projected = nn.Dense(E.shape[1], use_bias=False, dtype=self.dtype, name="P")(h)

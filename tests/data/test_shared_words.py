@@ -100,7 +100,7 @@ def test_no_window_crosses_a_gap_in_one_giant_line(prepare, size):
     part = prepare(line, train_share=0.3)
     train, vocab = part.splits["train"], part.vocab
     assert train.tokens / size == pytest.approx(0.3, abs=0.02)
-    context, target = next(split_windows(train, 1, True, vocab.bos_id).in_order(size))
+    context, target = next(split_windows(train, 1, True, vocab.bos_id).in_order(size)).values()
     rows, columns = cooccurrences(train, vocab, 1).nonzero()
     for before, after in ((context[:, 0], target), (rows, columns)):
         pairs = zip(vocab.decode(before), vocab.decode(after), strict=True)

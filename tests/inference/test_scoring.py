@@ -56,7 +56,7 @@ def test_every_question_has_the_same_numbers(monkeypatch, chunk):
     nats = [sum(by_hand(line)) for line in lines]
     for scorer in (Recurrent(), mixture):
         assert language.line_scores(scorer, lines, False) * math.log(10) == pytest.approx(nats)
-        table = surprisal_table(scorer, lines, None, "line", None, None, False)
+        table = surprisal_table(scorer, lines, None, "line", None, None, False, False)
         assert table.surprisal.to_numpy() * -math.log(2) == pytest.approx(nats)
         log10s, lengths, _ = zip(
             *language.full_scores(scorer, "ab", True, True, False), strict=True

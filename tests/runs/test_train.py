@@ -20,7 +20,7 @@ from nnlm_jax.training.checkpoints import Checkpoints
         ({"data": ["", " "]}, "no text"),
         ({"data": "."}, "empty folder"),
         ({"min_count": 10**6}, "--min-count"),
-        ({"model": "lstm"}, "The models are: nnlm"),
+        ({"model": "gru"}, "The models are: nnlm"),
         ({"epoch": 3}, "Did you mean 'epochs'"),
         ({"epochs": 0}, "--epochs must be at least 1"),
         ({"epochs": 2.5}, "--epochs must be of type int"),
