@@ -8,13 +8,12 @@ if TYPE_CHECKING:
     from nnlm_jax import plots
     from nnlm_jax.analysis.comparison import compare, gains
     from nnlm_jax.analysis.mixtures import Mixture, mix
-    from nnlm_jax.data.batches.cooccurrences import cooccurrences
     from nnlm_jax.layers.heads import Head
     from nnlm_jax.models.base import RowModel
     from nnlm_jax.models.configs import VectorConfig
     from nnlm_jax.models.language import LanguageConfig, SequenceConfig
     from nnlm_jax.reports.page import report
-    from nnlm_jax.runs.examples import segments, windows
+    from nnlm_jax.runs.examples import cooccurrences, segments, windows
     from nnlm_jax.runs.own_loop import Parts, prepare
     from nnlm_jax.runs.run import Run, load
     from nnlm_jax.runs.train import train
@@ -63,7 +62,7 @@ _HOMES = {
     "VectorConfig": "models.configs",
     "Vectors": "vectors.queries",
     "compare": "analysis.comparison",
-    "cooccurrences": "data.batches.cooccurrences",
+    "cooccurrences": "runs.examples",
     "gains": "analysis.comparison",
     "load": "runs.run",
     "load_vectors": "vectors.queries",

@@ -79,10 +79,15 @@ class TextConfig:
         return None
 
     @property
+    def grouping(self) -> tuple[str, str | None] | None:
+        """The columns that group and order a table with an item in each row."""
+        return None
+
+    @property
     def reading(self) -> list[object]:
         """All that decides what a source is prepared as, besides the words that `vocab` names."""
         own = [getattr(self, name) for name in specs(TextConfig) if name != "vocab"]
-        return [self.label_column, bool(self.valid_metrics), *own]
+        return [self.label_column, bool(self.valid_metrics), *own, *(self.grouping or ())]
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
@@ -103,6 +108,30 @@ class TextConfig:
     def as_saved(self) -> dict[str, Any]:
         """Every setting, as config.json has it."""
         return {name: as_json(getattr(self, name)) for name in specs(type(self))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorText(TextConfig):
+    """How the text of a model of word vectors is read. It may be a log, with an item a row."""
+
+    #: Words that the text has fewer times are dropped before windows are cut.
+    min_count: int | None = setting(5, 1, role="shape")
+    #: A share of the text to leave out. Word vectors need no validation.
+    valid_share: float = setting(0.0, 0, 0.5)
+    #: For a table with one item a row, in --column: the column, such as a session or a basket,
+    #: whose rows make one sequence.
+    group: str | None = setting(None, role="free")
+    #: With --group, the column of numbers or dates that orders a sequence. By default, the rows do.
+    order: str | None = setting(None, role="free")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.order, str) and not self.group:
+            raise UserError("--order needs --group, the column that tells the sequences apart.")
+
+    @property
+    def grouping(self) -> tuple[str, str | None] | None:
+        return (self.group, self.order) if self.group else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -75,7 +75,7 @@ def named(
             yield f"vectors {number}", run
         elif not isinstance(run, str | os.PathLike):
             raise UserError(f"compare takes runs, Vectors and their paths, not {run!r:.60}.")
-        elif str(run).startswith("hf:"):
+        elif str(run).startswith("hf:") and not of_vectors:
             yield Path(str(run)).name, load(run)
         elif of_vectors and not Path(run).expanduser().is_dir():
             yield Path(run).name, load_vectors(run, encoding)

@@ -12,6 +12,7 @@ from tyro.conf import Positional
 
 import nnlm_jax
 from nnlm_jax.config import DataFormat
+from nnlm_jax.data.hugging_face import names_a_file
 from nnlm_jax.support.console import inert
 from nnlm_jax.support.errors import UserError
 
@@ -60,7 +61,7 @@ def opened(
     path: str, step: int | None, model: Sequence[str], **reading: Any
 ) -> "nnlm_jax.Run | nnlm_jax.Vectors":
     """`reading` is for a file of vectors."""
-    if Path(path).expanduser().is_dir() or path.startswith("hf:"):
+    if Path(path).expanduser().is_dir() or (path.startswith("hf:") and not names_a_file(path)):
         if reading["limit"] is not None:
             raise UserError(f"--limit is for a file of vectors, but {path} is a folder.")
         return nnlm_jax.load(path, step, model=model)

@@ -1,7 +1,7 @@
 """`predict`, `score`, `sample`, `classify`, `similar` and `export`: questions to a model."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,9 +25,17 @@ from nnlm_jax.cli.arguments import (
     vectors_in,
 )
 from nnlm_jax.support.archives import one_file
-from nnlm_jax.support.console import inert
+from nnlm_jax.support.console import each_message_once, inert
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import check_table, open_text, write_table
+from nnlm_jax.support.files import (
+    ARROW,
+    FASTTEXT,
+    Inputs,
+    check_table,
+    open_bytes,
+    open_text,
+    write_table,
+)
 
 _BLIND_GUESS = 3  # an exit status; 1 is an error, and 2 a wrong flag
 
@@ -89,7 +97,9 @@ def score(
             probability. By default true, except for an ARPA file.
         entropy: Add the entropy, in bits, of the distribution that each row was predicted from.
     """
-    from nnlm_jax.inference.stimuli import stimuli_in, surprisals
+    import pandas as pd
+
+    from nnlm_jax.inference.streaming import surprisals, texts_in
     from nnlm_jax.runs.language_queries import penalty_of
 
     loaded, path = nnlm_jax.load(run, step, model=model, encoding=encoding), Path(file).expanduser()
@@ -102,21 +112,28 @@ def score(
     if out is not None:
         check_table(Path(out).expanduser(), inputs)
     by = by or ("word" if column or group or order else "token")
-    table = loaded.surprisal(
-        stimuli_in(path, encoding, column, data_format),
-        column,
-        by,
-        group or None,
-        order,
-        penalty,
-        entropy,
-    )
-    table = table.round({"surprisal": 5, "entropy": 5}).astype(object)
-    rows = chain([table.columns], table.where(table.notna(), "").itertuples(index=False))
+    with each_message_once():
+        parts, column, are_lines = texts_in(path, encoding, column, data_format)
+        if group or order:  # a text's rows may lie anywhere
+            parts = iter([pd.concat(parts, ignore_index=True)])
+        options: Any = column, by, group or None, order, penalty, entropy
+        dropped = [column] if are_lines and by != "line" else []
+        tables = (loaded.surprisal(part, *options).drop(columns=dropped) for part in parts)
+        _write((table.round({"surprisal": 5, "entropy": 5}) for table in tables), out, inputs)
+
+
+def _write(tables: Iterator[Any], out: str | None, inputs: Inputs) -> None:
+    """DataFrames with the same columns, as one table."""
+
+    def rows() -> Iterator[Any]:
+        for number, table in enumerate(tables):
+            yield from [] if number else [table.columns]
+            yield from table.astype(object).where(table.notna(), "").itertuples(index=False)
+
     if out is None:
-        print_rows(rows)
+        print_rows(rows())
     else:
-        write_table(Path(out).expanduser(), rows, inputs)
+        write_table(Path(out).expanduser(), rows(), inputs)
 
 
 def _penalty(typed: str | None) -> Any:
@@ -214,7 +231,8 @@ def similar(
 def export(
     run: VectorsPath,
     file: Positional[str],
-    format: Literal["word2vec", "word2vec-bin", "glove", "projector", "arpa"] | None = None,
+    format: Literal["word2vec", "word2vec-bin", "glove", "projector", "arrow", "arpa"]
+    | None = None,
     encoding: str = "utf-8",
     step: Step = None,
     model: Models = (),
@@ -226,8 +244,9 @@ def export(
     Args:
         file: The file to write. Another format's suffix, such as .xlsx or .npy, is refused, and so
             is an input or a run's own file. A further .gz, .bz2 or .xz compresses it.
-        format: By default, .bin means word2vec-bin, .tsv means projector, and any other name means
-            word2vec. projector, for TensorBoard, also writes the words to a .metadata.tsv file.
+        format: By default, .bin means word2vec-bin, .tsv projector, .arrow arrow, and any other
+            name word2vec. projector, for TensorBoard, also writes the words to a .metadata.tsv
+            file. An Arrow file is mapped from disk when it is loaded.
         encoding: The encoding of a vector file or an ARPA file that is being converted.
     """
     if _is_arpa(Path(run).expanduser(), encoding):
@@ -239,5 +258,8 @@ def export(
 def _is_arpa(path: Path, encoding: str) -> bool:
     if not path.is_file():
         return False
-    with open_text(one_file(path), encoding, "replace") as stream:
+    with open_bytes(file := one_file(path), FASTTEXT, ARROW) as start:
+        if start.read(len(ARROW)).startswith((FASTTEXT, ARROW)):
+            return False
+    with open_text(file, encoding, "replace") as stream:
         return "\\data\\" in map(str.strip, stream.read(1 << 16).split("\n"))

@@ -1,4 +1,4 @@
-"""Datasets from the hub, from a folder or from Python, with their cells as the user sees them."""
+"""Datasets from the Hub, a folder or Python, with cells as the user sees them; and its files."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,6 +35,25 @@ def download(address: str, rules: int) -> Any:
         return load()
     except Exception as error:  # datasets lets the errors of all its backends through
         raise UserError(f"{address} can't be loaded: {error}") from error
+
+
+def names_a_file(address: str) -> bool:
+    """Whether it is hf:OWNER/NAME/FILE, and no model or folder."""
+    name = address.removeprefix("hf:")
+    return name != address and name.count("/") > 1 and not Path(name).expanduser().is_dir()
+
+
+def download_file(address: str) -> Path:
+    """Into the Hub's own cache, unless it is there."""
+    from huggingface_hub import hf_hub_download
+
+    if not names_a_file(address):
+        raise UserError(f"{address} names no file. Write hf:OWNER/NAME/FILE.")
+    owner, name, file = address.removeprefix("hf:").split("/", 2)
+    try:
+        return Path(hf_hub_download(f"{owner}/{name}", file))
+    except Exception as error:  # those of the network, too
+        raise UserError(f"{address} can't be fetched: {error}") from error
 
 
 def is_saved(folder: Path) -> bool:

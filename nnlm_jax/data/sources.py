@@ -3,13 +3,13 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from nnlm_jax.config import TextConfig
-from nnlm_jax.data import corpus_files, hugging_face, tables
+from nnlm_jax.data import corpus_files, events, hugging_face, tables
 from nnlm_jax.data.builtin import builtin_lines
 from nnlm_jax.data.split_names import by_split
 from nnlm_jax.data.table_files import READERS
@@ -21,8 +21,11 @@ from nnlm_jax.support.files import kind_of
 
 Data = str | os.PathLike[str] | Iterable[Any] | None
 
+Content = Iterable[Piece] | Iterable[Labelled] | Iterable[events.Event]
+
 BUILTIN = "builtin:"
 
+_ROWS_AT_ONCE = 1 << 16
 _DOCUMENTS = {".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub", ".xls", ".xlsx", ".ods"}
 _READERS = READERS | {".conllu": corpus_files.conllu_rows, ".fasttext": corpus_files.fasttext_rows}
 
@@ -31,7 +34,7 @@ _READERS = READERS | {".conllu": corpus_files.conllu_rows, ".fasttext": corpus_f
 class Part:
     """One file, or one table or iterable from Python. No window reaches from part to part."""
 
-    read: Callable[[], Iterable[Piece] | Iterable[Labelled]]
+    read: Callable[[], Content]
     files: tuple[File, ...] = ()  # those whose bytes are its content, if it has any
 
 
@@ -60,6 +63,24 @@ def open_source(data: Data | Source, config: TextConfig, rules: int = RULES) -> 
     """`rules` is the tokenizer's, and says which names mark a split or a format."""
     if isinstance(data, Source):
         return data
+    source = _opened(data, config, rules)
+    if not config.grouping:
+        return source
+    return replace(source, splits={name: [_grouped(log)] for name, log in source.splits.items()})
+
+
+def _grouped(parts: list[Part]) -> Part:
+    """A session may run on from one day's file into the next, so a log's files are one part."""
+
+    def read() -> Iterator[list[str]]:
+        logged: Any = chain.from_iterable(part.read() for part in parts)
+        return events.sequences(logged)
+
+    are_files = all(part.files for part in parts)
+    return Part(read, tuple(file for part in parts for file in part.files if are_files))
+
+
+def _opened(data: Data, config: TextConfig, rules: int) -> Source:
     address = address_of(data)
     if address == BUILTIN:
         part = _rows_part(list(builtin_lines()), config, "the built-in text")
@@ -82,16 +103,32 @@ def readable_again(data: Any) -> Any:
     return list(data) if isinstance(data, Iterator) else data
 
 
-def read_table(path: Path, config: TextConfig) -> list[Any]:
-    """A table's rows, or a plain file's lines, to be scored. An overlong word is refused."""
+def read_table(path: Path, config: TextConfig) -> tuple[list[str] | None, Iterable[Any]]:
+    """A table's columns and rows, or None and a plain file's lines. An overlong word is refused."""
     if not (reader := _reader(file := one_file(path), config, RULES)):
-        pieces = with_short_words(_plain_text(file, config, RULES), file)
-        return "".join(pieces).removesuffix("\n").split("\n")
+        return None, _whole_lines(with_short_words(_plain_text(file, config, RULES), file))
     if not _is_pipe(file) and reader is not READERS[".parquet"]:
         # A row is read whole, so an overlong word is looked for first. JSON may have no spaces.
         pieces = (piece.replace('"', " ") for piece in read_text(file, config.encoding))
         deque(with_short_words(pieces, file), 0)
-    return list(reader(file, config))
+    # A first reading finds a fault before any row is answered, and the keys that JSON has late.
+    held, columns = list(reader(file, config)) if _is_pipe(file) else None, dict[str, None]()
+    is_table = True
+    for row in reader(file, config) if held is None else held:
+        if is_table := is_table and isinstance(row, Mapping):
+            columns |= dict.fromkeys(row)
+    rows = reader(file, config) if held is None else held
+    return [*columns] if is_table and columns else None, rows
+
+
+def _whole_lines(pieces: Iterable[str]) -> Iterator[str]:
+    line: list[str] = []
+    for piece in pieces:
+        line.append(piece)
+        if piece.endswith("\n"):
+            yield "".join(line)[:-1]
+            line = []
+    yield from ["".join(line)] if line else []
 
 
 def tables_at(path: Path, config: TextConfig) -> Iterator[tuple[str, list[Any]]]:
@@ -178,11 +215,13 @@ def _path_splits(path: Path, config: TextConfig, rules: int) -> dict[str, list[P
 
 
 def _file_part(file: File, config: TextConfig, rules: int) -> Part:
-    def read() -> Iterable[Piece] | Iterable[Labelled]:
+    def read() -> Content:
         if reader := _reader(file, config, rules):
             return _content(reader(file, config), config, str(file))
         if config.label_column is not None:
             raise tables.no_labels(file)
+        if config.grouping:
+            raise events.no_table(file)
         if config.column is not None:
             raise UserError(
                 f"--column is for tables, but {file} is read as plain text. "
@@ -221,12 +260,15 @@ def rows_in(data: Any) -> Iterable[Any]:
     if is_a(data, "datasets", "Dataset") or is_a(data, "datasets", "IterableDataset"):
         return hugging_face.rows_of(data)
     if is_a(data, "pandas", "DataFrame"):  # iterating over one gives its columns' names
-        return data.to_dict("records")
+        parts = (data.iloc[at : at + _ROWS_AT_ONCE] for at in range(0, len(data), _ROWS_AT_ONCE))
+        return chain.from_iterable(part.to_dict("records") for part in parts)
     # A set's own order changes from process to process.
     return sorted(data, key=str) if isinstance(data, set | frozenset) else data
 
 
-def _content(rows: Any, config: TextConfig, name: str) -> Iterable[Piece] | Iterable[Labelled]:
+def _content(rows: Any, config: TextConfig, name: str) -> Content:
+    if config.grouping:
+        return events.events_in(rows, config.column, *config.grouping, name)
     if config.label_column is None:
         return tables.row_pieces(rows, config.column, name)
     return tables.labelled_rows(rows, config.column, config.label_column, name)

@@ -4,26 +4,37 @@ import codecs
 import math
 import re
 import unicodedata
-from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import PyTree
 
 from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, UNK, UNK_ID, Vocab
 from nnlm_jax.models.base import BacksOff
 from nnlm_jax.support.archives import File, one_file
-from nnlm_jax.support.console import log
+from nnlm_jax.support.console import each_message_once, log
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import Inputs, check_suffix, checked, open_bytes, open_text, replacing
+from nnlm_jax.support.files import (
+    NOT_TEXT,
+    Inputs,
+    NotText,
+    check_suffix,
+    checked,
+    open_bytes,
+    open_text,
+    replacing,
+)
 
 _NEVER = -99.0  # the format's log10 of 0
 _NO_UNKNOWN = -100.0  # what KenLM gives an unknown word where the file has no <unk>
 _MAX_LINE = 1 << 20
+_BLOCK = 1 << 22  # characters that are parsed at once
 _MAX_ORDER = 256
 _SUFFIXES = (".arpa", ".lm", ".arpabo", ".txt")
 
@@ -52,6 +63,11 @@ class Arpa(BacksOff):
     vocab: Vocab
     order: int
     across_lines: bool = False
+
+
+class Block(NamedTuple):
+    lines: pa.Array  # with spaces for tabs
+    numbers: np.ndarray  # of those lines in the file
 
 
 class Section(NamedTuple):
@@ -120,16 +136,18 @@ def read_arpa(path: Path, encoding: str = "utf-8") -> tuple[Arpa, PyTree]:
     with open_text(file, encoding) as stream:
         numbered = enumerate(checked(stream, file, encoding, _MAX_LINE), 1)
         lines = ((number, line.strip(" \t\n")) for number, line in numbered if line.strip())
+        counts, heading = _counts(lines, file)
+        blocks = _blocks(stream, heading + 1, file, encoding)
         ids = {UNK: UNK_ID, "<UNK>": UNK_ID, EOS: EOS_ID, BOS: -1}
-        counts = enumerate(_counts(lines, file), 1)
-        sections = [_section(lines, n, count, ids, file) for n, count in counts]
+        sections = [_section(blocks, n, count, ids, file) for n, count in enumerate(counts, 1)]
     vocab = _vocab(ids, file)
     for section in sections:
         section.grams[section.grams < 0] = vocab.bos_id
     if not np.isin([EOS_ID, vocab.bos_id], sections[0].grams).all():
         raise UserError(f"{file} lacks {BOS} or {EOS}, so it can't score a line.")
     model = Arpa(vocab, len(sections))
-    return model, _params(model, sections, file)
+    with each_message_once():
+        return model, _params(model, sections, file)
 
 
 def _check_format(file: File) -> None:
@@ -140,51 +158,96 @@ def _check_format(file: File) -> None:
             raise UserError(f"{file} is in {format}. Convert it to ARPA with: {command}")
 
 
-def _counts(lines: Lines, file: File) -> list[int]:
-    """The header's count of n-grams for each length. Reads up to the first section's heading."""
+def _counts(lines: Lines, file: File) -> tuple[list[int], int]:
+    """The header's count of n-grams for each length, and the line of the first heading after it."""
     if not any(line == "\\data\\" for _, line in islice(lines, 100)):
         raise UserError(f"{file} is neither a run's folder nor an ARPA file: it has no \\data\\.")
     counts: list[int] = []
     for number, line in islice(lines, _MAX_ORDER + 1):
         if line == "\\1-grams:" and counts:
-            return counts
+            return counts, number
         if not (found := re.fullmatch(rf"ngram\s+{len(counts) + 1}\s*=\s*(\d{{1,18}})", line)):
             raise UserError(f"{file}, line {number}: expected 'ngram {len(counts) + 1}=...'.")
         counts.append(int(found[1]))
     raise UserError(f"{file} has no 1-grams.")
 
 
-def _section(lines: Lines, n: int, count: int, ids: dict[str, int], file: File) -> Section:
+def _blocks(stream: TextIO, number: int, file: File, encoding: str) -> Iterator[Block | None]:
+    """The rest of the file's filled lines, from line `number`. None stands for a heading."""
+    while text := stream.read(_BLOCK) + stream.readline(_MAX_LINE):
+        if ("\0" in text or not text.isascii()) and (found := NOT_TEXT.search(text)):
+            number += text.count("\n", 0, found.start())
+            raise NotText(f"{file}, line {number}", encoding)
+        lines = pc.split_pattern(pa.array([text.replace("\t", " ")]), "\n").flatten()
+        lines = pc.ascii_trim(lines, " ")
+        filled = np.flatnonzero(pc.binary_length(lines))
+        lines, numbers, number = lines.take(filled), number + filled, number + len(lines) - 1
+        start = 0
+        for stop in [*np.flatnonzero(pc.starts_with(lines, "\\")).tolist(), len(lines)]:
+            yield from [Block(lines[start:stop], numbers[start:stop])] if start < stop else []
+            yield from [None] if stop < len(lines) else []
+            start = stop + 1
+
+
+def _section(
+    blocks: Iterator[Block | None], n: int, count: int, ids: dict[str, int], file: File
+) -> Section:
     """Reads the n-grams up to the next heading. The unigrams' words are added to `ids`."""
-    grams, numbers, ended = array("i"), array("f"), False
-    for number, line in lines:
-        if ended := line.startswith("\\"):
+    parts = [Section(np.zeros((0, n), np.int32), *np.zeros((2, 0), np.float32))]
+    ended = False
+    for block in blocks:
+        if ended := block is None:
             break
-        log10, *fields = filter(None, line.replace("\t", " ").split(" "))
-        try:
-            (backoff,) = fields[n:] or ["0"]
-            if n == 1:
-                ids.setdefault(fields[0], len(ids) - 2)
-            grams.extend([ids[fields[i]] for i in range(n)])
-            numbers.extend((float(log10), float(backoff)))
-            if not (numbers[-2] < math.inf and numbers[-1] < math.inf):
-                raise ValueError
-        except (ValueError, LookupError):
-            raise UserError(
-                f"{file}, line {number}: expected a log10 probability, {n} of the 1-grams' words "
-                f"and perhaps a back-off weight, found {line!r:.60}."
-            ) from None
-        if numbers[-2] > 0:
-            raise UserError(
-                f"{file}, line {number}: the log10 probability {log10:.60} is above 0, so the "
-                "probability is above 1. If that is IRSTLM's rounding error, change it to 0."
-            )
-    if not ended or len(numbers) != 2 * count:
+        assert block
+        parts.append(_ngrams(block, n, ids, file))
+    section = Section(*map(np.concatenate, zip(*parts, strict=True)))
+    if not ended or len(section.grams) != count:
         raise UserError(
             f"{file} is cut off or damaged: it should have {count:,} {n}-grams and then a "
-            f"heading, and has {len(numbers) // 2:,}."
+            f"heading, and has {len(section.grams):,}."
         )
-    return Section(np.array(grams).reshape(-1, n), *np.array(numbers).reshape(-1, 2).T)
+    return section
+
+
+def _ngrams(block: Block, n: int, ids: dict[str, int], file: File) -> Section:
+    """A block with a faulty line is halved until that line stands alone."""
+    try:
+        section = _parsed(block.lines, n, ids)
+    except (ValueError, KeyError):
+        if half := len(block.lines) // 2:
+            for part in slice(half), slice(half, None):
+                _ngrams(Block(block.lines[part], block.numbers[part]), n, ids, file)
+        raise UserError(
+            f"{file}, line {block.numbers[0]}: expected a log10 probability, {n} of the 1-grams' "
+            f"words and perhaps a back-off weight, found {block.lines[0].as_py()!r:.60}."
+        ) from None
+    if len(above := np.flatnonzero(section.log10s > 0)):
+        raise UserError(
+            f"{file}, line {block.numbers[above[0]]}: the log10 probability "
+            f"{block.lines[above[0]].as_py().split()[0]:.60} is above 0, so the probability is "
+            "above 1. If that is IRSTLM's rounding error, change it to 0."
+        )
+    return section
+
+
+def _parsed(lines: pa.Array, n: int, ids: dict[str, int]) -> Section:
+    split = pc.split_pattern(lines, " ")
+    fields = split.flatten()
+    filled = np.flatnonzero(pc.binary_length(fields))  # two spaces have an empty field between them
+    edges = np.searchsorted(filled, split.offsets)
+    firsts, sizes = edges[:-1], np.diff(edges)
+    if not ((has_backoff := sizes == n + 2) | (sizes == n + 1)).all():
+        raise ValueError
+    numbers = np.zeros((2, len(lines)), np.float32)
+    numbers[0] = fields.take(filled[firsts]).cast(pa.float32())
+    numbers[1, has_backoff] = fields.take(filled[firsts[has_backoff] + n + 1]).cast(pa.float32())
+    if not (numbers < math.inf).all():
+        raise ValueError
+    words = fields.take(filled[np.add.outer(firsts, np.arange(n) + 1).ravel()]).dictionary_encode()
+    types = words.dictionary.to_pylist()
+    for word in types if n == 1 else ():
+        ids.setdefault(word, len(ids) - 2)
+    return Section(np.int32([ids[word] for word in types])[words.indices].reshape(-1, n), *numbers)
 
 
 def _vocab(ids: dict[str, int], file: File) -> Vocab:
@@ -202,8 +265,6 @@ def _vocab(ids: dict[str, int], file: File) -> Vocab:
 
 
 def _params(model: Arpa, sections: list[Section], file: File) -> PyTree:
-    for n in range(len(sections) - 1, 1, -1):
-        sections[n - 1] = _with_endings(sections[n - 1], sections[n].grams[:, 1:])
     if UNK_ID not in sections[0].grams:
         log.warning(f"{file} has no {UNK}, so an unknown word scores {_NO_UNKNOWN:g}, as in KenLM")
         sections[0] = sections[0].with_more(np.array([[UNK_ID]]), _NO_UNKNOWN)
@@ -214,6 +275,10 @@ def _params(model: Arpa, sections: list[Section], file: File) -> PyTree:
         if len(blank := grams[np.isnan(log10s)]):
             log_probs[np.isnan(log10s)] = model.score(params, blank[:, :-1], blank[:, -1])[0]
         keys, order = np.unique(model.keys_of(params, grams), return_index=True)
+        if (keys < 0).any():  # a suffix is missing, which is rare and slow to mend
+            for m in range(len(sections) - 1, 1, -1):
+                sections[m - 1] = _with_endings(sections[m - 1], sections[m].grams[:, 1:])
+            return _params(model, sections, file)
         if len(keys) < len(grams):
             words = np.array([*model.vocab, BOS], object)[np.delete(grams, order, axis=0)]
             log.warning(

@@ -1,23 +1,19 @@
-"""Surprisal for a table of stimuli, by token, word or line; and for a file of any length."""
+"""Surprisal for a table of stimuli, by token, word or line."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nnlm_jax.config import DataFormat, TextConfig
 from nnlm_jax.data.phrases import with_phrases
-from nnlm_jax.data.sources import read_lines, read_table
 from nnlm_jax.data.tables import is_missing, text_column
 from nnlm_jax.data.text import as_tokens
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, JOINER, UNK, UNK_ID
+from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, JOINER, UNK_ID
 from nnlm_jax.inference.language import entropies
 from nnlm_jax.inference.reader import Reader, several
 from nnlm_jax.inference.scoring import Penalty, Scorer, Sequences, score
@@ -225,67 +221,3 @@ def _joined(table: pd.DataFrame, scored: pd.DataFrame) -> pd.DataFrame:
         log.warning(f"the table's own {listed(taken)} get the ending _given")
     table = table.rename(columns={name: f"{name}_given" for name in taken})
     return table.assign(**{name: scored[name].to_numpy() for name in scored})
-
-
-_TOKENS_AT_ONCE = 1 << 14
-
-
-def surprisals(
-    scorer: Scorer,
-    path: Path,
-    encoding: str,
-    penalty: Penalty,
-    data_format: DataFormat | None = None,
-) -> Iterator[tuple[int, int, str, float]]:
-    """(line, position, token, bits), counting from 1. A blank line counts, but has no row.
-
-    Each line stands alone, as it does in a table.
-    """
-    reader, earlier = scorer.reader, list[str]()  # the tokens so far of an unfinished line
-    unknown, skipped = dict[str, None](), 0
-    pieces = read_lines(path, encoding, data_format=data_format, tokenizer=reader.tokenizer.name)
-    for rows in _placed_tokens(reader, pieces):
-        text = Sequences.of_tokens([tokens := earlier + [row[2] for row in rows]], reader.vocab)
-        starts = np.append(0, np.flatnonzero(text.ids == EOS_ID) + 1)
-        targets = np.arange(len(earlier), len(tokens))
-        text = replace(text, starts=starts, targets=targets, skipped={0: (skipped, skipped)})
-        bits = score(scorer, text, penalty) / -math.log(2)
-        yield from ((*row, surprisal) for row, surprisal in zip(rows, bits.tolist(), strict=True))
-        unknown |= dict.fromkeys(word for word in text.unknown_words if word != UNK)
-        earlier = tokens[starts[-1] :][-scorer.context_size :]
-        skipped = skipped * (len(starts) == 1) + len(tokens) - starts[-1] - len(earlier)
-    reader.warn_of_unknown(unknown)
-
-
-def stimuli_in(
-    path: Path, encoding: str, column: str | None, data_format: DataFormat | None = None
-) -> Any:
-    """A DataFrame of cells as typed, or a list of lines."""
-    import pandas as pd
-
-    rows = read_table(path, TextConfig(encoding=encoding, column=column, data_format=data_format))
-    if rows and all(isinstance(row, Mapping) for row in rows):
-        return pd.DataFrame(rows, dtype=object)
-    if column is not None:
-        raise UserError(f"--column is for tables, but {path} has only lines of text.")
-    return rows
-
-
-def _placed_tokens(reader: Reader, pieces: Iterable[str]) -> Iterator[list[tuple[int, int, str]]]:
-    line, position = 1, 0
-
-    def counted() -> Iterator[str]:
-        nonlocal line, position
-        for piece in pieces:
-            yield piece
-            if piece.endswith("\n"):
-                line, position = line + 1, 0
-
-    rows: list[tuple[int, int, str]] = []
-    for tokens in reader.stream(counted()):
-        rows += [(line, position + i, token) for i, token in enumerate(tokens, 1)]
-        position += len(tokens)
-        if len(rows) >= _TOKENS_AT_ONCE:
-            yield rows
-            rows = []
-    yield rows

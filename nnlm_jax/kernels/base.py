@@ -11,8 +11,14 @@ Tables = dict[str, np.ndarray]
 Floats = NDArray[np.float32]
 Places = NDArray[np.uint32]
 
+STRIP_WIDTH = 64  # columns that a kernel holds in its registers
+
 
 class Kernel(Protocol):
+    @property
+    def feeders(self) -> int:
+        """How many threads should prepare its batches, beside its own."""
+
     def size(self, params: Tables, examples: int) -> int:
         """The bytes of memory that `load` would allocate."""
 

@@ -66,3 +66,13 @@ def prefetch(_: Any, array: Any, item: Any) -> Any:
         builder.call(fetch, [address, number(0), number(2), number(1)])
 
     return types.void(array, types.intp), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(types.uint64), emit

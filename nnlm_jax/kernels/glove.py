@@ -1,21 +1,41 @@
-"""GloVe's AdaGrad step. It is memory-bound, so one thread runs it while another makes batches."""
+"""GloVe's AdaGrad step, on any number of threads and with the same bits.
 
-from dataclasses import dataclass
-from typing import Any
+The threads divide a step's examples to take their gradients, and then the rows to update them.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nnlm_jax.data.batches.cooccurrences import CELLS
 from nnlm_jax.kernels import strips
 from nnlm_jax.kernels.base import Floats, Places, Tables, checked_ids
-from nnlm_jax.kernels.compiling import inlined, kernel, prefetch
+from nnlm_jax.kernels.compiling import inlined, kernel, part, prefetch
 from nnlm_jax.kernels.strips import axpy, dot, load, store, zeros
+from nnlm_jax.kernels.threads import Arrivals, meet, together
+from nnlm_jax.support.machine import cores
 
 Side = tuple[Floats, Floats]  # a table in strips, and each row's scalars
-f32 = np.float32
+f32, u32, u64 = np.float32, np.uint32, np.uint64
 
 # The columns of a row's scalars. A context's bias shares its row's sum of squared gradients.
 _BIAS, _SQUARES, _BIAS_SQUARES, _RATE = range(4)
+_AHEAD = 16  # cells to prefetch
+_CELLS_A_THREAD = 1024  # in a step, at least, or the threads would mostly wait for each other
+
+
+class Gradients(NamedTuple):
+    """A step's. Each array but the last two has a row for each example."""
+
+    slopes: Floats  # ∂loss/∂(w·c), for each cell
+    w: Floats
+    grad_w: Floats
+    lengths: Floats  # the mean square of [w, 1], where the 1 multiplies the bias b′
+    losses: Floats
+    cells: Places  # [threads, threads, cells]: those that one thread hands another to update
+    counts: Places  # [threads, threads or more]: how many those are
 
 
 @inlined
@@ -27,7 +47,14 @@ def _fetch(side: Side, row: int) -> None:
 
 
 @inlined
-def _gradients(
+def _owner(row: int, threads: int) -> int:
+    """The thread that updates a row. Eight rows' scalars share a cache line, and so an owner."""
+    return int(u64(u32(u32(row >> 3) * u32(0x9E3779B1))) * u64(threads) >> u64(32))
+
+
+@inlined
+def _differentiate(
+    i: int,
     word: int,
     contexts: Places,
     upcoming: Places,
@@ -36,64 +63,74 @@ def _gradients(
     words: Side,
     others: Side,
     dim: int,
-    slopes: Floats,
-    w: Floats,
-    grad_w: Floats,
-) -> float:
-    """Returns one word's loss. Stores w and the gradients, and updates AdaGrad's sums."""
-    (E, of_word), (U, of_context) = words, others
-    for n in range(len(contexts)):
+    grads: Gradients,
+) -> None:
+    """Fills in example i of the gradients."""
+    (E, of_word), (U, of_context), slopes = words, others, grads.slopes[i]
+    for n in range(CELLS):
         slopes[n] = of_word[word, _BIAS] + of_context[contexts[n], _BIAS] - log_X[n]
-    length = f32(1)  # the squared norm of [w, 1], where the 1 multiplies the bias b′
+    length, loss = f32(1), f32(0)
     for strip in range(len(E)):
         row, table = load(E[strip], word), U[strip]
-        store(w, strip, row)
+        store(grads.w[strip], i, row)
         length += dot(row, row)
         for n in range(len(contexts)):
             _fetch(others, upcoming[n])
             slopes[n] += dot(row, load(table, contexts[n]))
-    loss = grad_b = f32(0)
-    for n in range(len(contexts)):
+    for n in range(CELLS):
         loss += f[n] * slopes[n] * slopes[n]
         slopes[n] *= f[n]
-        grad_b += slopes[n]
-    for n in range(len(contexts)):
-        of_context[contexts[n], _SQUARES] += slopes[n] * slopes[n] * (length / f32(dim + 1))
     for strip in range(len(E)):
         grad, table = zeros(), U[strip]
         for n in range(len(contexts)):
             grad = axpy(slopes[n], load(table, contexts[n]), grad)
-        store(grad_w, strip, grad)
-        of_word[word, _SQUARES] += dot(grad, grad) / f32(dim)
-    of_word[word, _BIAS_SQUARES] += grad_b * grad_b
-    return float(loss) / 2
+        store(grads.grad_w[strip], i, grad)
+    grads.lengths[i], grads.losses[i] = length / f32(dim + 1), loss / 2
 
 
-@inlined
-def _update(
-    word: int,
-    contexts: Places,
-    upcoming: Places,
-    words: Side,
-    others: Side,
-    rate: np.float32,
-    slopes: Floats,
-    w: Floats,
-    grad_w: Floats,
+@part
+def _update_words(
+    word: Places, side: Side, dim: int, rate: f32, grads: Gradients, thread: int, threads: int
 ) -> None:
-    (E, of_word), (U, of_context) = words, others
-    for n in range(len(contexts)):
-        of_word[word, _BIAS] -= rate / np.sqrt(of_word[word, _BIAS_SQUARES]) * slopes[n]
-    for n in range(len(contexts)):
-        slopes[n] *= -rate / np.sqrt(of_context[contexts[n], _SQUARES])
-        of_context[contexts[n], _BIAS] += slopes[n]
-    step = -of_word[word, _RATE] / np.sqrt(of_word[word, _SQUARES])
-    for strip in range(len(E)):
-        store(E[strip], word, axpy(step, load(grad_w, strip), load(E[strip], word)))
-        row, table = load(w, strip), U[strip]
-        for n in range(len(contexts)):
-            _fetch(others, upcoming[n])
-            store(table, contexts[n], axpy(slopes[n], row, load(table, contexts[n])))
+    """As in JAX, a row's sum takes in all of the step's squares before the row moves."""
+    E, scalars = side
+    for i, row in enumerate(word):
+        if _owner(row, threads) == thread:
+            _fetch(side, row)
+            scalars[row, _BIAS_SQUARES] += grads.slopes[i].sum() ** 2
+            for strip in range(len(E)):
+                grad = load(grads.grad_w[strip], i)
+                scalars[row, _SQUARES] += dot(grad, grad) / f32(dim)
+    for i, row in enumerate(word):
+        if _owner(row, threads) == thread:
+            bias_rate = rate / np.sqrt(scalars[row, _BIAS_SQUARES])
+            scalars[row, _BIAS] -= bias_rate * grads.slopes[i].sum()
+            step = -scalars[row, _RATE] / np.sqrt(scalars[row, _SQUARES])
+            for strip in range(len(E)):
+                store(E[strip], row, axpy(step, load(grads.grad_w[strip], i), load(E[strip], row)))
+
+
+@part
+def _update_contexts(
+    contexts: Places, side: Side, rate: f32, grads: Gradients, thread: int, threads: int
+) -> None:
+    """A row's cells come in the step's order, whichever threads have handed them over."""
+    U, scalars = side
+    for giver in range(threads):
+        for cell in grads.cells[giver, thread, : grads.counts[giver, thread]]:
+            i, n = cell // u32(CELLS), cell % u32(CELLS)
+            scalars[contexts[i, n], _SQUARES] += grads.slopes[i, n] ** 2 * grads.lengths[i]
+    for giver in range(threads):
+        cells = grads.cells[giver, thread, : grads.counts[giver, thread]]
+        for at, cell in enumerate(cells):
+            ahead = cells[u32(min(at + _AHEAD, len(cells) - 1))]
+            _fetch(side, contexts[ahead // u32(CELLS), ahead % u32(CELLS)])
+            i, n = cell // u32(CELLS), cell % u32(CELLS)
+            row = contexts[i, n]
+            step = -rate / np.sqrt(scalars[row, _SQUARES]) * grads.slopes[i, n]
+            scalars[row, _BIAS] += step
+            for strip in range(len(U)):
+                store(U[strip], row, axpy(step, load(grads.w[strip], i), load(U[strip], row)))
 
 
 @kernel
@@ -106,32 +143,43 @@ def _steps(
     words: Side,
     others: Side,
     dim: int,
-    rate: np.float32,
-    slopes: Floats,
-    w: Floats,
-    grad_w: Floats,
+    rate: f32,
+    grads: Gradients,
+    thread: int,
+    threads: int,
+    arrivals: Arrivals,
 ) -> None:
-    """As in JAX, a step computes all its gradients and their squares before updating any row."""
-    size = word.shape[1]
+    size, cells, counts = word.shape[1], grads.cells[thread], grads.counts[thread]
     for step in range(len(word)):
-        for i in range(size):
+        for owner in range(threads):
+            counts[owner] = 0
+        for i in range(size * thread // threads, size * (thread + 1) // threads):
             ahead = min(i + 1, size - 1)
             _fetch(words, word[step, ahead])
             rows = word[step, i], contexts[step, i], contexts[step, ahead]
-            cells = rows + (f[step, i], log_X[step, i])
-            losses[step] += _gradients(*cells, words, others, dim, slopes[i], w[i], grad_w[i])
-        for i in range(size):
-            ahead = min(i + 1, size - 1)
-            _fetch(words, word[step, ahead])
-            rows = word[step, i], contexts[step, i], contexts[step, ahead]
-            _update(*rows, words, others, rate, slopes[i], w[i], grad_w[i])
+            _differentiate(i, *rows, f[step, i], log_X[step, i], words, others, dim, grads)
+            for n in range(CELLS):
+                owner = _owner(contexts[step, i, n], threads)
+                cells[owner, counts[owner]] = i * CELLS + n
+                counts[owner] += 1
+        meet(arrivals, (2 * step + 1) * threads)
+        if thread == 0:
+            losses[step] = grads.losses.sum()
+        _update_words(word[step], words, dim, rate, grads, thread, threads)
+        _update_contexts(contexts[step], others, rate, grads, thread, threads)
+        meet(arrivals, (2 * step + 2) * threads)
 
 
 @dataclass
 class GloVeKernel:
     x_max: float
     rate: float
-    cells: int  # in an example
+    threads: int = field(default_factory=cores)
+
+    @property
+    def feeders(self) -> int:
+        """Shuffling the cells is about a third of the work."""
+        return -(-self.threads // 3)
 
     def size(self, params: Tables, examples: int) -> int:
         rows, dim = params["E"].shape
@@ -143,8 +191,14 @@ class GloVeKernel:
         rates = np.where(np.zeros(len(E), bool) if frozen is None else frozen, 0, self.rate)
         self._words = strips.cut(E), np.c_[b, moments["E"], moments["b"], rates].astype(f32, "C")
         self._others = strips.cut(U[:, :-1]), np.c_[U[:, -1], moments["U"]].astype(f32, "C")
-        slopes = np.zeros((examples, self.cells), f32)
-        self._buffers = slopes, strips.blank(examples, count), strips.blank(examples, count)
+        threads = max(min(self.threads - self.feeders, examples * CELLS // _CELLS_A_THREAD), 1)
+        self._grads = Gradients(
+            np.zeros((examples, CELLS), f32),
+            *(strips.blank(count, examples), strips.blank(count, examples)),
+            *(np.zeros(examples, f32), np.zeros(examples, f32)),
+            np.zeros((threads, threads, -(-examples // threads) * CELLS), u32),
+            np.zeros((threads, threads + 16), u32),  # so that no two threads share a cache line
+        )
 
     def unload(self) -> tuple[Tables, Any]:
         (E, of_word), (U, of_context) = self._words, self._others
@@ -162,6 +216,7 @@ class GloVeKernel:
 
     def run(self, prepared: Any) -> NDArray[np.float64]:
         losses = np.zeros(len(prepared[0]))
-        sides = self._words, self._others
-        _steps(*prepared, losses, *sides, self._dim, f32(self.rate), *self._buffers)
+        shared = *prepared, losses, self._words, self._others, self._dim, f32(self.rate)
+        threads = len(self._grads.cells) if len(losses) else 1  # as in word2vec's
+        together(lambda n, arrivals: _steps(*shared, self._grads, n, threads, arrivals), threads)
         return losses

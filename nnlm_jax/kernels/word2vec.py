@@ -1,4 +1,4 @@
-"""CBOW, skip-gram and subwords: lists the pairs of a batch's blocks, for `logistic` to train on."""
+"""CBOW, skip-gram and subwords, on threads that share a step's columns or each run replicas."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -6,194 +6,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.kernels import strips
 from nnlm_jax.kernels.base import Floats, Places, Tables, checked_ids
-from nnlm_jax.kernels.compiling import kernel, part, prefetch, short_loops
-from nnlm_jax.kernels.logistic import Plan, descend, differentiate, fetch, score
+from nnlm_jax.kernels.compiling import kernel
+from nnlm_jax.kernels.logistic import Plan, descend, differentiate, score
+from nnlm_jax.kernels.pairs import Inputs, Outputs, list_pairs
+from nnlm_jax.kernels.replicas import GROUP, Copies, forget, localise, merge
 from nnlm_jax.kernels.threads import Arrivals, meet, together
+from nnlm_jax.layers.rows import Rounds
 from nnlm_jax.support.errors import Unworkable
 from nnlm_jax.support.machine import cores
 
 u32, f32 = np.uint32, np.float32
-Ints = NDArray[np.int32]
-
-_NOISE, _SLOTS, _RADII = np.arange(3)  # the streams of random bits
-_NONE = np.zeros(0, np.int32)
+Weights = tuple[Floats, Floats, Floats, Floats]  # E and U in strips, and their rows' rates
 
 
-class Inputs(NamedTuple):
-    window: int
-    averaged: bool  # whether an input is a window's mean, as in CBOW, and not each of its words
-    slots: int = 0  # for subwords: how many of a word's rows are sampled to represent it
-    starts: Ints = _NONE  # each word's offset into `rows`
-    rows: Ints = _NONE
+class Buffers(NamedTuple):
+    """One thread's. Threads that share a step's columns share its `h` and `scores`."""
 
-
-class Outputs(NamedTuple):
-    """A word's targets: its path in a hierarchical softmax, or its own row and noise words."""
-
-    starts: Ints = _NONE
-    path: Ints = _NONE  # 2 × node, plus 1 where the branch is positive
-    shared: int = 0  # noise words per block
-    weight: float = 0.0  # of each noise word
-    edges: Ints = _NONE  # this and `guide` are those of `NoiseWords`
-    guide: Ints = _NONE
-    shift: int = 0
-
-    @classmethod
-    def paths(cls, nodes: Ints, signs: NDArray[np.int8]) -> "Outputs":
-        starts = np.append(0, np.count_nonzero(signs, axis=1).cumsum()).astype(np.int32)
-        return cls(starts, (2 * nodes + (signs > 0))[signs != 0].astype(np.int32))
-
-    @classmethod
-    def noise(cls, shared: int, negative: int, edges: Ints, guide: Ints, shift: int) -> "Outputs":
-        return cls(_NONE, _NONE, shared, negative / shared, edges, guide, shift)
-
-
-@part
-def _scrambled(bits: np.uint32) -> np.uint32:
-    bits = u32(u32(bits ^ (bits >> u32(15))) * u32(0x85EBCA6B))
-    return u32(u32(bits ^ (bits >> u32(15))) * u32(0xC2B2AE35))
-
-
-@part
-def _random(noise: np.uint32, column: int, stream: int) -> np.uint32:
-    """The same hash as `layers.dropout.random_bits`."""
-    return _scrambled(u32(_scrambled(noise) + _scrambled(u32(column + (stream << 24)))))
-
-
-@part
-def _add_words(plan: Plan, i: int, words: Places, inputs: Inputs, noise: np.uint32) -> None:
-    """Adds each of a block's words to the plan as an input, numbered from i."""
-    short_loops()
-    at, slots = plan.bags[i], u32(inputs.slots)
-    for place, word in enumerate(words):
-        if slots:
-            first, size = inputs.starts[word], u32(inputs.starts[word + 1] - inputs.starts[word])
-            offset = u32(_random(noise, place, _SLOTS) >> u32(8)) % size
-            for slot in range(slots):
-                plan.members[at + slot] = inputs.rows[first + u32(slot * size + offset) // slots]
-            at, plan.gains[i + place] = at + slots, size / slots
-        else:
-            plan.members[at] = word
-            at, plan.gains[i + place] = at + u32(1), 1
-        plan.bags[i + place + 1] = at
-
-
-@part
-def _add_centres(
-    plan: Plan,
-    i: int,
-    t: int,
-    words: Places,
-    inputs: Inputs,
-    outputs: Outputs,
-    noise: np.uint32,
-    uses: Floats,
-) -> tuple[int, int]:
-    """Adds a tile for each centre word: its context against its targets. Returns the next i, t."""
-    short_loops()
-    base, window, start, stop = i, inputs.window, 0, 0
-    ins, outs, pair = plan.tiles[t, 0], plan.tiles[t, 1], plan.tiles[t, 2]
-    for centre in range(window, len(words) - window):
-        if words[centre] <= EOS_ID:
-            continue
-        if centre >= stop:  # the centre has moved into another line
-            start, stop = _line_around(words, centre)
-        radius = 1 + (int(_random(noise, centre - window, _RADII) >> u32(16)) * window >> 16)
-        first = max(centre - radius, start)
-        size = min(centre + radius, stop - 1) - first
-        if size == 0:
-            continue
-
-        if inputs.averaged:
-            at = plan.bags[i]
-            for n in range(size):
-                plan.members[at + n] = words[first + n + (first + n >= centre)]
-            plan.gains[i], plan.bags[i + 1], uses[i - base] = 1, at + size, 1
-            plan.ins[ins], plan.times[ins] = i, 1
-            i, size = i + 1, 1
-        else:
-            for n in range(size):
-                place = first + n + (first + n >= centre)
-                plan.ins[ins + n], plan.times[ins + n] = base + place, 1
-                uses[place] += 1
-
-        word, depth = words[centre], 1
-        if outputs.shared:
-            plan.outs[outs], plan.signs[outs] = word, 1
-        else:
-            depth = outputs.starts[word + 1] - outputs.starts[word]
-            for n in range(depth):
-                turn = outputs.path[outputs.starts[word] + n]
-                plan.outs[outs + n], plan.signs[outs + n] = turn >> 1, 2 * (turn & 1) - 1
-        ins, outs, pair, t = ins + size, outs + depth, pair + size * depth, t + 1
-        plan.tiles[t, 0], plan.tiles[t, 1], plan.tiles[t, 2] = ins, outs, pair
-    return (i if inputs.averaged else i + len(words)), t
-
-
-@part
-def _line_around(words: Places, place: int) -> tuple[int, int]:
-    start = stop = place
-    while start and words[start - 1] > EOS_ID:
-        start -= 1
-    while stop < len(words) and words[stop] > EOS_ID:
-        stop += 1
-    return start, stop
-
-
-@part
-def _point(n: int, shared: int, noise: np.uint32) -> int:
-    """The point of the cumulative distribution for a block's nth noise word, as in `NoiseWords`."""
-    stride = u32((2**31 - 1) // shared)
-    return n * int(stride) + int(u32(_random(noise, n, _NOISE) % stride))
-
-
-@part
-def _add_noise(
-    plan: Plan, i: int, t: int, outputs: Outputs, noise: np.uint32, uses: Floats
-) -> None:
-    """Adds tile t: a block's inputs against its noise words, weighted by each input's uses."""
-    short_loops()
-    first, outs = plan.tiles[t, 0], plan.tiles[t, 1]
-    for n in range(outputs.shared):
-        point = _point(n, outputs.shared, noise)
-        word = outputs.guide[point >> outputs.shift]
-        word += outputs.edges[word] <= point  # usually enough, and needs no branch
-        while outputs.edges[word] <= point:
-            word += 1
-        plan.outs[outs + n], plan.signs[outs + n] = word, -outputs.weight
-    ins = first
-    for n in range(len(uses)):
-        plan.ins[ins], plan.times[ins] = i + n, uses[n]
-        ins += uses[n] > 0
-    plan.tiles[t + 1, 0], plan.tiles[t + 1, 1] = ins, outs + outputs.shared
-    plan.tiles[t + 1, 2] = plan.tiles[t, 2] + (ins - first) * outputs.shared
-
-
-@part
-def _fetch_all(strip: Floats, rates: Floats, rows: Places) -> None:
-    short_loops()
-    for row in rows:
-        fetch(strip, rates, row)
-
-
-@part
-def _prefetch_block(words: Places, inputs: Inputs, outputs: Outputs, noise: np.uint32) -> None:
-    """Prefetches the entries that planning this block will read, to overlap their cache misses."""
-    short_loops()
-    if outputs.shared:
-        for n in range(outputs.shared):
-            prefetch(outputs.guide, _point(n, outputs.shared, noise) >> outputs.shift)
-    else:
-        for word in words[inputs.window : -inputs.window]:
-            prefetch(outputs.path, outputs.starts[word])
-            prefetch(outputs.path, outputs.starts[word + 1])
-    if inputs.slots:
-        for word in words:
-            prefetch(inputs.rows, inputs.starts[word])
-            prefetch(inputs.rows, inputs.starts[word + 1])
+    plan: Plan
+    uses: Floats
+    h: Floats
+    scores: Floats
+    by_h: Floats
+    slopes: Floats
+    sums: Floats  # this and `squares` are for merging
+    squares: Floats
 
 
 @kernel
@@ -204,40 +42,70 @@ def _steps(
     losses: NDArray[np.float64],
     inputs: Inputs,
     outputs: Outputs,
-    tables: tuple[Floats, Floats, Floats, Floats],
-    h: Floats,
-    scores: Floats,
-    own: tuple[Plan, Floats, Floats, Floats],
+    weights: Weights,
+    own: Buffers,
     thread: int,
     threads: int,
     arrivals: Arrivals,
 ) -> None:
-    """One thread's share of some steps. Every thread builds the whole plan, so none is shared."""
-    (E, U, E_rates, U_rates), (plan, by_h, slopes, uses) = tables, own
+    """One thread's columns of some steps. Every thread builds the whole plan, so none is shared."""
+    (E, U, E_rates, U_rates), (plan, uses, h, scores, by_h, slopes, _, _) = weights, own
     for step in range(len(words)):
-        i = t = 0
-        for block in range(words.shape[1]):
-            text, bits, first = words[step, block], noise[step, block], i
-            ahead = min(block + 1, words.shape[1] - 1)
-            _prefetch_block(words[step, ahead], inputs, outputs, noise[step, ahead])
-            for place in range(len(uses)):
-                uses[place] = 0
-            if not inputs.averaged:
-                _add_words(plan, i, text, inputs, bits)
-            i, t = _add_centres(plan, i, t, text, inputs, outputs, bits, uses)
-            if outputs.shared:
-                _add_noise(plan, first, t, outputs, bits, uses)
-                t += 1
-            members = plan.members[plan.bags[first] : plan.bags[i]] if inputs.slots else text
-            _fetch_all(E[thread], E_rates, members)
+        i, t = list_pairs(plan, words[step], noise[step], inputs, outputs, uses, E[thread], E_rates)
         # Two buffers alternate, so a thread that is ahead can't overwrite scores still being read.
         ours = scores[step % 2]
         for strip in range(thread, len(E), threads):
             score(plan, i, t, E[strip], U[strip], U_rates, h[strip], ours[strip])
         meet(arrivals, (step + 1) * threads)
-        losses[step] = differentiate(plan.weights[: plan.tiles[t, 2]], ours, slopes, decays[step])
+        loss = differentiate(plan.weights[: plan.tiles[t, 2]], ours, slopes, decays[step])
+        if thread == 0:
+            losses[step, 0] = loss
         for strip in range(thread, len(E), threads):
             descend(plan, i, t, E[strip], U[strip], h[strip], by_h, slopes, E_rates, U_rates)
+
+
+@kernel
+def _rounds(
+    words: Places,
+    noise: Places,
+    decays: Floats,
+    losses: NDArray[np.float64],
+    inputs: Inputs,
+    outputs: Outputs,
+    weights: Weights,
+    copies: tuple[Copies, Copies],
+    own: Buffers,
+    thread: int,
+    threads: int,
+    arrivals: Arrivals,
+) -> None:
+    """One thread's replicas in some rounds. `words` is [rounds, replicas, steps, blocks, words]."""
+    (plan, uses, h, scores, by_h, slopes, sums, squares), (of_E, of_U) = own, copies
+    for number in range(len(words)):
+        for replica in range(thread, words.shape[1], threads):
+            E, E_rates = of_E.values[replica], of_E.rates[replica]
+            U, U_rates = of_U.values[replica], of_U.rates[replica]
+            forget(of_E, replica)
+            forget(of_U, replica)
+            in_E, in_U, loss = 0, 0, 0.0
+            for step in range(words.shape[2]):
+                blocks, bits = words[number, replica, step], noise[number, replica, step]
+                i, t = list_pairs(plan, blocks, bits, inputs, outputs, uses, E[:0], E_rates)
+                members, outs = plan.members[: plan.bags[i]], plan.outs[: plan.tiles[t, 1]]
+                in_E = localise(members, weights[0], weights[2], of_E, replica, in_E)
+                in_U = localise(outs, weights[1], weights[3], of_U, replica, in_U)
+                for strip in range(len(h)):
+                    score(plan, i, t, E[strip:], U[strip:], U_rates, h[strip], scores[0, strip])
+                pairs = plan.weights[: plan.tiles[t, 2]]
+                loss += differentiate(pairs, scores[0], slopes, decays[number])
+                for strip in range(len(h)):
+                    tables = E[strip:], U[strip:], h[strip]
+                    descend(plan, i, t, *tables, by_h, slopes, E_rates, U_rates)
+            losses[number, replica] = loss
+        meet(arrivals, (2 * number + 1) * threads)
+        merge(weights[0], of_E, sums, squares, thread, threads)
+        merge(weights[1], of_U, sums, squares, thread, threads)
+        meet(arrivals, (2 * number + 2) * threads)
 
 
 @dataclass
@@ -248,59 +116,87 @@ class Word2VecKernel:
     centres: int  # in a block
     rates: Tables  # each row's initial learning rate
     steps: int  # over which the learning rates fall to 0
+    rounds: Rounds
     threads: int = field(default_factory=cores)
 
+    @property
+    def feeders(self) -> int:
+        return -(-min(self.threads, self.rounds.replicas) // 8)
+
     def size(self, params: Tables, examples: int) -> int:
-        inputs, _, _, _, _, pairs = lengths = self._lengths(examples)
-        count, rows = strips.count(params["E"].shape[1]), len(params["E"]) + len(params["U"])
-        return 4 * count * (strips.WIDTH * (rows + 2 * inputs) + 3 * pairs + sum(lengths))
+        replicas, steps = self.rounds
+        inputs, members, _, _, outs, pairs = lengths = self._lengths(examples)
+        count, sizes = strips.count(params["E"].shape[1]), (len(params["E"]), len(params["U"]))
+        copied = min(sizes[0], steps * members) + min(sizes[1], steps * outs)
+        rows = sum(sizes) + replicas * (2 * inputs + copied * (replicas > 1))
+        return 4 * count * (strips.WIDTH * rows + replicas * (3 * pairs + sum(lengths)))
 
     def load(self, params: Tables, moments: Any, frozen: np.ndarray | None, examples: int) -> None:
         self._dim, self._moments = params["E"].shape[1], moments
         E_rates = self.rates["E"] if frozen is None else np.where(frozen, 0, self.rates["E"])
         rates = (each.astype(f32) for each in (E_rates, self.rates["U"]))
-        self._tables = strips.cut(params["E"]), strips.cut(params["U"]), *rates
-        inputs, members, tiles, ins, outs, pairs = self._lengths(examples)
-        count = strips.count(self._dim)
-        self._h, self._scores = strips.blank(count, inputs), np.zeros((2, count, pairs), f32)
-
-        def own() -> tuple[Plan, Floats, Floats, Floats]:
-            plan = Plan(
-                *(np.zeros(inputs + 1, u32), np.zeros(members, u32), np.zeros(inputs, f32)),
-                *(np.zeros((tiles + 1, 3), u32), np.zeros(ins + 1, u32), np.zeros(ins + 1, f32)),
-                *(np.zeros(outs, u32), np.zeros(outs, f32)),
-                np.zeros(pairs, f32),
-            )
-            uses = np.zeros(self.centres + 2 * self.inputs.window, f32)
-            return plan, strips.blank(1, inputs)[0], np.zeros(pairs, f32), uses
-
-        self._per_thread = [own() for _ in range(min(self.threads, count))]
+        E, U = strips.cut(params["E"]), strips.cut(params["U"])
+        self._weights, (replicas, steps) = (E, U, *rates), self.rounds
+        threads = min(self.threads, replicas if replicas > 1 else len(E))
+        self._buffers = [self._new_buffers(examples) for _ in range(threads)]
+        if replicas > 1:
+            _, members, _, _, outs, _ = self._lengths(examples)
+            most = steps * members, steps * outs
+            self._copies = Copies.of(E, replicas, most[0]), Copies.of(U, replicas, most[1])
+        else:
+            shared = {"h": self._buffers[0].h, "scores": self._buffers[0].scores}
+            self._buffers = [own._replace(**shared) for own in self._buffers]
 
     def unload(self) -> tuple[Tables, Any]:
-        E, U = (strips.joined(table, self._dim) for table in self._tables[:2])
+        E, U = (strips.joined(table, self._dim) for table in self._weights[:2])
         return {"E": E, "U": U}, self._moments
 
     def prepared(self, batches: Tables, steps: NDArray[np.int64], bits: Places) -> Any:
-        words, noise = (
-            checked_ids(batches["words"], self.words),
-            batches["position"] ^ bits[:, None],
-        )
+        words = checked_ids(batches["words"], self.words)
+        noise, (replicas, each) = batches["position"] ^ bits[:, None], self.rounds
+        if replicas > 1:
+            noise = noise.reshape(len(steps), replicas, each, noise.shape[1] // (replicas * each))
+            words = words.reshape(*noise.shape, words.shape[-1])
         return words, noise, (1 - steps / self.steps).astype(f32)
 
     def run(self, prepared: Any) -> NDArray[np.float64]:
         # A call with no steps only compiles. It stays on this thread, so that Ctrl-C can stop it.
-        threads = len(self._per_thread) if len(prepared[0]) else 1
-        losses = np.zeros((threads, len(prepared[0])))
-        shared = self.inputs, self.outputs, self._tables, self._h, self._scores
+        threads = len(self._buffers) if len(prepared[0]) else 1
+        losses = np.zeros((len(prepared[0]), self.rounds.replicas))
+        shared = *prepared, losses, self.inputs, self.outputs, self._weights
 
         def work(n: int, arrivals: Arrivals) -> None:
-            _steps(*prepared, losses[n], *shared, self._per_thread[n], n, threads, arrivals)
+            if self.rounds.replicas > 1:
+                _rounds(*shared, self._copies, self._buffers[n], n, threads, arrivals)
+            else:
+                _steps(*shared, self._buffers[n], n, threads, arrivals)
 
         together(work, threads)
-        return losses[0]
+        return losses.sum(1)
 
-    def _lengths(self, blocks: int) -> tuple[int, ...]:
-        """The most inputs, members, tiles, ins, outs and pairs that a step can have."""
+    def _new_buffers(self, examples: int) -> Buffers:
+        inputs, members, tiles, ins, outs, pairs = self._lengths(examples)
+        plan = Plan(
+            *(np.zeros(inputs + 1, u32), np.zeros(members, u32), np.zeros(inputs, f32)),
+            *(np.zeros((tiles + 1, 3), u32), np.zeros(ins + 1, u32), np.zeros(ins + 1, f32)),
+            *(np.zeros(outs, u32), np.zeros(outs, f32)),
+            np.zeros(pairs, f32),
+        )
+        count = strips.count(self._dim)
+        return Buffers(
+            plan,
+            uses=np.zeros(self.centres + 2 * self.inputs.window, f32),
+            h=strips.blank(count, inputs),
+            scores=np.zeros((2, count, pairs), f32),
+            by_h=strips.blank(1, inputs)[0],
+            slopes=np.zeros(pairs, f32),
+            sums=strips.blank(count, GROUP),
+            squares=np.zeros(GROUP, f32),
+        )
+
+    def _lengths(self, examples: int) -> tuple[int, ...]:
+        """The most inputs, members, tiles, ins, outs and pairs that a replica's step can have."""
+        blocks = examples // (self.rounds.replicas * self.rounds.steps)
         centres, sides, shared = self.centres, 2 * self.inputs.window, self.outputs.shared
         depth = int(np.diff(self.outputs.starts).max(initial=1))
         if self.inputs.averaged:

@@ -68,7 +68,7 @@ class ListedNGrams:
         return np.where((keys[found] == wanted) & (words != self.blank_id), found, -2)
 
     def keys_of(self, params: Params, grams: Ids) -> Ids:
-        """The keys of new n-grams. All their suffixes must be in `params` already."""
+        """The keys of new n-grams. That of one whose suffix isn't in `params` is below 0."""
         entries = np.full(len(grams), -1)
         for words in grams.T[:0:-1]:
             entries = self._extended(params["keys"], entries, words)

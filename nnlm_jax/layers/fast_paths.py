@@ -12,11 +12,26 @@ row_updates   On a language model, its encoder and its config's `optimizer`: ids
               tables, so a step can work on just the rows in use.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
 FastPath = Literal["kernel", "looped_steps", "traced_rates", "row_updates"]
 T = TypeVar("T")
+
+# Whether the step that is being traced is for a CPU. Forms that save a CPU passes over memory give
+# a GPU more kernels to launch, which at these sizes is what its time goes on.
+ON_CPU = ContextVar("on_cpu", default=True)
+
+
+@contextmanager
+def tracing(on_cpu: bool) -> Iterator[None]:
+    before = ON_CPU.set(on_cpu)
+    try:
+        yield
+    finally:
+        ON_CPU.reset(before)
 
 
 def declares(*paths: FastPath) -> Callable[[T], T]:

@@ -10,16 +10,24 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from nnlm_jax.layers.basic import Table, product, rows
+from nnlm_jax.layers.fast_paths import ON_CPU
 
 
-@jax.custom_vjp
 def weighted_sums(
     table: Table, ids: Int[Array, "batch n"], weights: Float[Array, "sums n"]
 ) -> list[Float[Array, "batch dim"]]:
-    """einsum("kn,bnd->kbd", weights, table[ids]) for fixed weights, which get no gradient.
+    """einsum("kn,bnd->kbd", weights, table[ids]) for fixed weights, which get no gradient."""
+    if ON_CPU.get():
+        return _sums(table, ids, weights)
+    fixed = jax.lax.stop_gradient(weights)
+    return list(jnp.sum(fixed[:, None, :, None] * rows(table, ids), axis=2))
 
-    Both passes handle one position at a time, so [batch, n, dim] is never materialised. On a CPU
-    that makes the default model's step a quarter shorter.
+
+@jax.custom_vjp
+def _sums(table: Array, ids: Array, weights: Array) -> list[Array]:
+    """Both passes handle one position at a time, so [batch, n, dim] is never materialised.
+
+    On a CPU that makes the default model's step a quarter shorter.
     """
     return [
         reduce(jnp.add, (w * rows(table, at) for w, at in zip(row, ids.T, strict=True)))
@@ -28,7 +36,7 @@ def weighted_sums(
 
 
 def _sums_forward(table: Table, ids: Array, weights: Array) -> tuple[list[Array], tuple]:
-    return weighted_sums(table, ids, weights), (table, ids, weights)
+    return _sums(table, ids, weights), (table, ids, weights)
 
 
 def _sums_backward(saved: tuple, grads: list[Array]) -> tuple[Array, None, None]:
@@ -42,7 +50,7 @@ def _sums_backward(saved: tuple, grads: list[Array]) -> tuple[Array, None, None]
     return jax.lax.scan(add_position, jnp.zeros_like(table), (ids.T, weights.T))[0], None, None
 
 
-weighted_sums.defvjp(_sums_forward, _sums_backward)
+_sums.defvjp(_sums_forward, _sums_backward)
 
 
 def log_sum_exp(
@@ -76,8 +84,11 @@ def _log_sum_backward(saved: tuple, grad: Array) -> tuple[Array, Array, None]:
     h, table, exponentials, total = saved
     scale = (grad / total)[:, None]
     # Transposing the small factor is three times as fast on a CPU, if XLA is kept from undoing it.
-    kept = jax.lax.optimization_barrier
-    return scale * (exponentials @ table), kept(kept((scale * h).T) @ exponentials).T, None
+    return scale * (exponentials @ table), _kept(_kept((scale * h).T) @ exponentials).T, None
+
+
+def _kept(array: Array) -> Array:
+    return jax.lax.optimization_barrier(array) if ON_CPU.get() else array
 
 
 _log_sum_exp = jax.custom_vjp(lambda *inputs: _log_sum_forward(*inputs)[0])
@@ -93,9 +104,7 @@ def with_fast_gradient(weights: Array) -> Array:
     return weights
 
 
-with_fast_gradient.defvjp(
-    lambda weights: (weights, None), lambda _, grad: (jax.lax.optimization_barrier(grad.T).T,)
-)
+with_fast_gradient.defvjp(lambda weights: (weights, None), lambda _, grad: (_kept(grad.T).T,))
 
 Cell = Callable[[Array, Array], tuple[Array, Array]]
 

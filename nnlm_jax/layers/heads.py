@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, Key
 
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import RowsInUse, product, rows
+from nnlm_jax.layers.fast_paths import ON_CPU
 from nnlm_jax.layers.fused import log_sum_exp
 from nnlm_jax.layers.trees import Tree
 
@@ -20,6 +21,8 @@ Table = Float[Array, "rows features"]
 AnyTable = Table | RowsInUse
 Words = Int[Array, " batch"]
 PerWord = Float[Array, " batch"]
+
+_MOST_COMPARISONS = 1 << 26
 
 
 class Head(nn.Module):
@@ -129,7 +132,10 @@ class SampledSoftmax(FullSoftmax):
         expected = np.concatenate([np.ones(exact), np.diff(edges, prepend=0).clip(1) / stride])
         # Evenly spaced draws from a random offset vary far less than independent ones.
         points = jnp.arange(drawn) * stride + jax.random.randint(key, (), 0, stride)
-        words = jnp.append(jnp.arange(exact), exact + jnp.searchsorted(edges, points, "right"))
+        # A binary search is a loop, which on a GPU is a launch or two for each bit.
+        at_once = not ON_CPU.get() and drawn * len(edges) < _MOST_COMPARISONS
+        rare = jnp.searchsorted(edges, points, "right", method="compare_all" if at_once else "scan")
+        words = jnp.append(jnp.arange(exact), exact + rare)
         return words, jnp.float32(np.log(expected))[words]
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from nnlm_jax.data.vocab import EOS_ID
 from nnlm_jax.layers.basic import einsum
+from nnlm_jax.layers.fast_paths import ON_CPU
 from nnlm_jax.layers.noise import random_bits
 
 Words = Int[Array, "blocks words"]
@@ -87,7 +88,9 @@ class CBOWPairs(Pairs):
 
 def _transposed_product(weights: Array, rows: Array, dtype: DTypeLike) -> Array:
     # Left to fold the transpose into a small product, XLA picks a CPU kernel five times slower.
-    transposed = jax.lax.optimization_barrier(weights.swapaxes(1, 2))
+    transposed = weights.swapaxes(1, 2)
+    if ON_CPU.get():
+        transposed = jax.lax.optimization_barrier(transposed)
     return einsum("bni,bid->bnd", transposed, rows, dtype)
 
 

@@ -26,8 +26,17 @@ class Lookup(NamedTuple):
 Gradients = Float[Array, "... dim"]
 
 
+class Rounds(NamedTuple):
+    """With several replicas, the loop's step is a round, in which each takes `steps` of its own."""
+
+    replicas: int = 1
+    steps: int = 1
+
+
 class RowOptimizer(ABC):
     """It gives each row's gradient a rate, and the step adds their product back in place."""
+
+    rounds = Rounds()  # only an optimiser that keeps no state can have replicas
 
     def init(self, params: PyTree) -> PyTree:
         return ()
@@ -58,6 +67,7 @@ class RowSGD(RowOptimizer):
     rate: float
     steps: int
     loads: dict[str, np.ndarray]
+    rounds: Rounds = Rounds()
     pull: float = 2.0  # at 4, a vocabulary of 50 words diverges
 
     def rates(

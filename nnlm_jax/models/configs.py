@@ -16,7 +16,7 @@ import optax
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
-from nnlm_jax.config import RunOptions, TextConfig, VectorTests
+from nnlm_jax.config import RunOptions, TextConfig, VectorTests, VectorText
 from nnlm_jax.data.batches.examples import Examples, ShuffledArrays
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
@@ -69,7 +69,7 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
     #: With --init-from and --data, add the new text's words to the run's. --min-count and
     #: --max-vocab may then be given anew.
     grow_vocab: bool = setting(False)
-    #: Start the word vectors from this file: word2vec, GloVe or fastText's .vec. It sets --dim. In
+    #: Start the word vectors from this file: word2vec's, GloVe's or fastText's. It sets --dim. In
     #: Python it may be `Vectors`, or gensim's.
     init_vectors: str | None = setting(None)
     #: Leave the vectors that --init-vectors gave as they are.
@@ -127,6 +127,11 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
         """
         return self
 
+    def with_workers(self, train: Split, devices: int, threads: int) -> Self:
+        """After `with_defaults`: fills in how the work is divided among devices, or among the
+        threads that a kernel could have."""
+        return self
+
     def first_stage(self) -> Self | None:
         """The config of a run that must be trained first, and given to `make_artifacts`."""
         return None
@@ -150,16 +155,11 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VectorConfig(TrainConfig):
+class VectorConfig(VectorText, TrainConfig):
     """The base of a model that is trained for its word vectors alone, such as a `RowModel`.
 
     Subclass it as a frozen dataclass, and define `build` and `examples`.
     """
-
-    #: Words that the text has fewer times are dropped before windows are cut.
-    min_count: int | None = setting(5, 1, role="shape")
-    #: A share of the text to leave out. Word vectors need no validation.
-    valid_share: float = setting(0.0, 0, 0.5)
 
 
 ModelConfig = TrainConfig | CountedConfig

@@ -75,7 +75,7 @@ class GloVe(RowModel):
         """The same step, faster still on a CPU."""
         from nnlm_jax.kernels.glove import GloVeKernel
 
-        return GloVeKernel(self.x_max, optimizer.rate, CELLS)
+        return GloVeKernel(self.x_max, optimizer.rate)
 
 
 @declares("kernel", "looped_steps")

@@ -8,6 +8,7 @@ D has three values an order, γ(c) is the mass that they free, and below the uni
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -26,18 +27,18 @@ from nnlm_jax.support.settings import setting
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 
-_BYTES_AN_NGRAM = 60  # at least, while the probabilities are estimated
+_AT_ONCE = 1 << 20  # n-grams
+_BYTES_AN_NGRAM = 30  # at least, while the probabilities are estimated
 # A model may have this many n-grams for each token of its text, or in all, whichever is more.
 # Beyond that, nearly all of them occur once, and only spell out the text again.
 _MOST_A_TOKEN, _MOST_IN_ALL = 16, 50_000_000
 
 
 class Order(NamedTuple):
-    """The distinct n-grams of one length. `suffix` and `prefix` index those one word shorter."""
+    """The distinct n-grams of one length."""
 
-    first: Ids
-    suffix: Ids
-    prefix: Ids
+    keys: NDArray[np.int64]  # suffix × (V + 1) + the first word
+    prefix: Ids  # this and the suffix index the n-grams that are one word shorter
     counts: Ids
 
 
@@ -51,34 +52,33 @@ class NGram(CountedModel, BacksOff):
         return dict.fromkeys(("keys", "log_probs", "backoffs"), (None,))
 
     def estimate(self, text: Split) -> Params:
-        orders = list(self._within_limits(self._with_starts(text)))
-        keys, probs, backoffs = [], [np.array([1 / len(self.vocab)])], []
-        fallen: list[int] = []
-        shorter_begin = 0
-        for n, (first, suffix, prefix, counts) in enumerate(orders, 1):
-            if n < len(orders):  # an n-gram that nothing precedes begins with <s>
-                preceded = np.bincount(orders[n].suffix, minlength=len(counts))
-                counts = np.where(preceded, preceded, counts)
-            if (discounts := _discounts(counts)) is None:
+        """An order is done as soon as the next is counted, so that only two are in memory."""
+        base, fallen, shorter_begin = len(self.vocab) + 1, list[int](), 0
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in self.shapes()}
+        shorter = np.array([1 / len(self.vocab)])  # the probabilities of the order below
+        orders = chain(self._within_limits(self._with_starts(text)), [None])
+        for n, (order, longer) in enumerate(pairwise(orders), 1):
+            assert order
+            if longer:  # an n-gram that nothing precedes begins with <s>
+                preceded = np.bincount(longer.keys // base, minlength=len(order.counts))
+                np.copyto(order.counts, preceded, "same_kind", where=preceded > 0)
+                del preceded
+            if (discounts := _discounts(order.counts)) is None:
                 discounts, fallen = FALLBACK_DISCOUNTS, [*fallen, n]
-            taken = np.r_[0, discounts][np.minimum(counts, 3)]
-            shorter = probs[-1]
-            total, freed = (np.bincount(prefix, x, len(shorter)) for x in (counts, taken))
-            gamma = np.divide(freed, total, out=np.ones(len(shorter)), where=total > 0)
-            keys.append((shorter_begin + suffix.astype(np.int64)) * (len(self.vocab) + 1) + first)
-            probs.append((counts - taken) / total[prefix] + gamma[prefix] * shorter[suffix])
-            backoffs.append(gamma)
-            shorter_begin += len(shorter)
+            probs, gamma = _interpolated(order, np.r_[0, discounts], shorter, base)
+            parts["keys"].append(np.add(order.keys, shorter_begin * base, out=order.keys))
+            parts["log_probs"].append(np.log(probs, dtype=np.float32))
+            parts["backoffs"] += [np.log(gamma, dtype=np.float32)] if n > 1 else []
+            shorter_begin, shorter = shorter_begin + len(shorter), probs
+            del gamma
+        parts["backoffs"].append(np.zeros(len(shorter), np.float32))
+        del order, shorter, probs
         if fallen:
             log.warning(
                 "the text has too few n-grams to estimate the discounts of order "
                 f"{', '.join(map(str, fallen))}, so they are {FALLBACK_DISCOUNTS}."
             )
-        return {
-            "keys": np.concatenate(keys),
-            "log_probs": np.log(np.concatenate(probs[1:], dtype=np.float32)),
-            "backoffs": np.log(np.concatenate([*backoffs[1:], np.ones(len(keys[-1]))], dtype="f")),
-        }
+        return {name: np.concatenate(parts.pop(name)) for name in self.shapes()}
 
     def _within_limits(self, ids: NDArray[np.int32]) -> Iterator[Order]:
         """The orders of `_count`, until those so far show that there would be too many n-grams."""
@@ -105,25 +105,45 @@ class NGram(CountedModel, BacksOff):
 
 def _count(ids: NDArray[np.int32], longest: int, bos_id: int) -> Iterator[Order]:
     """Each order from 1, until `longest` or until no line is long enough."""
-    ends = np.flatnonzero(ids != bos_id)  # where the n-grams of this order end
-    nothing = np.zeros(bos_id + 1, int)
-    yield Order(np.arange(bos_id + 1), nothing, nothing, np.bincount(ids[ends], None, bos_id + 1))
-    index = ids.astype(np.int64)  # of the n-gram that ends at each place
+    base, small = bos_id + 1, np.int32 if len(ids) < 2**31 else np.int64
+    ends = np.flatnonzero(ids != bos_id).astype(small)  # where the n-grams of this order end
+    yield Order(np.arange(base), np.zeros(base, small), np.bincount(ids[ends], None, base))
+    index = ids.astype(small)  # of the n-gram that ends at each place
     for n in range(2, longest + 1):
         if not len(ends := ends[ids[ends - n + 2] != bos_id]):
             return
-        keys = index[ends] * (bos_id + 1) + ids[ends - n + 1]
-        keys, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        prefix = np.empty_like(keys)
-        prefix[inverse] = index[ends - 1]
-        index[ends] = inverse
-        suffix, first = np.divmod(keys, bos_id + 1)
-        yield Order(first.astype(np.int32), suffix, prefix, counts)
+        keys = index[ends] * np.int64(base)
+        keys += ids[ends - n + 1]
+        ends = ends[keys.argsort()]
+        keys.sort()
+        is_new = np.append(True, keys[1:] != keys[:-1])
+        keys, prefix = keys[is_new], index[ends[is_new] - 1]
+        index[ends] = is_new.cumsum(dtype=small) - 1
+        yield Order(keys, prefix, np.diff(np.flatnonzero(np.append(is_new, True)).astype(small)))
+
+
+def _interpolated(
+    order: Order, discounts: np.ndarray, shorter: np.ndarray, base: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The equation at the top: each n-gram's p, and each context's γ."""
+    total, gamma, probs = np.zeros(len(shorter)), np.zeros(len(shorter)), np.empty(len(order.keys))
+    pieces = [slice(at, at + _AT_ONCE) for at in range(0, len(probs), _AT_ONCE)]
+    for some in pieces:
+        prefix, counts = order.prefix[some], order.counts[some]
+        np.add.at(total, prefix, counts.astype(float))
+        np.add.at(gamma, prefix, discounts[np.minimum(counts, 3)])
+    np.divide(gamma, total, out=gamma, where=total > 0)
+    gamma[total == 0] = 1
+    for some in pieces:
+        keys, prefix, counts = (array[some] for array in order)
+        kept = counts - discounts[np.minimum(counts, 3)]
+        probs[some] = kept / total[prefix] + gamma[prefix] * shorter[keys // base]
+    return probs, gamma
 
 
 def _discounts(counts: Ids) -> Sequence[float] | None:
     """For counts of 1, 2, and 3 or more, from how many n-grams have each count."""
-    t = np.bincount(np.minimum(counts, 5), minlength=5).tolist()
+    t = [np.count_nonzero(counts == k) for k in range(5)]
     if not all(t[1:4]):
         return None
     discounts = [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)]

@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import PyTree
 from scipy import sparse
 
-from nnlm_jax.config import VectorTests
-from nnlm_jax.data.batches.cooccurrences import cooccurrences
+from nnlm_jax.config import VectorTests, VectorText
+from nnlm_jax.data.batches.cooccurrences import cooccurrence_matrix
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.models.base import CountedModel, GivesVectors
@@ -31,7 +31,7 @@ class PPMI(CountedModel, GivesVectors):
         return {"E": (len(self.vocab), self.config.dim)}
 
     def matrix(self, text: Split) -> sparse.csr_array:
-        M = cooccurrences(text, self.vocab, self.config.window)
+        M = cooccurrence_matrix(text, len(self.vocab), self.config.window)
         totals = np.maximum(M @ np.ones(len(self.vocab)), 1e-9)
         smoothed = totals**self.config.smoothing
         M.data /= np.float32(totals * self.config.negative).repeat(np.diff(M.indptr))
@@ -55,11 +55,7 @@ class PPMI(CountedModel, GivesVectors):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPMIConfig(VectorTests, CountedConfig):
-    #: Words that the text has fewer times are dropped before windows are cut.
-    min_count: int | None = setting(5, 1, role="shape")
-    #: A share of the text to leave out. Word vectors need no validation.
-    valid_share: float = setting(0.0, 0, 0.5)
+class PPMIConfig(VectorTests, VectorText, CountedConfig):
     #: The size of a word's vector.
     dim: int = setting(100, 1, 16_384, "shape")
     #: The farthest that a neighbour can be, on either side. One at distance d counts 1/d.

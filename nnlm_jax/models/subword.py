@@ -7,7 +7,7 @@ A word's vector is the mean of its own row and of its n-grams' rows: for "<where
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -67,9 +67,10 @@ class Bags:
         grams = self._ngrams(word, self._lone_marks)
         return [self._rows[gram] for gram in grams if gram in self._rows]
 
-    def knows(self, word: str) -> bool:
-        """Whether the word has a known n-gram, besides the lone marks that every string has."""
-        return any(gram in self._rows for gram in self._ngrams(word, lone_marks=False))
+    def compose(self, E: np.ndarray, word: str) -> np.ndarray | None:
+        """None if the word has no known n-gram, besides the lone marks that every string has."""
+        is_known = any(gram in self._rows for gram in self._ngrams(word, lone_marks=False))
+        return E[self.ngram_rows(word)].mean(0) if is_known else None
 
     def _ngrams(self, word: str, lone_marks: bool) -> Iterator[str]:
         marked = f"<{word}>"[:_LONGEST_WORD]
@@ -114,8 +115,7 @@ class Subword(SkipGram):
         return names and names | {"E": [*vocab, *(("n-gram", gram) for gram in self.bags)]}
 
     def composer(self, params: PyTree) -> Callable[[str], np.ndarray | None]:
-        E, bags = np.asarray(params["E"]), self.bags
-        return lambda word: E[bags.ngram_rows(word)].mean(0) if bags.knows(word) else None
+        return partial(self.bags.compose, np.asarray(params["E"]))
 
     def _bags_of(self, words: Array) -> tuple[Array, Array]:
         starts = np.int32(self.bags.matrix.indptr)

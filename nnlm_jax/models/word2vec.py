@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.corpus import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.kernels.base import Kernel
+from nnlm_jax.kernels.base import STRIP_WIDTH, Kernel
 from nnlm_jax.layers.basic import Table
 from nnlm_jax.layers.block_heads import (
     BlockHead,
@@ -38,7 +38,7 @@ from nnlm_jax.layers.block_heads import (
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.noise import GUIDE_SHIFT
 from nnlm_jax.layers.pairs import CBOWPairs, Pairs, SkipGramPairs, neighbours, window_mask
-from nnlm_jax.layers.rows import Lookup, RowSGD
+from nnlm_jax.layers.rows import Lookup, Rounds, RowSGD
 from nnlm_jax.layers.trees import huffman_tree
 from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel
 from nnlm_jax.models.configs import VectorConfig
@@ -46,6 +46,8 @@ from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import setting
 
 _SHORT_TEXT = 1_000_000  # tokens, below which time is no matter
+_MOST_REPLICAS = 16  # by default
+_FEWEST_ROUNDS = 64  # in an epoch, by default
 
 Vector = Float[Array, " dim"]
 Around = Float[Array, "blocks centres places dim"]  # the vectors on both sides of each centre
@@ -131,7 +133,8 @@ class Word2Vec(RowModel):
 
     def kernel(self, optimizer: RowSGD) -> Kernel | None:
         """The same step, faster still on a CPU. The full softmax has none."""
-        from nnlm_jax.kernels.word2vec import Outputs, Word2VecKernel
+        from nnlm_jax.kernels.pairs import Outputs
+        from nnlm_jax.kernels.word2vec import Word2VecKernel
 
         if isinstance(head := self.head, NegativeSampling):
             noise = head.noise.edges, head.noise.guide, GUIDE_SHIFT
@@ -141,12 +144,11 @@ class Word2Vec(RowModel):
         else:
             return None
         rates = {table: optimizer.damped(loads) for table, loads in optimizer.loads.items()}
-        return Word2VecKernel(
-            self.kernel_inputs(), outputs, words, self.centres, rates, optimizer.steps
-        )
+        schedule = rates, optimizer.steps, optimizer.rounds
+        return Word2VecKernel(self.kernel_inputs(), outputs, words, self.centres, *schedule)
 
     def kernel_inputs(self) -> Any:
-        from nnlm_jax.kernels.word2vec import Inputs
+        from nnlm_jax.kernels.pairs import Inputs
 
         return Inputs(self.window, averaged=self.in_blocks is CBOWPairs)
 
@@ -180,7 +182,10 @@ class SkipGramConfig(VectorConfig):
     architecture: ClassVar[type[Word2Vec]] = SkipGram
     sampling: ClassVar[type[NegativeSampling]] = NegativeSampling
     noise_share: ClassVar[float] = 0.5  # of a block's centres, at 5 negatives
-    kept_on_resume: ClassVar[tuple[str, ...]] = (*VectorConfig.kept_on_resume, "shared_noise")
+    kept_on_resume: ClassVar[tuple[str, ...]] = (
+        *VectorConfig.kept_on_resume,
+        *("shared_noise", "replicas", "round_size"),
+    )
 
     #: The farthest that a neighbour can be, on either side. Each word draws a radius up to this.
     window: int = setting(5, 1, 256)
@@ -195,9 +200,16 @@ class SkipGramConfig(VectorConfig):
     noise_power: float = setting(0.75, 0, 1)
     #: Words more frequent than about this are thinned out, afresh each epoch. 0: none are.
     sample: float = setting(1e-3, 0, 1e18)
-    #: Centre words a step, over all devices, in whole blocks. By default, 256 on a CPU, or 4,096
-    #: under the full head; else 16,384, or 4,096 under the hierarchical; fewer for a short text.
+    #: Centre words in a replica's step, in whole blocks. By default, 256 on a CPU, or 4,096 under
+    #: the full head; else 16,384, or 4,096 under the hierarchical; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
+    #: How many copies of the model train on their own parts of the text, and are merged after each
+    #: round. It decides the bits, as the seed does. By default, about one for each device, or for
+    #: each of four or more cores; at most 16, and one for each million tokens.
+    replicas: int | None = setting(None, 1, 1024)
+    #: Centre words that each replica trains on in a round, in whole steps. By default, 16,384, or
+    #: four steps if that is more; fewer for a short text.
+    round_size: int | None = setting(None, 1, 1 << 24)
     #: The rate for one pair at the start, as gensim's alpha.
     learning_rate: float = setting(0.025, 1e-12, 1e30, "rate")
 
@@ -212,6 +224,20 @@ class SkipGramConfig(VectorConfig):
         batch_size = min(max(len(train.ids) // 1024 // 32, 4) * 32, most)
         return replace(self, batch_size=self.batch_size or batch_size, shared_noise=shared)
 
+    def with_workers(self, train: Split, devices: int, threads: int) -> Self:
+        assert self.batch_size is not None, "call with_defaults() first"
+        most = 1 if self.head == "full" else min(len(train.ids) // _SHORT_TEXT, _MOST_REPLICAS)
+        if devices > 1:
+            replicas = self.replicas or (devices if devices <= most else 1)
+        else:
+            # One core in eight makes batches. A few threads do better to share a step's columns.
+            most = min(threads - threads // 8, most)
+            replicas = self.replicas or (most if most >= 2 * -(-self.dim // STRIP_WIDTH) else 1)
+        if replicas == 1:
+            return replace(self, replicas=1)
+        size = min(max(16_384, 4 * self.batch_size), len(train.ids) // replicas // _FEWEST_ROUNDS)
+        return replace(self, replicas=replicas, round_size=self.round_size or max(size, 1))
+
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Word2Vec:
         return self.architecture(**self.model_fields(vocab, dtype), words=len(vocab))
 
@@ -224,9 +250,9 @@ class SkipGramConfig(VectorConfig):
     def examples(self, train: Split, vocab: Vocab) -> ShuffledBlocks:
         assert self.batch_size is not None, "call with_defaults() first"
         keep = keep_probabilities(vocab.counts, self.sample)
-        return ShuffledBlocks(
-            train.ids, keep, self.centres, self.window, self.batch_size, self.seed
-        )
+        step, (replicas, steps) = -(-self.batch_size // self.centres) * self.centres, self._rounds
+        sizes = self.centres, self.window, replicas * steps * step
+        return ShuffledBlocks(train.ids, keep, *sizes, self.seed, replicas)
 
     @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowSGD:
@@ -236,12 +262,18 @@ class SkipGramConfig(VectorConfig):
             "E": tokens * (self.window + 1) * shares,  # in CBOW too, each window's whole gradient
             "U": tokens * self._inputs_per_centre * self._head(vocab).loads(shares),
         }
-        return RowSGD(self.learning_rate, steps, loads)
+        return RowSGD(self.learning_rate, steps, loads, self._rounds)
 
     @property
     def centres(self) -> int:
         """In a block. Its product grows with the square of this, and faster with paths to score."""
         return 16 if self.head == "hierarchical" else 32
+
+    @property
+    def _rounds(self) -> Rounds:
+        if not (self.replicas and self.replicas > 1 and self.round_size and self.batch_size):
+            return Rounds()
+        return Rounds(self.replicas, max(self.round_size // self.batch_size, 1))
 
     @property
     def _usual_noise(self) -> int:

@@ -1,22 +1,27 @@
-"""`windows` and `segments`: the examples that training sees, for use outside this package."""
+"""`windows`, `segments` and `cooccurrences`: what training sees, for use outside this package."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import datasets
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
-from nnlm_jax.config import TextConfig
+from nnlm_jax.config import TextConfig, VectorText
 from nnlm_jax.data import cache
+from nnlm_jax.data.batches.cooccurrences import cooccurrence_matrix
 from nnlm_jax.data.batches.examples import Batches
 from nnlm_jax.data.batches.segments import Segments
 from nnlm_jax.data.batches.windows import Windows
+from nnlm_jax.data.corpus import Split, training_corpus
 from nnlm_jax.data.sources import Data, open_source
 from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.vocab import BOS
+from nnlm_jax.data.vocab import BOS, Vocab
 from nnlm_jax.runs.shared_words import corpus_of
 from nnlm_jax.support.errors import UserError
+
+if TYPE_CHECKING:
+    import datasets
 
 _IDS_AT_ONCE = 1 << 20
 
@@ -29,7 +34,7 @@ class _Validated(TextConfig):
 
 def windows(
     data: Data = None, context: int = 4, across_lines: bool = False, **settings: Any
-) -> datasets.DatasetDict:
+) -> "datasets.DatasetDict":
     """A `DatasetDict` with a row for each prediction: `context` ids, and a `target` id.
 
     `features["target"].int2str(ids)` names any id, `<s>` included.
@@ -45,7 +50,7 @@ def windows(
 
 def segments(
     data: Data = None, context: int = 32, across_lines: bool = False, **settings: Any
-) -> datasets.DatasetDict:
+) -> "datasets.DatasetDict":
     """A `DatasetDict` with a row for each segment of a sequence model: three lists of one length.
 
     Each place has its input id in `context`, and the id to predict in `target`. `weight` is 1 where
@@ -61,9 +66,37 @@ def segments(
     return _examples(Segments, data, context, across_lines, settings)
 
 
+def cooccurrences(
+    text: Data | Split = None, vocab: Vocab | None = None, window: int = 15, **settings: Any
+) -> sparse.csr_array:
+    """GloVe's counts, as a SciPy matrix with a row and a column for each id of its `vocab`.
+
+    Args:
+        text: As the data of `train`. Or the training text that a config's `examples` is given.
+        vocab: A run's, or the one that `examples` is given. By default, the text's own.
+        window: Two words of a line that are d ≤ window apart add 1/d to their two cells.
+        **settings: The text settings of `train("glove")`, which give the same counts here.
+    """
+    if window < 1:
+        raise UserError(f"window must be at least 1, not {window}.")
+    if not (vocab is None or isinstance(vocab, Vocab)):
+        raise UserError(f"vocab must be a run's, as in run.vocab, not {vocab!r:.60}.")
+    if not isinstance(text, Split):
+        config = VectorText.of(settings)
+        corpus = training_corpus(open_source(text, config), config, Tokenizer.of(config), vocab)
+        text, vocab = corpus.splits["train"], corpus.vocab
+    elif vocab is None or settings:
+        raise UserError("A text that has been read already needs its vocab, and no settings.")
+    matrix = cooccurrence_matrix(text, len(vocab), window)
+    matrix.vocab = vocab
+    return matrix
+
+
 def _examples(
     kind: type[Windows | Segments], data: Data, size: int, across_lines: bool, settings: Any
-) -> datasets.DatasetDict:
+) -> "datasets.DatasetDict":
+    import datasets
+
     if size < 1:
         raise UserError(f"context must be at least 1, not {size}.")
     config = _Validated.of(settings)
@@ -87,7 +120,7 @@ def _examples(
     return found
 
 
-def _write(file: str, features: datasets.Features, batches: Iterator[Batches]) -> None:
+def _write(file: str, features: "datasets.Features", batches: Iterator[Batches]) -> None:
     def column(array: np.ndarray) -> pa.Array:
         flat = pa.array(array.ravel())
         return flat if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, array.shape[1])

@@ -19,6 +19,7 @@ from nnlm_jax.runs.setup import Setup
 from nnlm_jax.support.compilation import caching_programs
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.machine import release_memory
 from nnlm_jax.training import hosts
 from nnlm_jax.training.devices import within_memory
 from nnlm_jax.training.loop import Callbacks, Loop
@@ -53,6 +54,7 @@ def fit(
         return load(folder.path, model=type(config))
 
     callbacks = Callbacks(setup.held_out_fit(), setup.validation(), measure, prune)
+    release_memory()
     updater, parent = setup.updater(), setup.warm_start.parent
     with folder.training(replace(setup.spec, updater=updater.name)):
         if setup.spec.artifacts and not hosts.leads():  # its own may have been rounded otherwise
@@ -85,6 +87,7 @@ def fit(
                 loop.run(step)
             loop.check_outcome()
     del loop, updater  # and their weights, before the best are loaded
+    release_memory()
     return load(folder.path, model=type(config))
 
 
@@ -110,6 +113,7 @@ def _count(setup: Setup, folder: RunFolder, measure: Callable[[int], Line] | Non
                 line["seconds"] = round(time.monotonic() - setup.started, 3)
                 metrics.append(line | ({PENDING: True} if measure else {}))
                 folder.checkpoints.save(State(jnp.int32(1), params, ()), 1, (), line)
+                del params  # before `measure` loads them
             if any(PENDING in line for line in metrics.lines):
                 metrics.amend(measure(1) if measure else {})
 

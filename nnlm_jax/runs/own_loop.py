@@ -41,7 +41,7 @@ def prepare(model: ModelLike = "nnlm", data: Data = None, **settings: Any) -> "P
     if not issubclass(kind, TrainConfig):
         raise UserError(f"{name_of(kind)} is counted, so it has no gradient. Use train.")
     with tempfile.TemporaryDirectory() as scratch:  # for any first stage
-        return Parts(resolve(kind, given, data, RunFolder(scratch)))
+        return Parts(resolve(kind, given, data, RunFolder(scratch), own_loop=True))
 
 
 class Parts:

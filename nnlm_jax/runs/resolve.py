@@ -29,7 +29,7 @@ from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.model_classes import Kind, ModelLike, blame, config_class, config_of, name_of
 from nnlm_jax.runs.restore import folder_of
 from nnlm_jax.runs.run import Run, load
-from nnlm_jax.runs.setup import Setup
+from nnlm_jax.runs.setup import Setup, suits_a_kernel
 from nnlm_jax.runs.shared_words import corpus_of
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.runs.splits import own_corpus, sketches_of
@@ -43,6 +43,7 @@ from nnlm_jax.runs.warm_start import (
 from nnlm_jax.support.compilation import caching_programs
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, flag
+from nnlm_jax.support.machine import cores
 from nnlm_jax.support.settings import specs
 from nnlm_jax.training import hosts
 from nnlm_jax.training.devices import Devices, find_devices, within_memory
@@ -51,7 +52,8 @@ from nnlm_jax.training.metrics import tensorboard_writer
 Settings = dict[str, Any]
 
 # The settings that go with a parent's text.
-_READING = ("encoding", "data_format", "column", "train_share", "valid_share", "label")
+_READING = {"encoding", "data_format", "column", "train_share", "valid_share", "label"}
+_GROUPING = {"group", "order"}
 _FINE_TUNING_SLOWDOWN = 4
 
 
@@ -76,6 +78,7 @@ def resolve(
     folder: RunFolder,
     extend: bool = False,
     rules: int = RULES,
+    own_loop: bool = False,
 ) -> Setup:
     """It writes nothing to the folder, except that it trains a model's first stage there.
 
@@ -118,7 +121,7 @@ def resolve(
 
     if isinstance(config, TrainConfig):
         with blame(kind):
-            config = _with_defaults(config, given, corpus, devices, saved, parent)
+            config = _with_defaults(config, given, corpus, devices, saved, parent, own_loop)
     spec = RunSpec(
         name_of(kind), config, corpus.vocab, tokenizer, source.address, corpus.fingerprint
     )
@@ -157,7 +160,8 @@ def parent_of(kind: Kind, settings: Settings, saved: RunSpec | None = None) -> R
 
 def reading_of(parent: RunSpec) -> Settings:
     """The settings by which a run's own text is read again, with the same part held out."""
-    return {name: value for name, value in parent.config.as_saved().items() if name in _READING}
+    names = _READING | _GROUPING if parent.config.grouping else _READING
+    return {name: value for name, value in parent.config.as_saved().items() if name in names}
 
 
 def text_of(run: RunSpec) -> str | None:
@@ -225,10 +229,14 @@ def _with_defaults(
     devices: Devices,
     saved: RunSpec | None,
     parent: RunSpec | None,
+    own_loop: bool,
 ) -> TrainConfig:
     """Level 5. A resumed run keeps the defaults that it began with, even one that it left open."""
     config = replace(config, precision=config.precision or devices.precision)
-    filled = config.with_defaults(corpus.splits["train"], 1 if saved else devices.batch_multiplier)
+    train = corpus.splits["train"]
+    filled = config.with_defaults(train, 1 if saved else devices.batch_multiplier)
+    threads = cores() if suits_a_kernel(config, devices) else 1
+    filled = filled.with_workers(train, *((1, 1) if own_loop else (len(devices), threads)))
     if saved:
         filled = replace(filled, **{name: getattr(config, name) for name in config.kept_on_resume})
     if parent and "learning_rate" not in given:

@@ -40,7 +40,7 @@ from nnlm_jax.support.errors import UserError
 from nnlm_jax.training.devices import Devices, check_steps, check_weights_fit
 from nnlm_jax.training.metrics import Line
 from nnlm_jax.training.snapshots import snapshot_steps
-from nnlm_jax.training.step import Frozen, State
+from nnlm_jax.training.step import Frozen, State, rounds_of
 from nnlm_jax.training.updaters import KernelUpdater, PmapUpdater, Steps, Updater
 from nnlm_jax.vectors.queries import Vectors, benchmarked
 
@@ -123,8 +123,7 @@ class Setup:
 
     def updater(self) -> Updater:
         config, examples, kernel = self.spec.factory, self.examples, None
-        suits = len(self.devices) == 1 and self.devices.are_cpus and config.precision == "float32"
-        if suits and config.updater != "pmap" and has_declared(type(config), "kernel"):
+        if suits_a_kernel(config, self.devices):
             kernel = self.model.kernel(self.optimizer)
         if kernel:
             return KernelUpdater(kernel, examples, config.seed, self.frozen, self.devices)
@@ -132,6 +131,12 @@ class Setup:
             raise UserError(
                 "--updater kernel is for word2vec's and subword's negative and hierarchical heads "
                 "and for GloVe, in float32, on one CPU device."
+            )
+        replicas = rounds_of(self.optimizer).replicas
+        if replicas > 1 and replicas % len(self.devices):
+            raise UserError(
+                f"{len(self.devices)} devices can't share --replicas {replicas} evenly. Choose "
+                "--devices, over all processes, so that they can."
             )
         vocab, size = self.spec.vocab, examples.batch_size
         steps = Steps(self.training_model, config, vocab, self.steps, size, self.frozen)
@@ -196,6 +201,11 @@ class Setup:
 
     def _state_of(self, params: PyTree) -> State:
         return State(jnp.int32(0), params, self.optimizer.init(params))
+
+
+def suits_a_kernel(config: TrainConfig, devices: Devices) -> bool:
+    wanted = config.updater != "pmap" and has_declared(type(config), "kernel")
+    return wanted and len(devices) == 1 and devices.are_cpus and config.precision == "float32"
 
 
 def _first_line(text: Split, vocab: Vocab) -> str:

@@ -85,15 +85,15 @@ def rows_by_id(vectors: Vectors, spec: RunSpec) -> dict[int, np.ndarray]:
     vocab, file = spec.vocab, spec.config.init_vectors
     spell = lowered if spec.config.lowercase else str
     # Of several spellings, the first is the most frequent.
-    rows = {spell(word): row for word, row in reversed(vectors.key_to_index.items())}
-    ids = [i for i, word in enumerate(vocab) if i > EOS_ID and spell(word) in rows]
-    if not ids:
+    keys = {spell(word): word for word in reversed(vectors.index_to_key)}
+    wanted = {i: keys.get(spell(word), word) for i, word in enumerate(vocab) if i > EOS_ID}
+    if not (ids := [i for i, key in wanted.items() if key in vectors]):
         raise UserError(f"{file} has none of the text's words.")
     log.info(
         f"{file} covers {len(ids):,} of {len(vocab) - 2:,} words, and "
         f"{vocab.counts[ids].sum() / vocab.counts[EOS_ID + 1 :].sum():.1%} of their occurrences"
     )
-    return {i: vectors.vectors[rows[spell(vocab.tokens[i])]] for i in ids}
+    return {i: vectors[wanted[i]] for i in ids}
 
 
 def row_names(model: Any, vocab: Vocab) -> dict[str, Sequence[Hashable]]:

@@ -62,6 +62,23 @@ def noting_warnings() -> Iterator[list[str]]:
         log.removeHandler(noted)
 
 
+@contextmanager
+def each_message_once() -> Iterator[None]:
+    """For work that is done in parts, each of which would say the same."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        before = len(said)
+        said.add(record.getMessage())
+        return len(said) > before
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
 def inert(text: str) -> str:
     """The text with its control characters escaped, so that a corpus can't command the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)

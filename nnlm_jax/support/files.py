@@ -35,12 +35,14 @@ _OWN_NAMES = {
 # Bytes that don't decode arrive as surrogates; NUL betrays UTF-16 or a binary file.
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
+FASTTEXT, ARROW = b"\xba\x16\x4f\x2f", b"ARROW1\0\0"  # how those files begin
+
 # By their first bytes, the files that would otherwise be blamed on their encoding.
 _FOREIGN = {
     rb"\x80[\x02-\x05]": "a pickle, such as gensim's save writes, and a pickle is never opened. "
     "In gensim, write its vectors with wv.save_word2vec_format('vectors.txt')",
-    rb"\xba\x16\x4f\x2f": "a fastText model. Use the .vec file that comes with it, or in gensim "
-    "write one with load_facebook_vectors(path).save_word2vec_format('vectors.vec')",
+    FASTTEXT: "a fastText model, which only load_vectors and the commands for vectors can read",
+    ARROW: "an Arrow file. If it holds text, save that as Parquet",
     rb"mmap lm http": "KenLM's binary format. Use the ARPA file that it was built from",
     rb"\x93NUMPY": "a NumPy array, which has no words. In Python, use "
     "nnlm_jax.Vectors(words, numpy.load(path))",
@@ -72,15 +74,15 @@ def foreign_kind(start: bytes) -> str | None:
 
 
 @contextmanager
-def open_bytes(file: File) -> Iterator[IO[bytes]]:
-    """Opens a plain or compressed file, or stdin for "-"."""
+def open_bytes(file: File, *expected: bytes) -> Iterator[IO[bytes]]:
+    """Opens a plain or compressed file, or stdin for "-". It may begin as one of `expected`."""
     unpack = compr[COMPRESSIONS.get(PurePath(file.name).suffix.lower())]
     with (
         reading(file),
         open(0, "rb", closefd=False) if str(file) == "-" else file.open("rb") as raw,
         unpack(raw, mode="rb") as unpacked,
     ):
-        if what := foreign_kind(unpacked.peek(16)):
+        if (what := foreign_kind(start := unpacked.peek(16))) and not start.startswith(expected):
             raise UserError(f"{file} is {what}.")
         yield unpacked
 

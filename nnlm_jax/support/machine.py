@@ -1,5 +1,6 @@
 """The cores and the memory that a process may use, and work that runs ahead on threads."""
 
+import ctypes
 import math
 import os
 import sys
@@ -24,6 +25,12 @@ def cores() -> int:
 def memory() -> int:
     limits = *_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+
+
+def release_memory() -> None:
+    """glibc keeps freed arrays of up to 32 MB in each thread's heap, where they add to the peak."""
+    with suppress(OSError, AttributeError):  # it is another C library
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:

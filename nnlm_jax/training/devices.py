@@ -20,14 +20,19 @@ _AXIS = "devices"
 ACCELERATOR_BATCH_MULTIPLIER = 4
 
 
+def device_count() -> int:
+    """Inside a step."""
+    return jax.lax.axis_size(_AXIS)
+
+
 def sum_over_devices(tree: PyTree) -> PyTree:
     # On a single device, psum would still copy every gradient.
-    return jax.lax.psum(tree, _AXIS) if jax.lax.axis_size(_AXIS) > 1 else tree
+    return jax.lax.psum(tree, _AXIS) if device_count() > 1 else tree
 
 
 def join_over_devices(tree: PyTree) -> PyTree:
     """Every device's arrays, end to end."""
-    return jax.lax.all_gather(tree, _AXIS, tiled=True) if jax.lax.axis_size(_AXIS) > 1 else tree
+    return jax.lax.all_gather(tree, _AXIS, tiled=True) if device_count() > 1 else tree
 
 
 def as_on_first_device(tree: PyTree) -> PyTree:

@@ -15,6 +15,7 @@ from nnlm_jax.data.batches.examples import Examples
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.support.console import log, progress
 from nnlm_jax.support.errors import Unworkable
+from nnlm_jax.support.machine import release_memory
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints
 from nnlm_jax.training.metrics import (
@@ -244,6 +245,7 @@ class Loop:
         kept = [step for step in ranked_steps(lines) if step in steps][:1]
         if self.extended_at and steps[-1] < self._last_step:  # the finished run, until this one is
             kept.append(self.extended_at)
+        release_memory()
         self.checkpoints.save(state, self.config.keep, kept, lines[-1])
 
 

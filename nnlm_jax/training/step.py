@@ -9,14 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, Key, PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.layers.basic import RowsInUse
-from nnlm_jax.layers.rows import NETWORK, Lookup, RowOptimizer, TablesApart
+from nnlm_jax.layers.fast_paths import ON_CPU
+from nnlm_jax.layers.rows import NETWORK, Lookup, Rounds, RowOptimizer, TablesApart
 from nnlm_jax.models.base import Batch, RowModel, TrainedModel, fetched
 from nnlm_jax.models.configs import Optimizer
-from nnlm_jax.training.devices import join_over_devices, sum_over_devices
+from nnlm_jax.training.devices import device_count, join_over_devices, sum_over_devices
 
 _PARTS = 4
 
@@ -37,15 +39,28 @@ def step_key(seed: Any, step: Any) -> Key[Array, ""]:
     return jax.random.fold_in(jax.random.key(seed), step)
 
 
+def rounds_of(optimizer: Optimizer) -> Rounds:
+    return optimizer.rounds if isinstance(optimizer, RowOptimizer) else Rounds()
+
+
 def make_step(
-    model: TrainedModel, optimizer: Optimizer, seed: Any, batch_size: int, frozen: Frozen
+    model: TrainedModel,
+    optimizer: Optimizer,
+    seed: Any,
+    batch_size: int,
+    frozen: Frozen,
+    exchanged: DTypeLike = jnp.float32,
 ) -> Step:
     """The step for this model and optimiser. It leaves the `frozen` word vectors unchanged.
 
     Any model can take the dense step. A `RowModel` updates rows, unless its optimiser is optax's.
+    Replicas on several devices send each other their moves in the type `exchanged`.
     """
     if isinstance(model, RowModel) and isinstance(optimizer, RowOptimizer):
-        return partial(_row_step, model, optimizer, seed, frozen)
+        by_rows = partial(_row_step, model, optimizer, seed, frozen)
+        if optimizer.rounds.replicas == 1:
+            return by_rows
+        return partial(_round, partial(by_rows, alone=True), optimizer.rounds, exchanged)
     step: Any = _large_tables_step if isinstance(optimizer, TablesApart) else _dense_step
     return partial(step, model, optimizer, seed, frozen, batch_size)
 
@@ -118,8 +133,12 @@ def _row_step(
     frozen: Frozen,
     state: State,
     batch: Batch,
+    alone: bool = False,
 ) -> tuple[State, Float[Array, ""]]:
-    """Differentiates by the rows that the batch uses, so no array is as large as a table."""
+    """Differentiates by the rows that the batch uses, so no array is as large as a table.
+
+    Unless a replica takes it `alone`, every device applies every device's gradients.
+    """
     key = step_key(seed, state.step)
     params, moments = dict(state.params), state.optimizer
     total, found = jnp.float32(0), defaultdict(list)
@@ -134,8 +153,8 @@ def _row_step(
 
     # One scatter a table: with two, XLA copies the whole table to keep them apart.
     for table, parts in found.items():
-        # Every device applies every device's gradients, so the tables stay the same on all.
-        ids, grad = join_over_devices(jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts))
+        own = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
+        ids, grad = own if alone else join_over_devices(own)
         rates, moments = optimizer.rates(moments, Lookup(table, ids), grad, state.step)
         if frozen is not None and table == "E":
             rates = jnp.where(jnp.asarray(frozen)[ids], 0, rates)
@@ -144,24 +163,67 @@ def _row_step(
     if network is not None:
         summed = sum_over_devices(jax.tree.map(lambda *each: sum(each), *network_grads))
         params[NETWORK], moments = optimizer.update_network(moments, network, summed)
-    return State(state.step + 1, params, moments), sum_over_devices(total)
+    return State(state.step + 1, params, moments), total if alone else sum_over_devices(total)
+
+
+def _round(
+    step: Step, rounds: Rounds, exchanged: DTypeLike, state: State, batch: Batch
+) -> tuple[State, Float[Array, ""]]:
+    """Each replica r takes its steps from the same tables, and so moves a row by Δᵣ. Then
+
+        row += s ΣΔᵣ,  where s = min(1, Σ|Δᵣ|² / |ΣΔᵣ|²)
+
+    So a rare word that one replica met keeps its whole move, and a frequent word that all moved the
+    same way gets their mean. All the steps of a round have its rate and its key.
+    """
+
+    def advance(params: PyTree, batch: Batch) -> tuple[PyTree, Array]:
+        after, loss = step(state._replace(params=params), batch)
+        return after.params, loss
+
+    def add_replica(sums: PyTree, batches: Batch) -> tuple[PyTree, Array]:
+        params, losses = jax.lax.scan(advance, state.params, batches)
+        moves = jax.tree.map(jnp.subtract, params, state.params)
+        return jax.tree.map(jnp.add, sums, (moves, jax.tree.map(_squares, moves))), losses.sum()
+
+    def merged(table: Array, move: Array, squares: Array) -> Array:
+        length = _squares(move := move.astype(table.dtype))
+        return table + jnp.where(length > squares, squares / length, 1) * move
+
+    shape = rounds.replicas // device_count(), rounds.steps, -1
+    batches = {name: array.reshape(*shape, *array.shape[1:]) for name, array in batch.items()}
+    zeros = jax.tree.map(jnp.zeros_like, (state.params, jax.tree.map(_squares, state.params)))
+    (moves, squares), losses = jax.lax.scan(add_replica, zeros, batches)
+    if device_count() > 1:
+        moves = jax.tree.map(lambda move: move.astype(exchanged), moves)
+    moves, squares, loss = sum_over_devices((moves, squares, losses.sum()))
+    params = jax.tree.map(merged, state.params, moves, squares)
+    return State(state.step + 1, params, state.optimizer), loss
+
+
+def _squares(table: Array) -> Array:
+    return jnp.sum(table**2, axis=1, keepdims=True)
 
 
 def _parts(batch: Batch) -> list[Batch]:
     """XLA runs each small operation on one CPU core, but separate chains of them side by side."""
     size = len(batch["weight"])
-    each = -(-size // _PARTS)
+    each = -(-size // _PARTS) if ON_CPU.get() else size
     return [{k: array[i : i + each] for k, array in batch.items()} for i in range(0, size, each)]
 
 
-def many(step: Step) -> Callable[[State, Batch, Int[Array, ""]], tuple[State, Array]]:
+def many(step: Step) -> Callable[[State, Batch, Array | None], tuple[State, Array]]:
     """Takes a step on each of the first `count` batches in one call, and gives each one's loss.
 
     Unlike `lax.scan`'s length, `count` is data. So one compiled program serves the end of an epoch
     and any checkpoint, and the weights don't depend on how the steps fell into calls.
+    With None it takes all the batches, and a GPU needn't stop after each to see whether to go on.
     """
 
-    def steps(state: State, batches: Batch, count: Int[Array, ""]) -> tuple[State, Array]:
+    def steps(state: State, batches: Batch, count: Array | None) -> tuple[State, Array]:
+        if count is None:
+            return jax.lax.scan(step, state, batches)
+
         def advance(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
             state, loss = step(carry[0], jax.tree.map(lambda array: array[i], batches))
             return state, carry[1].at[i].set(loss)

@@ -16,13 +16,13 @@ from nnlm_jax.data.batches.examples import Examples, batches
 from nnlm_jax.data.batches.windows import ShuffledWindows
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.kernels.base import Kernel
-from nnlm_jax.layers.fast_paths import has_declared
+from nnlm_jax.layers.fast_paths import has_declared, tracing
 from nnlm_jax.models.base import Batch, TrainedModel
 from nnlm_jax.models.configs import TrainConfig, with_attributes
 from nnlm_jax.support.machine import cores
 from nnlm_jax.training.cutting import Cut, OnlyPlaces
-from nnlm_jax.training.devices import Devices, as_on_first_device, check_step_fits
-from nnlm_jax.training.step import Frozen, State, make_step, many, step_key
+from nnlm_jax.training.devices import Devices, as_on_first_device, check_step_fits, device_count
+from nnlm_jax.training.step import Frozen, State, make_step, many, rounds_of, step_key
 
 _MATMUL_PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32"}
 # Without these, a GPU adds in whatever order its threads come, and picks kernels by timing them.
@@ -71,21 +71,27 @@ class Steps:
     looped: bool = True  # else a call takes one step, with no loop around it
     matmul_precision: str | None = None  # of float32 products. By default, JAX's
     cut: Cut | None = None  # makes the examples, where the batches have only their places
-    realigned: bool = False  # whether every device ends with the first device's state
+    on_cpu: bool = True
 
-    def __call__(self, state: State, batches: Batch, count: Array, inputs: dict[str, Any]) -> Any:
+    def __call__(self, state: State, batches: Batch, count: Any, inputs: dict[str, Any]) -> Any:
         if self.cut:
             batches = self.cut(inputs["text"], inputs["keys"], batches)
         config = with_attributes(self.config, **inputs.get("rates", {}))
         optimizer = config.make_optimizer(self.model, self.vocab, inputs.get("steps", self.total))
-        step = make_step(self.model, optimizer, inputs["seed"], self.batch_size, self.frozen)
-        precision = self.matmul_precision
-        with jax.default_matmul_precision(precision) if precision else nullcontext():
+        seed, precision = inputs["seed"], self.matmul_precision
+        exchanged = "bfloat16" if config.precision == "bfloat16" else "float32"
+        step = make_step(self.model, optimizer, seed, self.batch_size, self.frozen, exchanged)
+        with (
+            jax.default_matmul_precision(precision) if precision else nullcontext(),
+            tracing(self.on_cpu),
+        ):
             if self.looped:
                 state, losses = many(step)(state, batches, count)
             else:
                 state, losses = step(state, jax.tree.map(lambda array: array[0], batches))
-        return as_on_first_device(state) if self.realigned else state, losses.reshape(-1)
+        if not self.on_cpu and device_count() > 1 and rounds_of(optimizer).replicas == 1:
+            state = as_on_first_device(state)  # each adds up rows in its own order, so they'd drift
+        return state, losses.reshape(-1)
 
     def hyperparameters(self) -> dict[str, Any]:
         """Those to pass as arguments, so that a sweep's trials share one compiled step."""
@@ -108,12 +114,14 @@ class PmapUpdater:
         self._threads = 1  # that cut its batches
         if devices.are_cpus:
             self._steps = replace(steps, looped=has_declared(type(steps.config), "looped_steps"))
-            return
-        precision = _MATMUL_PRECISIONS.get(str(steps.config.precision))
-        # Each device adds rows' gradients up in its own order, so their tables would drift.
-        self._steps = replace(steps, matmul_precision=precision, realigned=len(devices) > 1)
-        if isinstance(examples, ShuffledWindows):
-            self._cut_fast(examples)
+        else:
+            precision = _MATMUL_PRECISIONS.get(str(steps.config.precision))
+            self._steps = replace(steps, matmul_precision=precision, on_cpu=False)
+            if isinstance(examples, ShuffledWindows):
+                self._cut_fast(examples)
+        self._update, self._inputs = devices.updating(self._steps.__call__), steps.hyperparameters()
+        if isinstance(self._examples, OnlyPlaces):
+            self._inputs |= {"text": self._examples.text(), "keys": self._examples.keys(0)}
 
     def __str__(self) -> str:
         return str(self._devices)
@@ -121,12 +129,9 @@ class PmapUpdater:
     def begin(self, state: State) -> None:
         if next(_trainings) % _TRAININGS_BETWEEN_CLEARINGS == 0:
             jax.clear_caches()  # else JAX keeps all that `pmap` has ever compiled
-        self._inputs = self._steps.hyperparameters()
-        if isinstance(examples := self._examples, OnlyPlaces):
-            text = self._devices.replicate(examples.text())
-            self._inputs |= {"text": text, "keys": examples.keys(0)}
+        if "text" in self._inputs:
+            self._inputs["text"] = self._devices.replicate(self._inputs["text"])
         self.state, (first,) = self._devices.replicate(state), self.feed(int(state.step), 1).batches
-        self._update = self._devices.updating(self._steps.__call__)
         options = _DETERMINISTIC if self._steps.config.deterministic else None
         compiled = self._update.lower(self.state, first, 0, self._inputs).compile(options)
         if options:  # `pmap` takes no options, so its own call would compile without them
@@ -136,11 +141,15 @@ class PmapUpdater:
         if self._steps.looped:  # a call of no steps, which warms it up
             self.state, _ = self._update(self.state, first, 0, self._inputs)
 
+    def lowered(self, state: State) -> jax.stages.Lowered:
+        """The program of a full call, to study. The state may be only shapes."""
+        return self._update.lower(state, *self.feed(0, 1).batches, None, self._inputs)
+
     def feed(self, step: int, count: int) -> Feed:
         """The feed's batches are a list, with the shards of each call."""
         examples = self._examples
         ours = batches(examples, step, count, self._devices.share(examples.per_step), self._threads)
-        size = min(examples.steps_per_call, examples.steps_per_epoch) if self._steps.looped else 1
+        size = self._steps_per_call
         calls = (
             {k: array[i : i + size] for k, array in ours.items()} for i in range(0, count, size)
         )
@@ -152,10 +161,18 @@ class PmapUpdater:
         losses, inputs = [], self._inputs
         if isinstance(self._examples, OnlyPlaces):
             inputs = inputs | {"keys": self._examples.keys(feed.epoch)}
+        # Full calls have a program of their own, whose bits may differ from the other's.
+        has_two = not (self._steps.on_cpu or self._steps.config.deterministic)
+        count = None if has_two and feed.steps == self._steps_per_call else feed.steps
         for shards in feed.batches:
-            self.state, some = self._update(self.state, shards, feed.steps, inputs)
+            self.state, some = self._update(self.state, shards, count, inputs)
             losses.append(np.asarray(some, np.float64))
         return np.concatenate(losses)[: feed.steps]
+
+    @property
+    def _steps_per_call(self) -> int:
+        examples = self._examples
+        return min(examples.steps_per_call, examples.steps_per_epoch) if self._steps.looped else 1
 
     def _cut_fast(self, examples: ShuffledWindows) -> None:
         """Cuts windows on the device if the text fits there, and else by a kernel, on threads."""
@@ -199,15 +216,25 @@ class KernelUpdater:
             self.update(self.feed(self._step, 0))
 
     def feed(self, step: int, count: int) -> Feed:
-        ours = batches(self._examples, step, count)
-        bits = self._bits(step)[:count] if count else np.zeros(0, np.uint32)
-        tokens = round(ours["weight"].sum(dtype=np.float64))
-        return Feed(count, tokens, self._kernel.prepared(ours, step + np.arange(count), bits))
+        """The feed's batches are a list, with the steps that each of the feeders has prepared."""
+        bits = self._bits(step) if count else np.zeros(0, np.uint32)
+
+        def prepared(first: int, stop: int) -> tuple[float, Any]:
+            steps = np.arange(first, stop)
+            ours = batches(self._examples, step + first, len(steps))
+            tokens = ours["weight"].sum(dtype=np.float64)
+            return tokens, self._kernel.prepared(ours, step + steps, bits[steps])
+
+        feeders = min(self._kernel.feeders, count) or 1
+        edges = [count * n // feeders for n in range(feeders + 1)]
+        with ThreadPoolExecutor(feeders) as pool:
+            tokens, parts = zip(*pool.map(prepared, edges[:-1], edges[1:]), strict=True)
+        return Feed(count, round(sum(tokens)), parts)
 
     def update(self, feed: Feed) -> NDArray[np.float64]:
         vars(self).pop("state", None)
         self._step += feed.steps
-        return self._kernel.run(feed.batches)
+        return np.concatenate([self._kernel.run(part) for part in feed.batches])
 
     def _bits(self, step: int) -> NDArray[np.uint32]:
         """For a whole call, however few steps it takes, so that one program serves."""

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from nnlm_jax.data.hugging_face import download_file
 from nnlm_jax.support.archives import one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.files import check_output, kind_of
 from nnlm_jax.vectors import benchmarks, writing
+from nnlm_jax.vectors.arrow import write_arrow
 from nnlm_jax.vectors.reading import VectorFile, metadata_of
 from nnlm_jax.vectors.similarities import Similarities
 from nnlm_jax.vectors.table import Matrix, most_frequent, unit
@@ -28,11 +30,13 @@ def load_vectors(
     no_header: bool | None = None,
     unicode_errors: str = "strict",
 ) -> "Vectors":
-    """Loads word2vec text or binary, GloVe text, fastText's .vec or a table, compressed or not.
+    """Loads word2vec's, GloVe's or fastText's vectors, or a table of them, compressed or not.
+
+    An Arrow file and a fastText model are mapped from disk. The model gives any word a vector.
 
     Args:
         path: The file. If an archive holds several files, name one of them, as in
-            "glove.6B.zip/glove.6B.50d.txt".
+            "glove.6B.zip/glove.6B.50d.txt". "hf:OWNER/NAME/FILE" fetches it from the Hub.
         encoding: The encoding of the file's words, which is never guessed.
         limit: Read only this many rows, whatever the header says.
         binary: Whether the numbers are binary float32. By default, the first row decides.
@@ -40,10 +44,12 @@ def load_vectors(
             the first line is a header only if it consists of two integers.
         unicode_errors: "ignore" or "replace" reads a word that was cut inside a character.
     """
-    file = one_file(Path(path).expanduser())
-    words, vectors = VectorFile(file, encoding, limit, binary, no_header, unicode_errors).read()
+    on_the_hub = isinstance(path, str) and path.startswith("hf:")
+    file = one_file(download_file(str(path)) if on_the_hub else Path(path).expanduser())
+    found = VectorFile(file, encoding, limit, binary, no_header, unicode_errors).read()
     read = Path(str(file)).absolute()
-    return Vectors(words, vectors, inputs=[*filter(os.path.exists, (read, metadata_of(read)))])
+    inputs = [*filter(os.path.exists, (read, metadata_of(read)))]
+    return Vectors(found.words, found.vectors, compose=found.compose, inputs=inputs)
 
 
 class Vectors(Similarities):
@@ -179,23 +185,26 @@ class Vectors(Similarities):
             file: The file to write. A suffix that names another format, such as .xlsx or .npy, is
                 refused, and so is a file that the vectors were made from, or that belongs to a run.
                 A further .gz, .bz2 or .xz compresses the file.
-            format: "word2vec", "word2vec-bin", "glove" or "projector". The default is word2vec-bin
-                for a .bin file, projector for a .tsv file, and word2vec for any other.
+            format: "word2vec", "word2vec-bin", "glove", "projector" or "arrow". By default, .bin
+                means word2vec-bin, .tsv projector, .arrow arrow, and any other name word2vec.
         """
         check_output(path := Path(file).expanduser(), self.inputs)
-        by_suffix = {".bin": "word2vec-bin", ".tsv": "projector"}
+        by_suffix = {".bin": "word2vec-bin", ".tsv": "projector", ".arrow": "arrow"}
         format = format or by_suffix.get(kind_of(path), "word2vec")
         if format == "arpa" or ".arpa" in path.suffixes:
             raise UserError("Only a run of the model ngram can be written as ARPA.")
         if format == "projector":
             metadata = writing.write_projector(path, self.index_to_key, self.vectors, self.inputs)
             log.info(f"wrote the words to {metadata}")
+        elif format == "arrow":
+            write_arrow(path, self.index_to_key, self.vectors, self.inputs)
         elif format in ("word2vec", "word2vec-bin", "glove"):
             binary, header = format == "word2vec-bin", format != "glove"
             self.save_word2vec_format(path, binary=binary, write_header=header)
         else:
             raise UserError(
-                f"There is no format {format!r}. Use word2vec, word2vec-bin, glove or projector."
+                f"There is no format {format!r}. Use word2vec, word2vec-bin, glove, projector "
+                "or arrow."
             )
         log.info(f"wrote {len(self):,} vectors of {self.vector_size} numbers to {path}")
 
@@ -220,9 +229,7 @@ class Vectors(Similarities):
 
     def _table(self, most: int | None, case_insensitive: bool = True) -> benchmarks.Table:
         rows = most_frequent(most)
-        return benchmarks.Table(
-            self.index_to_key[rows], self.get_normed_vectors()[rows], case_insensitive
-        )
+        return benchmarks.Table(self.index_to_key[rows], unit(self.vectors[rows]), case_insensitive)
 
 
 def benchmarked(

@@ -1,4 +1,4 @@
-"""Reads word2vec text and binary, GloVe text, fastText's .vec, and tables of vectors."""
+"""Tells the formats of vectors apart, and reads those that have a word and its numbers a row."""
 
 import codecs
 import re
@@ -8,18 +8,35 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nnlm_jax.support.archives import File
 from nnlm_jax.support.console import log, progress
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import NotText, check_encoding, checked, kind_of, open_bytes, open_text
+from nnlm_jax.support.files import (
+    ARROW,
+    FASTTEXT,
+    NotText,
+    check_encoding,
+    checked,
+    kind_of,
+    open_bytes,
+    open_text,
+)
+from nnlm_jax.vectors.arrow import read_arrow
+from nnlm_jax.vectors.fasttext import read_fasttext
+from nnlm_jax.vectors.table import Compose, Matrix, Rows
 from nnlm_jax.vectors.text_rows import HEADER, NUMBER, NoWords, Row, checked_size, text_rows
 
 _MAX_LINE = 1 << 22
+
+
+class Contents(NamedTuple):
+    words: list[str]
+    vectors: Matrix | Rows
+    compose: Compose | None = None
 
 
 def metadata_of(path: Path) -> Path:
@@ -49,8 +66,13 @@ class VectorFile:
         except LookupError as error:
             raise UserError("unicode_errors must be strict, ignore or replace.") from error
 
-    def read(self) -> tuple[list[str], NDArray[np.float32]]:
-        """The words and their vectors. Memory grows with the rows read, not with the header."""
+    def read(self) -> Contents:
+        """Memory grows with the rows read, not with the header."""
+        if (start := self._start()).startswith(FASTTEXT):
+            words, rows = read_fasttext(self.file, self.encoding, self.limit, self.unicode_errors)
+            return Contents(words, rows, rows.compose)
+        if start.startswith(ARROW):
+            return Contents(*read_arrow(self.file, self.limit))
         try:
             with ExitStack() as stack:
                 return self._table(*(self._binary if self._is_binary() else self._text)(stack))
@@ -65,9 +87,13 @@ class VectorFile:
                 "If the first number of each row is its word, pass no_header=True."
             ) from error
 
-    def _table(
-        self, count: int | None, rows: Iterator[Row]
-    ) -> tuple[list[str], NDArray[np.float32]]:
+    def _start(self) -> bytes:
+        if isinstance(self.file, Path) and not self.file.is_file():  # a pipe can't be read twice
+            return b""
+        with open_bytes(self.file, FASTTEXT, ARROW) as stream:
+            return stream.read(len(ARROW))
+
+    def _table(self, count: int | None, rows: Iterator[Row]) -> Contents:
         words: dict[str, None] = {}
         numbers, twice, place = bytearray(), [], "line 1"
         with progress("reading vectors", unit=" words", unit_scale=True) as bar:
@@ -94,7 +120,7 @@ class VectorFile:
             log.warning(
                 f"{self.file} repeats these words, and each keeps its first vector: {listed(twice)}"
             )
-        return list(words), np.frombuffer(numbers, np.float32).reshape(len(words), -1)
+        return Contents(list(words), np.frombuffer(numbers, np.float32).reshape(len(words), -1))
 
     def _is_binary(self) -> bool:
         """The first row decides. The suffix counts only where that row isn't valid as text."""

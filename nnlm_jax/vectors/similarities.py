@@ -3,17 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnlm_jax.support.console import log
+from nnlm_jax.support.console import log, progress
 from nnlm_jax.support.errors import UserError, listed, missing_extra
+from nnlm_jax.vectors.nearest import highest, nearest
 from nnlm_jax.vectors.table import Key, Matrix, WordTable, most_frequent, unit, word_list
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Term = Key | np.ndarray | tuple[Any, float]  # a word or a vector, with or without a weight
 Terms = Term | Iterable[Term] | None
+
+_ROWS_AT_ONCE = 1 << 14
 
 
 class Similarities(WordTable):
@@ -46,8 +53,49 @@ class Similarities(WordTable):
             restrict_vocab: Search only this many of the most frequent words. 0 or None means all.
         """
         weights, vectors, own = self._query(positive, negative)
-        candidates = self.get_normed_vectors()[most_frequent(restrict_vocab)]
-        return self._best(candidates @ unit(weights @ vectors), own, topn)
+        return self._best(self._cosines(unit(weights @ vectors), restrict_vocab), own, topn)
+
+    def neighbours(
+        self,
+        topn: int = 10,
+        words: Iterable[Key] | None = None,
+        *,
+        restrict_vocab: int | None = None,
+    ) -> "pd.DataFrame":
+        """`most_similar` for many words at once: `word`, `neighbour`, `rank` and `similarity`.
+
+        The nearest has rank 1. Besides the table, it takes one more copy of the vectors in memory.
+
+        Args:
+            topn: How many neighbours each word has.
+            words: By default, all of them.
+            restrict_vocab: Search only this many of the most frequent words. 0 or None means all.
+        """
+        import pandas as pd
+
+        if topn < 1:
+            raise UserError(f"topn must be at least 1, not {topn}.")
+        names, queries = np.array(self.index_to_key, object), self.get_normed_vectors()
+        units, asked, own = queries[most_frequent(restrict_vocab)], names, np.arange(len(self))
+        if words is not None:
+            keys = word_list(words)
+            queries, own = unit(self[keys]), np.array([self.get_index(k, -1) for k in keys], int)
+            asked = np.where(own >= 0, names[own], np.array(keys, object))
+        count = min(topn, len(units))
+        rows, cosines = [np.zeros((0, count), int)], [np.zeros((0, count), np.float32)]
+        with progress("searching", total=len(own), unit=" words", unit_scale=True) as bar:
+            for found in nearest(units, queries, np.where(own < len(units), own, -1), count):
+                rows.append(found[0])
+                cosines.append(found[1])
+                bar.update(len(found[0]))
+        table = {
+            "word": asked.repeat(count),
+            "neighbour": names[np.ravel(np.vstack(rows))],
+            "rank": np.tile(np.arange(count) + 1, len(own)),
+            "similarity": np.ravel(np.vstack(cosines)),
+        }
+        # Where `topn` takes in the whole vocabulary, a word's own row has come last.
+        return pd.DataFrame(table)[table["similarity"] > -np.inf].reset_index(drop=True)
 
     def most_similar_cosmul(
         self,
@@ -66,7 +114,7 @@ class Similarities(WordTable):
             restrict_vocab: As for `most_similar`.
         """
         weights, vectors, own = self._query(positive, negative)
-        shifted = (1 + self.get_normed_vectors()[most_frequent(restrict_vocab)] @ vectors.T) / 2
+        shifted = (1 + self._cosines(vectors.T, restrict_vocab)) / 2
         scores = shifted[:, weights > 0].prod(1) / (shifted[:, weights < 0].prod(1) + 1e-6)
         return self._best(scores, own, topn)
 
@@ -143,7 +191,7 @@ class Similarities(WordTable):
         """
         is_word, others = isinstance(word_or_vector, Key), word_list(other_words)
         start = self[word_or_vector] if is_word else np.asarray(word_or_vector, np.float32)  # type: ignore[index]
-        return 1 - (unit(self[others]) if others else self.get_normed_vectors()) @ unit(start)
+        return 1 - (unit(self[others]) @ unit(start) if others else self._cosines(unit(start)))
 
     def closer_than(self, key1: Key, key2: Key) -> list[str]:
         """The words that are nearer to `key1` than `key2` is, the most frequent first.
@@ -203,6 +251,21 @@ class Similarities(WordTable):
         shares = (np.array([*bag.values()]) / bag.total() for bag in bags)
         return float(emd2(*shares, cdist(one, other), numItermax=10**8))
 
+    @cached_property
+    def _lengths(self) -> Matrix:
+        """With 1 in place of 0. A search divides by them, and so needs no copy of the vectors."""
+        parts = np.split(self.vectors, range(_ROWS_AT_ONCE, len(self), _ROWS_AT_ONCE))
+        lengths = np.concatenate([np.linalg.norm(part, axis=1) for part in parts])
+        if len(broken := np.flatnonzero(~np.isfinite(lengths))):
+            word = self.index_to_key[broken[0]]
+            raise UserError(f"The length of the vector of {word!r:.60} is not finite.")
+        return lengths + (lengths == 0)
+
+    def _cosines(self, units: Matrix, restrict_vocab: int | None = None) -> Matrix:
+        """Each word's, with a vector of length 1 or with each column of a matrix of those."""
+        rows = most_frequent(restrict_vocab)
+        return ((self.vectors[rows] @ units).T / self._lengths[rows]).T
+
     def _having_vectors(self, words: Iterable[Any]) -> list[Any]:
         words = word_list(words)
         lacking = dict.fromkeys(w for w in words if isinstance(w, Key) and w not in self)
@@ -230,7 +293,7 @@ class Similarities(WordTable):
     def _best(self, scores: Matrix, own: set[int], count: int | None) -> Any:
         if count is None:
             return scores
-        rows = np.argsort(-scores, kind="stable")[: max(count, 0) + len(own)].tolist()
+        rows = highest(scores, max(count, 0) + len(own)).tolist()
         best = [(self.index_to_key[row], float(scores[row])) for row in rows if row not in own]
         return best[: max(count, 0)]
 

@@ -1,9 +1,10 @@
 """A table of word vectors, with lookup by word, by integer item or by row number."""
 
 import unicodedata
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,21 @@ from nnlm_jax.support.files import Inputs
 
 Matrix = NDArray[np.float32]
 Key = str | int | np.integer
+Compose = Callable[[str], np.ndarray | None]
+
+
+class Rows(ABC):
+    """A matrix whose rows are computed as they are needed."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def __getitem__(self, row: int) -> Matrix: ...
+
+    @abstractmethod
+    def whole(self) -> Matrix: ...
 
 
 class UnknownWord(KeyError, UserError):
@@ -34,19 +50,25 @@ class WordTable:
     def __init__(
         self,
         words: Sequence[str],
-        vectors: ArrayLike,
+        vectors: ArrayLike | Rows,
         lowercase: bool = False,
-        compose: Callable[[str], np.ndarray | None] | None = None,
+        compose: Compose | None = None,
         counts: ArrayLike | None = None,
         inputs: Inputs = (),
     ) -> None:
         self.inputs = inputs
         self.index_to_key = list(words)
         self.key_to_index = {word: i for i, word in enumerate(self.index_to_key)}
-        self.vectors: Matrix = _read_only(np.asarray(vectors, np.float32))
-        self.vector_size = self.vectors.shape[1]
+        self._rows = vectors if isinstance(vectors, Rows) else np.asarray(vectors, np.float32)
+        self.vector_size = self._rows.shape[1]
         self._lowercase, self._compose = lowercase, compose
         self._counts = None if counts is None else np.asarray(counts)
+
+    @property
+    def vectors(self) -> Matrix:
+        if isinstance(self._rows, Rows):
+            self._rows = self._rows.whole()
+        return _read_only(self._rows)
 
     def __len__(self) -> int:
         return len(self.index_to_key)
@@ -103,7 +125,7 @@ class WordTable:
 
     def get_normed_vectors(self) -> Matrix:
         """A read-only array of all the vectors, each scaled to length 1."""
-        return self._units
+        return _read_only(self._units)
 
     def get_mean_vector(
         self,
@@ -140,11 +162,7 @@ class WordTable:
 
     def __matmul__(self, matrix: Matrix) -> Self:
         """The same words, with each vector multiplied by the matrix."""
-
-        def compose(word: str) -> np.ndarray | None:
-            vector = self._compose(word) if self._compose else None
-            return None if vector is None else vector @ matrix
-
+        compose = partial(_multiplied, self._compose, matrix) if self._compose else None
         vectors = self.vectors @ matrix
         return type(self)(
             self.index_to_key, vectors, self._lowercase, compose, self._counts, self.inputs
@@ -152,7 +170,7 @@ class WordTable:
 
     @cached_property
     def _units(self) -> Matrix:
-        return _read_only(unit(self.vectors))
+        return unit(self.vectors)
 
     @cached_property
     def _lower(self) -> Callable[[str], str]:
@@ -174,13 +192,17 @@ class WordTable:
             row = self.key_to_index.get(word, self.key_to_index.get(word.replace(" ", JOINER)))
             if row is None and self._compose:
                 return None, self._compose(word)
-        return row, None if row is None else _read_only(self.vectors[row])
+        return row, None if row is None else _read_only(self._rows[row])
 
     def _known(self, key: Key) -> tuple[int | None, Matrix]:
         row, vector = self._found(key)
         if vector is None:
             raise UnknownWord(key, self.index_to_key)
         return row, vector
+
+
+def _multiplied(compose: Compose, matrix: Matrix, word: str) -> np.ndarray | None:
+    return None if (vector := compose(word)) is None else vector @ matrix
 
 
 def word_list(words: Iterable[Any]) -> list[Any]:

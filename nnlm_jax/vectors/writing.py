@@ -18,8 +18,8 @@ _BINARY = (".bin", *_WORD2VEC)
 _TEXT = (".txt", ".vec", ".glove", *_WORD2VEC)
 _PROJECTOR = (".tsv", ".txt")
 _OTHER_FORMATS = (
-    "Vectors are written as text (.txt, .vec), binary (.bin) or for the projector (.tsv). For any "
-    "other format, save pandas.DataFrame(wv.vectors, wv.index_to_key)."
+    "Vectors are written as text (.txt, .vec), binary (.bin, .arrow) or for the projector (.tsv). "
+    "For any other format, save pandas.DataFrame(wv.vectors, wv.index_to_key)."
 )
 
 

@@ -12,7 +12,6 @@ import pytest
 
 import nnlm_jax
 from nnlm_jax import UserError
-from nnlm_jax.data.batches.cooccurrences import cooccurrences
 from nnlm_jax.data.batches.windows import split_windows
 from nnlm_jax.models import MODELS
 from nnlm_jax.runs.folder import RunFolder
@@ -101,7 +100,7 @@ def test_no_window_crosses_a_gap_in_one_giant_line(prepare, size):
     train, vocab = part.splits["train"], part.vocab
     assert train.tokens / size == pytest.approx(0.3, abs=0.02)
     context, target = next(split_windows(train, 1, True, vocab.bos_id).in_order(size)).values()
-    rows, columns = cooccurrences(train, vocab, 1).nonzero()
+    rows, columns = nnlm_jax.cooccurrences(train, vocab, 1).nonzero()
     for before, after in ((context[:, 0], target), (rows, columns)):
         pairs = zip(vocab.decode(before), vocab.decode(after), strict=True)
         assert {abs(int(a) - int(b)) for a, b in pairs if (a + b).isdigit()} == {1}

@@ -1,6 +1,7 @@
 """Each kernel's step, held to its model's step in JAX. Numba's bounds checks are on."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from stepping import random_params
 
 from nnlm_jax import UserError
 from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.layers.rows import Rounds
 from nnlm_jax.models import MODELS
 from nnlm_jax.training.devices import find_devices
 from nnlm_jax.training.step import State, make_step, many, step_key
@@ -20,11 +22,12 @@ FROZEN = np.arange(10_000) % 3 == 0
 
 def blocks(config, random):
     """Frequent words, so that rows repeat; line ends side by side and at the edges; and padding."""
-    words = 1 + random.zipf(1.3, (STEPS, 3, config.centres + 2 * config.window)) % (SIZE - 1)
+    shape = STEPS, 3 * (config.replicas or 1) * (config.round_size or 96) // 96
+    words = 1 + random.zipf(1.3, (*shape, config.centres + 2 * config.window)) % (SIZE - 1)
     words[0, 0, [config.window, 9, 11, 12, -1]], words[0, 1, :3], words[1, 1, -9:] = 1, 0, 0
     words[1, 2] = 0
-    position = random.integers(2**32, size=(STEPS, 3), dtype="u4")
-    return {"words": words.astype("i"), "position": position, "weight": np.ones((STEPS, 3), "f")}
+    position = random.integers(2**32, size=shape, dtype="u4")
+    return {"words": words.astype("i"), "position": position, "weight": np.ones(shape, "f")}
 
 
 def cells(config, random):
@@ -42,8 +45,8 @@ def parts(name, frozen=False, **settings):
     return model, optimizer, params, batches, FROZEN[: len(params["E"])] if frozen else None
 
 
-def by_jax(model, optimizer, params, batches, frozen):
-    steps, devices = many(make_step(model, optimizer, SEED, 1, frozen)), find_devices(1)
+def by_jax(model, optimizer, params, batches, frozen, devices=1):
+    steps, devices = many(make_step(model, optimizer, SEED, 1, frozen)), find_devices(devices)
     update = devices.updating(lambda state, shard, count, _: steps(state, shard, count))
     state = State(np.int32(FIRST), jax.tree.map(np.copy, params), optimizer.init(params))
     state, losses = update(state, devices.shard(batches, *batches["weight"].shape), STEPS, None)
@@ -58,7 +61,11 @@ def by_kernel(model, optimizer, params, batches, frozen, **options):
 
 
 NEGATIVE, TREE = {"head": "negative", "negative": 7}, {"head": "hierarchical"}
+ROUNDS = {"replicas": 4, "round_size": 3 * 96}
 CASES = [
+    ("cbow", NEGATIVE | ROUNDS, 100, True),
+    pytest.param("skipgram", TREE | ROUNDS, 7, False, marks=pytest.mark.slow),
+    pytest.param("subword", NEGATIVE | ROUNDS, 300, True, marks=pytest.mark.slow),
     ("skipgram", NEGATIVE, 100, False),
     ("skipgram", TREE | {"window": 20}, 7, True),
     ("cbow", NEGATIVE | {"window": 1}, 1, True),
@@ -86,11 +93,43 @@ def test_it_takes_jaxs_step(name, settings, dim, frozen):
     assert moved.max() > 1e-3 and not (frozen and moved[given[4]].any())
 
 
-@pytest.mark.parametrize("name", ["skipgram", "cbow"])
-def test_any_number_of_threads_gives_the_same_bits(name):
-    given = parts(name, dim=300)
+@pytest.mark.parametrize(
+    ("name", "settings"), [("skipgram", {}), ("cbow", {}), ("cbow", ROUNDS), ("glove", {})], ids=str
+)
+def test_any_number_of_threads_gives_the_same_bits(name, settings, monkeypatch):
+    monkeypatch.setattr("nnlm_jax.kernels.glove._CELLS_A_THREAD", 16)
+    given = parts(name, dim=300, **settings)
     one, *more = (by_kernel(*given, threads=n) for n in (1, 2, 3, 16))
     assert all(jax.tree.all(jax.tree.map(np.array_equal, one, other)) for other in more)
+
+
+def test_a_round_is_each_replicas_own_steps_and_then_the_merge():
+    model, optimizer, params, batches, _ = parts("skipgram", dim=7, **ROUNDS)
+
+    def after(optimizer, params, blocks):
+        kernel, some = model.kernel(optimizer), {k: x[:1, blocks] for k, x in batches.items()}
+        kernel.load(params, (), None, some["weight"].size)
+        kernel.run(kernel.prepared(some, np.array([FIRST]), np.uint32([7])))
+        return kernel.unload()[0]
+
+    ends = []
+    for replica in np.arange(36).reshape(4, 3, 3):
+        ends.append(params)
+        for blocks in replica:
+            ends[-1] = after(replace(optimizer, rounds=Rounds()), ends[-1], blocks)
+    for name, found in after(optimizer, params, slice(None)).items():
+        moves = np.array([end[name] - params[name] for end in ends])
+        total = moves.sum(0)
+        s = np.minimum(1, (moves**2).sum((0, 2)) / np.maximum((total**2).sum(1), 1e-30))
+        assert s[s > 0].min() < 0.5 and s.max() == 1
+        np.testing.assert_allclose(found, params[name] + s[:, None] * total, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_devices_share_the_replicas():
+    given = parts("skipgram", dim=7, **ROUNDS)
+    found, expected = by_jax(*given, devices=2), by_kernel(*given)
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-4, atol=2e-5), found, expected)
 
 
 @pytest.mark.parametrize("bad", [-1, SIZE])

@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import threading
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,12 +55,13 @@ class ShuffledBlocks:
         margin: int,
         batch_size: int,
         seed: int,
+        replicas: int = 1,
     ) -> None:
         _check_neighbours(ids)
         self._ids, self._keep, self._margin, self._seed = ids, keep.astype(np.float32), margin, seed
         self._centres, self.per_step = centres, -(-batch_size // centres)
         self.batch_size = self.per_step * centres
-        self.steps_per_call = max(_TOKENS_PER_CALL // self.batch_size, 1)
+        self.steps_per_call = max(replicas * _TOKENS_PER_CALL // self.batch_size, 1)
 
         # Epochs keep different numbers of words. All have room for 7 deviations over the mean.
         mean = variance = 0.0
@@ -68,14 +70,15 @@ class ShuffledBlocks:
             mean, variance = mean + chances.sum(), variance + (chances * (1 - chances)).sum()
         self.steps_per_epoch = math.ceil((mean + 7 * math.sqrt(variance)) / self.batch_size)
         self._thinned: tuple[int, NDArray[np.int32]] | None = None
+        self._thinning = threading.Lock()
 
     def at(self, epoch: int, places: Places) -> Batches:
-        if self._thinned is None or self._thinned[0] != epoch:
-            self._thinned = epoch, self._thin(epoch)
+        with self._thinning:
+            if self._thinned is None or self._thinned[0] != epoch:
+                self._thinned = epoch, self._thin(epoch)
+            text = self._thinned[1]
         blocks = shuffled(places, self.steps_per_epoch * self.per_step, self._seed, epoch)
-        every = np.lib.stride_tricks.sliding_window_view(
-            self._thinned[1], self._centres + 2 * self._margin
-        )
+        every = np.lib.stride_tricks.sliding_window_view(text, self._centres + 2 * self._margin)
         words = every[blocks * self._centres]
         centres = words[..., self._margin : -self._margin]
         return {

@@ -12,7 +12,7 @@ from scipy import sparse
 from nnlm_jax.data import cache
 from nnlm_jax.data.batches.examples import Batches, Places, shuffled
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
+from nnlm_jax.data.vocab import EOS_ID, UNK_ID
 from nnlm_jax.support.console import progress
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.machine import map_ahead
@@ -70,17 +70,8 @@ def cell_groups(text: Split, vocab_size: int, window: int) -> np.ndarray:
     return np.asarray(np.memmap(folder / "groups", GROUP, "r"))
 
 
-def cooccurrences(text: Split, vocab: Vocab, window: int) -> sparse.csr_array:
-    """GloVe's counts, as a SciPy matrix with a row and a column for each id.
-
-    Args:
-        text: The training text, as a config's `examples` is given it.
-        vocab: Its vocabulary.
-        window: Two words of a line that are d ≤ window apart add 1/d to their two cells.
-    """
-    if window < 1:
-        raise UserError(f"window must be at least 1, not {window}.")
-    vocab_size = len(vocab)
+def cooccurrence_matrix(text: Split, vocab_size: int, window: int) -> sparse.csr_array:
+    """X, with a row and a column for each id."""
     groups = cell_groups(text, vocab_size, window)
     filled = groups["counts"] > 0
     starts = np.append(0, np.bincount(groups["word"], filled.sum(1), vocab_size).cumsum())
