@@ -3,6 +3,7 @@
 Wherever a run is asked for, its folder will do.
 """
 
+from nnlm_jax.reports.classes import confusion
 from nnlm_jax.reports.course import course
 from nnlm_jax.reports.figures import (
     analogy,
@@ -17,6 +18,7 @@ from nnlm_jax.reports.figures import (
 
 __all__ = [
     "analogy",
+    "confusion",
     "course",
     "gains",
     "learning_curves",

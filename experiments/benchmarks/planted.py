@@ -16,6 +16,7 @@ from harness import save_table
 
 import nnlm_jax
 
+RATES = {"cbow": 0.05, "skipgram": 0.025}  # gensim's, but for CBOW the C program's, which is better
 GROUP = 50  # items, which are numbered group by group
 
 
@@ -47,8 +48,8 @@ def _mostly_near(
 
 
 def purity(wv: nnlm_jax.Vectors) -> float:
-    nearest = ((item, wv.most_similar(item, topn=5)) for item in wv.index_to_key)
-    return np.mean([int(a) // GROUP == int(b) // GROUP for a, found in nearest for b, _ in found])
+    groups = wv.neighbours(5)[["word", "neighbour"]].astype(int) // GROUP
+    return (groups["word"] == groups["neighbour"]).mean()
 
 
 def main(
@@ -56,22 +57,28 @@ def main(
     models: tuple[str, ...] = ("cbow", "skipgram"),
     epochs: tuple[int, ...] = (5, 20),
     groups: int = 10,
+    replicas: tuple[int, ...] = (1, 8),
 ) -> None:
     """
     Args:
         out: The folder for the runs and the table.
-        models: Each at its defaults, and gensim at the same rate.
+        models: Each at its defaults.
         epochs: One run for each.
         groups: Of 50 items each.
+        replicas: One run of ours for each.
     """
     rows = []
     for make, model, passes in product((walks, baskets), models, epochs):
         lines = make(groups * GROUP, np.random.default_rng(0))
-        run = nnlm_jax.train(model, lines, out / f"{make.__name__}-{model}-{passes}", epochs=passes)
-        rate = run.config.learning_rate
-        peer = Word2Vec(lines, sg=model == "skipgram", alpha=rate, epochs=passes, workers=1)
-        case = {"data": make.__name__, "model": model, "epochs": passes}
-        rows.append(case | {"nnlm-jax": purity(run.wv), "gensim": purity(peer.wv)})
+        row = {"data": make.__name__, "model": model, "epochs": passes}
+        for count in replicas:
+            folder = out / f"{make.__name__}-{model}-{passes}-{count}"
+            run = nnlm_jax.train(model, lines, folder, epochs=passes, replicas=count)
+            row["nnlm-jax" if count == 1 else f"{count} replicas"] = purity(run.wv)
+        peer = Word2Vec(lines, sg=model == "skipgram", alpha=RATES[model], epochs=passes, workers=1)
+        rows.append(
+            row | {"gensim": purity(nnlm_jax.Vectors(peer.wv.index_to_key, peer.wv.vectors))}
+        )
     save_table(rows, out / "planted.csv")
 
 

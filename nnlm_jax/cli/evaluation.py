@@ -79,7 +79,7 @@ def evaluate(
 
     With --minimal-pairs: how often the good sentence is the likelier. A tie counts as half.
 
-    For a classifier: its accuracy on labelled text.
+    For a classifier: its accuracy on labelled text, and each class's precision and recall.
 
     With --analogies or --pairs: the word vectors' scores instead, ignoring case, as gensim's.
 
@@ -139,6 +139,13 @@ def evaluate(
     shown = {"bits": "none" if bits is None else f"{bits:.4f}"}
     shown["share"] = "not known" if seen is None else f"{seen:.1%}"
     print(dumps(result) if json else table.format(**result, **shown))
+    if "classes" in result and not json:
+        import pandas as pd
+
+        from nnlm_jax.reports.tables import formatted
+
+        rows = [{"class": name} | scores for name, scores in result["classes"].items()]
+        print("\n" + formatted(pd.DataFrame(rows).drop(columns="given"), "markdown"))
 
 
 def compare(

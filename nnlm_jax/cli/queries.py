@@ -169,29 +169,64 @@ def sample(
 
 def classify(
     run: RunPath,
-    text: Positional[str],
+    text: Positional[str | None] = None,
+    data: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None,
+    out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None,
+    column: str | None = None,
+    data_format: Format = None,
     step: Step = None,
     json: Json = False,
     model: Models = (),
     encoding: str = "utf-8",
 ) -> int:
-    """A classifier's labels for a text, with their probabilities.
+    """A classifier's labels for a text, or for each text of a file, with their probabilities.
 
-    If the run knows no word of the text, the labels are a blind guess, and the exit status is 3.
+    If the run knows no word of a lone text, the labels are a blind guess, and the exit status is 3.
+
+    With --data it prints a TSV: the file's columns, the `predicted` label, whether that is a
+    `blind` guess, and each class's probability.
 
     Args:
         text: In quotation marks, e.g. "a warm and funny film". - reads all of standard input as
             one text.
-        encoding: The encoding of standard input.
+        data: A table, or plain text with a text on each line; - is standard input.
+        out: With --data, write the table to this .csv or .tsv file, for a spreadsheet.
+        column: The table's text column.
+        encoding: The encoding of the file, or of standard input.
     """
     from nnlm_jax.data.text import read_text, with_short_words
     from nnlm_jax.inference.documents import has_known_word
+    from nnlm_jax.inference.streaming import texts_in
 
+    if (text is None) == (data is None):
+        raise UserError("Give either one text, in quotation marks, or a file of them as --data.")
     loaded = nnlm_jax.load(run, step, model=model)
-    if text == "-":
-        text = "".join(with_short_words(read_text(Path(text), encoding), Path(text)))
-    print_ranking(loaded.classify(text), json)
-    return 0 if has_known_word(loaded.reader, text) else _BLIND_GUESS
+    if text is not None:
+        if out or column or data_format:
+            raise UserError("--out, --column and --data-format are for --data.")
+        if text == "-":
+            text = "".join(with_short_words(read_text(Path(text), encoding), Path(text)))
+        print_ranking(loaded.classify(text), json)
+        return 0 if has_known_word(loaded.reader, text) else _BLIND_GUESS
+    if json:
+        raise UserError("--json is for one text. --data gives a table.")
+    with each_message_once():
+        parts, column, _ = texts_in(Path(str(data)).expanduser(), encoding, column, data_format)
+        inputs = [*loaded.inputs, "/dev/stdin" if data == "-" else str(data)]
+        _write((_labelled(loaded, part, column) for part in parts), out, inputs)
+    return 0
+
+
+def _labelled(run: "nnlm_jax.Run", table: Any, column: str) -> Any:
+    from nnlm_jax.inference.documents import has_known_word
+    from nnlm_jax.inference.reader import several
+    from nnlm_jax.inference.stimuli import joined
+
+    found = run.predict_proba(texts := several(table[column]))
+    blind = [not has_known_word(run.reader, text) for text in texts]
+    labels = {"predicted": found.idxmax(axis=1), "blind": blind}
+    found = found.rename(columns={name: f"{name}_class" for name in labels}).round(6)
+    return joined(table, found.assign(**labels)[[*labels, *found]])
 
 
 def similar(

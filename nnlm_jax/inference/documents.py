@@ -1,6 +1,9 @@
 """What is asked about whole documents: their classes, and their vectors."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from jaxtyping import PyTree
@@ -8,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.labels import UNKNOWN_CLASS
+from nnlm_jax.data.labels import UNKNOWN_CLASS, line_edges
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
 from nnlm_jax.inference.reader import Reader, Text
 from nnlm_jax.models.base import GivesLabels
@@ -18,13 +21,18 @@ from nnlm_jax.vectors.queries import Vectors
 from nnlm_jax.vectors.table import Matrix, unit
 
 
-def classify(model: GivesLabels, params: PyTree, reader: Reader, text: Text) -> NDArray[np.float64]:
-    """The classes' log-probabilities for one text, whatever line breaks it has."""
-    tokens = [token for token in reader.tokens(text, close=False) if token != EOS]
-    ids = reader.vocab.encode([*tokens, EOS])
-    if (ids <= EOS_ID).all():
-        log.warning("the text has no word that the run knows, so its label is a blind guess")
-    return model.classify(params, ids)[0]
+def classify(
+    model: GivesLabels, params: PyTree, reader: Reader, texts: Sequence[Text]
+) -> NDArray[np.float64]:
+    """[texts, classes]: log-probabilities. A text is one, whatever line breaks it has."""
+    if not texts:
+        return np.zeros((0, len(reader.vocab.classes)))
+    lines = ([*filter(EOS.__ne__, reader.tokens(text, close=False)), EOS] for text in texts)
+    ids = reader.vocab.encode([*chain.from_iterable(lines)])
+    if blind := np.count_nonzero(np.maximum.reduceat(ids, line_edges(ids)[:-1]) <= EOS_ID):
+        which = "the text has" if len(texts) == 1 else f"{blind:,} of {len(texts):,} texts have"
+        log.warning(f"{which} no word that the run knows, so the label is a blind guess")
+    return model.classify(params, ids)
 
 
 def has_known_word(reader: Reader, text: Text) -> bool:
@@ -32,13 +40,31 @@ def has_known_word(reader: Reader, text: Text) -> bool:
     return bool((reader.vocab.encode(reader.tokens(text, close=True)) > EOS_ID).any())
 
 
-def evaluate(model: GivesLabels, params: PyTree, text: Split) -> dict[str, float]:
+def evaluate(model: GivesLabels, params: PyTree, text: Split, classes: list[str]) -> dict[str, Any]:
     """A text of a class that training never saw counts as wrong, and has no loss."""
     log_y, labels = model.classify(params, text.ids), np.array(text.labels)
     if not (known := labels != UNKNOWN_CLASS).any():
         raise UserError("None of these texts has a label that the training text has.")
-    accuracy, loss = np.mean(log_y.argmax(1) == labels), -log_y[known, labels[known]].mean()
-    return {"accuracy": float(accuracy), "loss": float(loss), "texts": text.lines}
+    given, loss = log_y.argmax(1), -log_y[known, labels[known]].mean()
+    found = {"accuracy": float(np.mean(given == labels)), "loss": float(loss), "texts": text.lines}
+    return found | {"classes": _by_class(labels.tolist(), given.tolist(), classes)}
+
+
+def _by_class(labels: list[int], given: list[int], classes: list[str]) -> dict[str, dict[str, Any]]:
+    """Precision is None for a class that no text was given, and recall for one that no text has."""
+    confusions, times = defaultdict[int, Counter](Counter), Counter(given)
+    for label, guess in zip(labels, given, strict=True):
+        confusions[label][classes[guess]] += 1
+    found = {}
+    for number, name in enumerate(classes):
+        right, texts = confusions[number][name], confusions[number].total()
+        found[name] = {
+            "precision": right / times[number] if times[number] else None,
+            "recall": right / texts if texts else None,
+            "texts": texts,
+            "given": dict(confusions[number].most_common()),
+        }
+    return found
 
 
 def embed(wv: Vectors, reader: Reader, texts: Sequence[Text]) -> Matrix:

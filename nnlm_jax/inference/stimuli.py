@@ -50,11 +50,11 @@ def surprisal_table(
 
     scored = (_by_word if by == "word" else _by_token)(scorer, texts, measure)
     if by == "line":
-        return _joined(table, _summed(scored, len(table)))
+        return joined(table, _summed(scored, len(table)))
     scored.insert(0, "position", scored.groupby("row").cumcount() + 1)
     repeated = table.iloc[scored.pop("row")].reset_index(drop=True)
     is_list = not isinstance(stimuli, pd.DataFrame)
-    return _joined(repeated.drop(columns=column) if is_list else repeated, scored)
+    return joined(repeated.drop(columns=column) if is_list else repeated, scored)
 
 
 def _table(stimuli: Any, column: str | None) -> tuple[pd.DataFrame, str]:
@@ -132,7 +132,7 @@ def _by_row(
         position[some] = np.arange(len(some)) + 1
     found = {"position": position, "word": cells}
     table = table.assign(**{name: found[name] for name in found if name not in table})
-    return _joined(table, _summed(scored, len(table)))
+    return joined(table, _summed(scored, len(table)))
 
 
 def _places(table: pd.DataFrame, group: Names, order: str | None) -> list[np.ndarray]:
@@ -198,13 +198,13 @@ def _with_phrases(reader: Reader, units: Units) -> Units:
     if not reader.vocab.phrases:
         return units
     owned = iter([(i, token) for i, (_, tokens) in enumerate(units) for token in tokens])
-    joined: Units = [(word, []) for word, _ in units]
+    found: Units = [(word, []) for word, _ in units]
     for phrase in chain.from_iterable(with_phrases((t for _, t in units), reader.vocab.phrases)):
         owner, spelt = next(owned)
         while spelt != phrase:
             spelt += JOINER + next(owned)[1]
-        joined[owner][1].append(phrase)
-    return joined
+        found[owner][1].append(phrase)
+    return found
 
 
 def _summed(scored: pd.DataFrame, rows: int) -> pd.DataFrame:
@@ -216,8 +216,9 @@ def _summed(scored: pd.DataFrame, rows: int) -> pd.DataFrame:
     return summed.assign(entropy=groups["entropy"].first()) if "entropy" in scored else summed
 
 
-def _joined(table: pd.DataFrame, scored: pd.DataFrame) -> pd.DataFrame:
+def joined(table: pd.DataFrame, scored: pd.DataFrame) -> pd.DataFrame:
+    """Side by side, row for row."""
     if taken := [name for name in scored if name in table]:
         log.warning(f"the table's own {listed(taken)} get the ending _given")
     table = table.rename(columns={name: f"{name}_given" for name in taken})
-    return table.assign(**{name: scored[name].to_numpy() for name in scored})
+    return pd.concat([table, scored.set_axis(table.index)], axis=1)

@@ -1,4 +1,4 @@
-"""Reads a file of any length to be scored, a part at a time."""
+"""Reads a file of any length to be scored or classified, a part at a time."""
 
 import math
 from collections.abc import Iterable, Iterator

@@ -73,7 +73,13 @@ def localise(
 
 @part
 def merge(
-    table: Floats, copies: Copies, sums: Floats, squares: Floats, thread: int, threads: int
+    table: Floats,
+    copies: Copies,
+    shrinks: bool,
+    sums: Floats,
+    squares: Floats,
+    thread: int,
+    threads: int,
 ) -> None:
     """Merges a thread's share of the rows. `sums` and `squares` are zeros before and after.
 
@@ -104,7 +110,7 @@ def merge(
             n, length = lowest_bit(moved), f32(0)
             for strip in range(len(table)):
                 length += dot(load(sums[strip], n), load(sums[strip], n))
-            share = squares[n] / length if length > squares[n] else f32(1)
+            share = squares[n] / length if shrinks and length > squares[n] else f32(1)
             for strip in range(len(table)):
                 merged = axpy(share, load(sums[strip], n), load(table[strip], first + n))
                 store(table[strip], first + n, merged)

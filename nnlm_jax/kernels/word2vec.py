@@ -103,8 +103,8 @@ def _rounds(
                     descend(plan, i, t, *tables, by_h, slopes, E_rates, U_rates)
             losses[number, replica] = loss
         meet(arrivals, (2 * number + 1) * threads)
-        merge(weights[0], of_E, sums, squares, thread, threads)
-        merge(weights[1], of_U, sums, squares, thread, threads)
+        merge(weights[0], of_E, words.shape[2] > 1, sums, squares, thread, threads)
+        merge(weights[1], of_U, words.shape[2] > 1, sums, squares, thread, threads)
         meet(arrivals, (2 * number + 2) * threads)
 
 

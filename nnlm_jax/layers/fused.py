@@ -13,21 +13,14 @@ from nnlm_jax.layers.basic import Table, product, rows
 from nnlm_jax.layers.fast_paths import ON_CPU
 
 
+@jax.custom_vjp
 def weighted_sums(
     table: Table, ids: Int[Array, "batch n"], weights: Float[Array, "sums n"]
 ) -> list[Float[Array, "batch dim"]]:
-    """einsum("kn,bnd->kbd", weights, table[ids]) for fixed weights, which get no gradient."""
-    if ON_CPU.get():
-        return _sums(table, ids, weights)
-    fixed = jax.lax.stop_gradient(weights)
-    return list(jnp.sum(fixed[:, None, :, None] * rows(table, ids), axis=2))
+    """einsum("kn,bnd->kbd", weights, table[ids]) for fixed weights, which get no gradient.
 
-
-@jax.custom_vjp
-def _sums(table: Array, ids: Array, weights: Array) -> list[Array]:
-    """Both passes handle one position at a time, so [batch, n, dim] is never materialised.
-
-    On a CPU that makes the default model's step a quarter shorter.
+    Both passes handle one position at a time, so [batch, n, dim] is never materialised. On a CPU
+    that makes the default model's step a quarter shorter.
     """
     return [
         reduce(jnp.add, (w * rows(table, at) for w, at in zip(row, ids.T, strict=True)))
@@ -36,7 +29,7 @@ def _sums(table: Array, ids: Array, weights: Array) -> list[Array]:
 
 
 def _sums_forward(table: Table, ids: Array, weights: Array) -> tuple[list[Array], tuple]:
-    return _sums(table, ids, weights), (table, ids, weights)
+    return weighted_sums(table, ids, weights), (table, ids, weights)
 
 
 def _sums_backward(saved: tuple, grads: list[Array]) -> tuple[Array, None, None]:
@@ -50,7 +43,7 @@ def _sums_backward(saved: tuple, grads: list[Array]) -> tuple[Array, None, None]
     return jax.lax.scan(add_position, jnp.zeros_like(table), (ids.T, weights.T))[0], None, None
 
 
-_sums.defvjp(_sums_forward, _sums_backward)
+weighted_sums.defvjp(_sums_forward, _sums_backward)
 
 
 def log_sum_exp(

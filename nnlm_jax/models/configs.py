@@ -128,8 +128,7 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
         return self
 
     def with_workers(self, train: Split, devices: int, threads: int) -> Self:
-        """After `with_defaults`: fills in how the work is divided among devices, or among the
-        threads that a kernel could have."""
+        """Before `with_defaults`: how the work is divided among devices or a kernel's threads."""
         return self
 
     def first_stage(self) -> Self | None:

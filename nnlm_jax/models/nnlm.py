@@ -20,7 +20,7 @@ from jaxtyping import Array, Float
 
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import Contexts, Table, rms_norm, rows
-from nnlm_jax.layers.fast_paths import declares
+from nnlm_jax.layers.fast_paths import ON_CPU, declares
 from nnlm_jax.layers.fused import weighted_sums
 from nnlm_jax.layers.noise import dropout
 from nnlm_jax.models.language import LanguageConfig
@@ -70,10 +70,18 @@ class TunedNNLM(nn.Module):
     def _parts_of_e(self, E: Table, context: Contexts) -> list[Float[Array, "batch _"]]:
         """Oldest first: decaying sums of the earlier words, and then the last words as they are."""
         pooled = self.config.pooled
-        words = [rows(E, context[:, pooled:]).reshape(len(context), -1)]
         if not pooled:
-            return words
-        return weighted_sums(E, context[:, :pooled], decays(self.config.pools, pooled)) + words
+            return [rows(E, context).reshape(len(context), -1)]
+        weights = decays(self.config.pools, pooled)
+        if ON_CPU.get():
+            sums, near = (
+                weighted_sums(E, context[:, :pooled], weights),
+                rows(E, context[:, pooled:]),
+            )
+        else:
+            earlier, near = jnp.split(rows(E, context), [pooled], axis=1)
+            sums = list(jnp.sum(weights[:, None, :, None] * earlier, axis=2))
+        return [*sums, near.reshape(len(context), -1)]
 
     def _gated_block(self, h: Array, n: int, noise: Noise) -> Array:
         """C(f(Ah) ⊙ Bh), which starts at 0."""

@@ -184,7 +184,7 @@ class SkipGramConfig(VectorConfig):
     noise_share: ClassVar[float] = 0.5  # of a block's centres, at 5 negatives
     kept_on_resume: ClassVar[tuple[str, ...]] = (
         *VectorConfig.kept_on_resume,
-        *("shared_noise", "replicas", "round_size"),
+        *("shared_noise", "replicas", "round_size", "learning_rate"),
     )
 
     #: The farthest that a neighbour can be, on either side. Each word draws a radius up to this.
@@ -208,35 +208,46 @@ class SkipGramConfig(VectorConfig):
     #: each of four or more cores; at most 16, and one for each million tokens.
     replicas: int | None = setting(None, 1, 1024)
     #: Centre words that each replica trains on in a round, in whole steps. By default, 16,384, or
-    #: four steps if that is more; fewer for a short text.
+    #: four steps if that is more; fewer for a shorter text, and one step under a million tokens.
     round_size: int | None = setting(None, 1, 1 << 24)
-    #: The rate for one pair at the start, as gensim's alpha.
-    learning_rate: float = setting(0.025, 1e-12, 1e30, "rate")
-
-    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
-        most = batch_multiplier * (1024 if self.head == "hierarchical" else 4096)
-        shared = self.shared_noise
-        if self.head != "full":
-            if batch_multiplier == 1:
-                most = 256  # so that a kernel's rows stay in its core's cache
-            if len(train.ids) < _SHORT_TEXT:
-                shared = shared or 8 * self._usual_noise
-        batch_size = min(max(len(train.ids) // 1024 // 32, 4) * 32, most)
-        return replace(self, batch_size=self.batch_size or batch_size, shared_noise=shared)
+    #: The rate for one pair at the start, as gensim's alpha. By default, 0.025, and for a text of
+    #: under a million tokens up to a quarter more.
+    learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")  # type: ignore[assignment]
 
     def with_workers(self, train: Split, devices: int, threads: int) -> Self:
-        assert self.batch_size is not None, "call with_defaults() first"
         most = 1 if self.head == "full" else min(len(train.ids) // _SHORT_TEXT, _MOST_REPLICAS)
         if devices > 1:
-            replicas = self.replicas or (devices if devices <= most else 1)
-        else:
-            # One core in eight makes batches. A few threads do better to share a step's columns.
-            most = min(threads - threads // 8, most)
-            replicas = self.replicas or (most if most >= 2 * -(-self.dim // STRIP_WIDTH) else 1)
-        if replicas == 1:
-            return replace(self, replicas=1)
-        size = min(max(16_384, 4 * self.batch_size), len(train.ids) // replicas // _FEWEST_ROUNDS)
-        return replace(self, replicas=replicas, round_size=self.round_size or max(size, 1))
+            return replace(self, replicas=self.replicas or (devices if devices <= most else 1))
+        # One core in eight makes batches. A few threads do better to share a step's columns.
+        most = min(threads - threads // 8, most)
+        is_worth_it = most >= 2 * -(-self.dim // STRIP_WIDTH)
+        return replace(self, replicas=self.replicas or (most if is_worth_it else 1))
+
+    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
+        tokens, replicas = len(train.ids), self.replicas or 1
+        most = batch_multiplier * (1024 if self.head == "hierarchical" else 4096)
+        if self.head != "full" and batch_multiplier == 1:
+            most = 256  # so that a kernel's rows stay in its core's cache
+        batch_size, rate, shared = (
+            min(max(tokens // 1024 // 32, 4) * 32, most),
+            self._usual_rate,
+            None,
+        )
+        round_size = min(max(16_384, 4 * batch_size), tokens // replicas // _FEWEST_ROUNDS)
+        if tokens < _SHORT_TEXT:
+            # Merging favours noise where all replicas move every row, so they only share a batch.
+            batch_size = max(batch_size // replicas, 1)
+            round_size = self.batch_size or batch_size
+            # The vectors take long to grow from near 0, and damping slows a small vocabulary's.
+            rate = round(rate * (1 + 1 / max(self.epochs, 4)), 6)
+            shared = None if self.head == "full" else 8 * self._usual_noise
+        return replace(
+            self,
+            batch_size=self.batch_size or batch_size,
+            round_size=self.round_size or (max(round_size, 1) if replicas > 1 else None),
+            learning_rate=self.learning_rate or rate,
+            shared_noise=self.shared_noise or shared,
+        )
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Word2Vec:
         return self.architecture(**self.model_fields(vocab, dtype), words=len(vocab))
@@ -250,19 +261,22 @@ class SkipGramConfig(VectorConfig):
     def examples(self, train: Split, vocab: Vocab) -> ShuffledBlocks:
         assert self.batch_size is not None, "call with_defaults() first"
         keep = keep_probabilities(vocab.counts, self.sample)
-        step, (replicas, steps) = -(-self.batch_size // self.centres) * self.centres, self._rounds
-        sizes = self.centres, self.window, replicas * steps * step
+        replicas, steps = self._rounds
+        sizes = self.centres, self.window, replicas * steps * self._step_size
         return ShuffledBlocks(train.ids, keep, *sizes, self.seed, replicas)
 
     @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowSGD:
-        kept = self._kept(vocab)
-        shares, tokens = kept / kept.sum(), min(self.batch_size or 0, kept.sum())
+        assert self.learning_rate is not None, "call with_defaults() first"
+        kept, rounds = self._kept(vocab), self._rounds
+        is_one_batch = rounds.replicas > 1 and rounds.steps == 1
+        summed = rounds.replicas * self._step_size if is_one_batch else self.batch_size or 0
+        shares, tokens = kept / kept.sum(), min(summed, kept.sum())
         loads = {
             "E": tokens * (self.window + 1) * shares,  # in CBOW too, each window's whole gradient
             "U": tokens * self._inputs_per_centre * self._head(vocab).loads(shares),
         }
-        return RowSGD(self.learning_rate, steps, loads, self._rounds)
+        return RowSGD(self.learning_rate, steps, loads, rounds)
 
     @property
     def centres(self) -> int:
@@ -270,10 +284,18 @@ class SkipGramConfig(VectorConfig):
         return 16 if self.head == "hierarchical" else 32
 
     @property
+    def _step_size(self) -> int:
+        return -(-(self.batch_size or 1) // self.centres) * self.centres
+
+    @property
     def _rounds(self) -> Rounds:
-        if not (self.replicas and self.replicas > 1 and self.round_size and self.batch_size):
+        if not (self.replicas and self.replicas > 1 and self.round_size):
             return Rounds()
-        return Rounds(self.replicas, max(self.round_size // self.batch_size, 1))
+        return Rounds(self.replicas, max(self.round_size // self._step_size, 1))
+
+    @property
+    def _usual_rate(self) -> float:
+        return 0.025
 
     @property
     def _usual_noise(self) -> int:
@@ -306,14 +328,12 @@ class CBOWConfig(SkipGramConfig):
     noise_share: ClassVar[float] = 1.0  # half as many lose two points on analogies
 
     #: The rate for one window at the start, as gensim's alpha. By default, 0.05, or 0.07 under the
-    #: hierarchical head.
-    learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")  # type: ignore[assignment]
+    #: hierarchical head, and for a text of under a million tokens up to a quarter more.
+    learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")
 
-    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
-        rate = 0.07 if self.head == "hierarchical" else 0.05
-        return replace(
-            super().with_defaults(train, batch_multiplier), learning_rate=self.learning_rate or rate
-        )
+    @property
+    def _usual_rate(self) -> float:
+        return 0.07 if self.head == "hierarchical" else 0.05
 
     @property
     def centres(self) -> int:

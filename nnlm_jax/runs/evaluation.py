@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 _MANY_UNKNOWN = 0.15  # of a text's tokens
 
 
-def measure(run: "Run", text: Split, targets: Positions | None) -> dict[str, float]:
+def measure(run: "Run", text: Split, targets: Positions | None) -> dict[str, Any]:
     """A classifier's accuracy on the text, or else a language model's perplexity."""
     if isinstance(run.model, GivesLabels):
-        return documents.evaluate(run.model, run.params, text)
+        return documents.evaluate(run.model, run.params, text, run.vocab.classes)
     return language.evaluate(run.scorer, Sequences.of_split(text, targets))
 
 

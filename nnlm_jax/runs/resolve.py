@@ -234,9 +234,9 @@ def _with_defaults(
     """Level 5. A resumed run keeps the defaults that it began with, even one that it left open."""
     config = replace(config, precision=config.precision or devices.precision)
     train = corpus.splits["train"]
-    filled = config.with_defaults(train, 1 if saved else devices.batch_multiplier)
     threads = cores() if suits_a_kernel(config, devices) else 1
-    filled = filled.with_workers(train, *((1, 1) if own_loop else (len(devices), threads)))
+    filled = config.with_workers(train, *((1, 1) if own_loop else (len(devices), threads)))
+    filled = filled.with_defaults(train, 1 if saved else devices.batch_multiplier)
     if saved:
         filled = replace(filled, **{name: getattr(config, name) for name in config.kept_on_resume})
     if parent and "learning_rate" not in given:

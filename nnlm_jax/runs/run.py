@@ -36,7 +36,7 @@ from nnlm_jax.training.metrics import Line, read_metrics
 from nnlm_jax.vectors.queries import Vectors
 
 if TYPE_CHECKING:
-    pass
+    import pandas as pd
 
 Models = ModelLike | Iterable[ModelLike] | None
 
@@ -173,10 +173,20 @@ class Run(LanguageQueries):
         Args:
             text: One text, whatever line breaks it has.
         """
-        log_probs = documents.classify(
-            self._model_that(GivesLabels), self.params, self.reader, text
-        )
-        return ranked(self.vocab.classes, log_probs)
+        return ranked(self.vocab.classes, self._classified([text])[0])
+
+    def predict_proba(self, texts: Iterable[Text]) -> "pd.DataFrame":
+        """A classifier's probabilities, with a row for each text and a column for each class.
+
+        `.idxmax(axis=1)` gives the labels. A warning counts the texts that have no known word.
+
+        Args:
+            texts: Strings, or lists of tokens. A Series gives the result its index.
+        """
+        import pandas as pd
+
+        index = texts.index if isinstance(texts, pd.Series) else None
+        return pd.DataFrame(np.exp(self._classified(several(texts))), index, self.vocab.classes)
 
     def senses(self, word: str, top: int = 10) -> list[Sense]:
         """The word's senses, commonest first: each one's `number`, `share`, `neighbours`, `vector`.
@@ -213,7 +223,8 @@ class Run(LanguageQueries):
 
         `bits_per_byte` spells the unknown words, and so compares over vocabularies and tokenizers.
         `seen` is the share of the text that the model or a parent has trained on, or None if that
-        can't be known. A classifier has `accuracy`, `loss` and `texts` in the perplexity's place.
+        can't be known. A classifier has `accuracy`, `loss` and `texts` in the perplexity's place,
+        and in `classes` each one's `precision`, `recall`, `texts`, and the labels they were `given`.
 
         Args:
             data: Text in any form that `train` takes. By default, the source that trained the run.
@@ -249,6 +260,9 @@ class Run(LanguageQueries):
             f"Run({str(self.path)!r}, model={self.spec.name!r}, step={self.step}, "
             f"vocab={len(self.vocab)}{valid})"
         )
+
+    def _classified(self, texts: list[Text]) -> NDArray[np.float64]:
+        return documents.classify(self._model_that(GivesLabels), self.params, self.reader, texts)
 
     def _targets(self, name: str, text: Split) -> Positions | None:
         """Those that `evaluate` scores. None stands for all."""

@@ -174,7 +174,8 @@ def _round(
         row += s ΣΔᵣ,  where s = min(1, Σ|Δᵣ|² / |ΣΔᵣ|²)
 
     So a rare word that one replica met keeps its whole move, and a frequent word that all moved the
-    same way gets their mean. All the steps of a round have its rate and its key.
+    same way gets their mean. All the steps of a round have its rate and its key. A round of a single
+    step is one large batch, for which the rates are damped already, so there s = 1.
     """
 
     def advance(params: PyTree, batch: Batch) -> tuple[PyTree, Array]:
@@ -188,7 +189,9 @@ def _round(
 
     def merged(table: Array, move: Array, squares: Array) -> Array:
         length = _squares(move := move.astype(table.dtype))
-        return table + jnp.where(length > squares, squares / length, 1) * move
+        return (
+            table + jnp.where((length > squares) & (rounds.steps > 1), squares / length, 1) * move
+        )
 
     shape = rounds.replicas // device_count(), rounds.steps, -1
     batches = {name: array.reshape(*shape, *array.shape[1:]) for name, array in batch.items()}
