@@ -20,6 +20,7 @@ def main(
     data: Path,
     out: Path,
     window: Path | None = None,
+    recipes: tuple[str, ...] = ("lstm", "transformer"),
     pointer: int = 1024,
     epochs: int | None = None,
 ) -> None:
@@ -28,11 +29,12 @@ def main(
         data: The text, with train, valid and test files.
         out: The folder for the table and the runs.
         window: The run `nnlm` of ptb_best.py on the same text, to take into the mixtures.
+        recipes: The names of files in recipes/.
         pointer: How many tokens it sees. 0 leaves out the pointers and the mixtures.
         epochs: By default, each recipe's own.
     """
     runs, pointing = {}, {}
-    for name in "lstm", "transformer":
+    for name in recipes:
         recipe = yaml.safe_load((RECIPES / f"{name}.yaml").read_bytes())
         recipe["epochs"] = epochs or recipe["epochs"]
         runs[name] = run = nnlm_jax.train(data=data, out=out / name, **recipe)
@@ -44,7 +46,8 @@ def main(
     if pointer:
         others = [nnlm_jax.train("ngram", data, out / "ngram", min_count=recipe["min_count"])]
         others += [nnlm_jax.load(window)] if window else []
-        runs["mixed, without recurrence"] = nnlm_jax.Mixture([pointing["transformer"], *others])
+        unrolled = [run for name, run in pointing.items() if "lstm" not in name]
+        runs["mixed, without recurrence"] = nnlm_jax.Mixture([*unrolled, *others])
         runs["all mixed"] = nnlm_jax.Mixture([*pointing.values(), *others])
 
     rows = []

@@ -1,6 +1,6 @@
 """The classifier at its defaults, beside TF-IDF and logistic regression. It resumes.
 
-`--data` holds banking77/, polarity.csv, wikitext-2/ and three-kingdoms.txt, each perhaps compressed.
+`--data` holds banking77/, polarity.csv, wikitext-2/ and three-kingdoms.txt, or some of them.
 A set with no test split gives up every fifth row of each class. The regression chooses its penalty
 and whether to have bigrams on a tenth of the training rows, and is then fitted on all of them.
 
@@ -46,7 +46,7 @@ def articles(file: Path) -> pd.DataFrame:
 
 
 def parts_of_a_novel(file: Path) -> pd.DataFrame:
-    """Each sentence of twenty characters or more, labelled by the eighth of the book that has it."""
+    """Each sentence of twenty characters or more, labelled by its eighth of the book."""
     texts = [text for text in "".join(read_text(file).split()).split("。") if len(text) >= 20]
     return pd.DataFrame({"text": texts, "label": np.arange(len(texts)) * 8 // len(texts)})
 

@@ -6,15 +6,14 @@ Wherever a run is asked for, its folder will do.
 from nnlm_jax.reports.classes import confusion
 from nnlm_jax.reports.course import course
 from nnlm_jax.reports.figures import (
-    analogy,
     gains,
     learning_curves,
     next_words,
     settings_table,
     surprisal,
     sweep_scores,
-    word_map,
 )
+from nnlm_jax.reports.maps import analogy, word_map
 
 __all__ = [
     "analogy",

@@ -204,7 +204,7 @@ def report(
 ) -> None:
     """Draw runs or a sweep in one HTML file that works offline.
 
-    It has their curves and settings, a sweep's scores, and a map of the words.
+    It has their curves and settings, a sweep's scores, some predictions, and a map of the words.
 
     Args:
         runs: Folders from `train` or `sweep`. The map is of the first, or of the sweep's best.

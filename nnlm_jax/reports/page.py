@@ -4,6 +4,7 @@ import html
 import json
 import os
 from collections.abc import Sequence
+from dataclasses import fields
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -14,9 +15,10 @@ import pandas as pd
 
 from nnlm_jax.analysis.comparison import Comparison
 from nnlm_jax.analysis.gains import extremes
-from nnlm_jax.config import VectorTests
+from nnlm_jax.config import SentenceTests, VectorTests
 from nnlm_jax.reports import figures
 from nnlm_jax.reports.histories import History, Runs, folder_of, histories
+from nnlm_jax.reports.maps import word_map
 from nnlm_jax.reports.tables import shown
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.model_classes import config_classes
@@ -25,13 +27,14 @@ from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.files import check_output, check_suffix, replacing
+from nnlm_jax.support.settings import hashable
 from nnlm_jax.vectors.queries import Vectors
-from nnlm_jax.vectors.table import unit
 
 _SEARCHED_WORDS = 20_000
 _NEIGHBOURS = 10
 _MOST_COMPARED = 60  # runs, each of which must score the text
-_WORDS_AT_ONCE = 512
+_SIDE_BY_SIDE = 6  # runs
+_PROMPTS = 6
 
 
 def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Models = None) -> Path:
@@ -58,16 +61,17 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Mode
         sections += _compared(runs, model)
     if any(history.scores or len(history.metrics) > 1 for history in found):
         sections.append(_section("Learning curves", _figure(figures.learning_curves(*runs))))
-    settings = figures.settings_table(*runs)
-    if len(found) == 1:
-        sections.append(_section("Settings", _table(settings.T.reset_index(names="setting"))))
-    else:
-        note = "<p>Perplexities compare only within one text.</p>" if "text" in settings else ""
-        sections.append(_section("Settings that differ", note, _table(settings.reset_index())))
+    sections.append(_settings(figures.settings_table(*runs), found))
     kinds = config_classes(model) + [type(run.config) for run in runs if isinstance(run, Run)]
-    if mapped := next((history for history in found if _has_vectors(history, kinds)), None):
-        wv = load(mapped.path, model=kinds).wv
-        sections.append(_section(f"Word vectors of {mapped.name}", _map(wv)))
+    opened = [(history, kind) for history in found if (kind := _kind_of(history, kinds))]
+    if first := next((h for h, kind in opened if issubclass(kind, SentenceTests)), None):
+        table = _table(_predictions(load(first.path, model=kinds)))
+        note = "<p>The prompts are the model's own samples. &lt;/s&gt; ends the line.</p>"
+        sections.append(_section(f"Predictions of {first.name}", note, table))
+    if mapped := next((h for h, kind in opened if issubclass(kind, VectorTests)), None):
+        sections.append(
+            _section(f"Word vectors of {mapped.name}", _map(load(mapped.path, model=kinds)))
+        )
 
     title = html.escape(", ".join(folder_of(run).resolve().name for run in runs))
     page = _template("report.html", title=title, plotly=get_plotlyjs(), body="\n".join(sections))
@@ -96,11 +100,37 @@ def _compared(runs: Sequence[Runs], model: Models) -> list[str]:
     return sections
 
 
-def _has_vectors(history: History, kinds: list[Any]) -> bool:
+def _settings(table: pd.DataFrame, found: list[History]) -> str:
+    """A few runs stand side by side, as there are more settings than the page has room for."""
+    if len(found) > 1:
+        note = "<p>Perplexities compare only within one text.</p>" if "text" in table else ""
+        table = (
+            table.T.reset_index(names="setting")
+            if len(found) <= _SIDE_BY_SIDE
+            else table.reset_index()
+        )
+        return _section("Settings that differ", note, _table(table))
+    kind, rows = RunFolder(found[0].path).kind(), table.T.reset_index(names="setting")
+    usual = {f.name: hashable(f.default) for f in fields(kind)} if kind else {}
+    is_usual = np.array([name in usual and usual[name] == x for name, x in rows.to_numpy()])
+    others = f"<details><summary>At their defaults</summary>{_table(rows[is_usual])}</details>"
+    return _section("Settings", _table(rows[~is_usual]), others if is_usual.any() else "")
+
+
+def _kind_of(history: History, kinds: list[Any]) -> type | None:
+    """Its config class, if the run can be opened."""
     folder = RunFolder(history.path)
     if (kind := folder.kind(kinds)) is None:
         log.info(f"no map of {history.name}'s words without its model's class, as --model")
-    return bool(kind and issubclass(kind, VectorTests) and folder.checkpoints.steps())
+    return kind if folder.checkpoints.steps() else None
+
+
+def _predictions(run: Run) -> pd.DataFrame:
+    prompts = dict.fromkeys(run.sample(seed=n, length=n) for n in range(_PROMPTS))
+    rows = [
+        [f"{prompt} _", *(f"{w} {p:.1%}" for w, p in run.predict(prompt, 5))] for prompt in prompts
+    ]
+    return pd.DataFrame(rows, columns=["prompt", *range(1, len(rows[0]))])
 
 
 def _template(name: str, **parts: str) -> str:
@@ -126,20 +156,16 @@ def _figure(figure: Any, name: str | None = None) -> str:
     return figure.to_html(config, include_plotlyjs=False, full_html=False, div_id=name)
 
 
-def _map(wv: Vectors) -> str:
-    units, nearest, cosines = unit(wv.vectors[:_SEARCHED_WORDS]), [], []
-    count = min(_NEIGHBOURS, len(units) - 1)
-    for start in range(0, len(units), _WORDS_AT_ONCE):
-        distances = units[start : start + _WORDS_AT_ONCE] @ -units.T
-        np.fill_diagonal(distances[:, start:], np.inf)
-        near = np.argpartition(distances, count, axis=1)[:, :count]
-        near = np.take_along_axis(near, np.take_along_axis(distances, near, 1).argsort(1), 1)
-        nearest += near.tolist()
-        cosines += (-np.take_along_axis(distances, near, 1)).astype(float).round(2).tolist()
-    data = {"words": wv.index_to_key[: len(units)], "nearest": nearest, "cosines": cosines}
+def _map(run: Run) -> str:
+    words = run.wv.index_to_key[:_SEARCHED_WORDS]
+    found = Vectors(words, run.wv.vectors[: len(words)]).neighbours(_NEIGHBOURS)
+    shape = len(words), min(_NEIGHBOURS, len(words) - 1)
+    nearest = found["neighbour"].map(run.wv.key_to_index).to_numpy().reshape(shape)
+    cosines = found["similarity"].to_numpy(float).round(2).reshape(shape)
+    data = {"words": words, "nearest": nearest.tolist(), "cosines": cosines.tolist()}
     return _template(
         "map.html",
-        figure=_figure(figures.word_map(wv, punctuation=True), "map"),  # so a dot has its row
-        searched=f"{len(units):,}",
+        figure=_figure(word_map(run, punctuation=True), "map"),  # so a dot has its row
+        searched=f"{len(words):,}",
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )

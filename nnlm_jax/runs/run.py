@@ -224,7 +224,7 @@ class Run(LanguageQueries):
         `bits_per_byte` spells the unknown words, and so compares over vocabularies and tokenizers.
         `seen` is the share of the text that the model or a parent has trained on, or None if that
         can't be known. A classifier has `accuracy`, `loss` and `texts` in the perplexity's place,
-        and in `classes` each one's `precision`, `recall`, `texts`, and the labels they were `given`.
+        and in `classes` each one's `precision`, `recall`, `texts`, and the labels `given` to them.
 
         Args:
             data: Text in any form that `train` takes. By default, the source that trained the run.

@@ -174,7 +174,7 @@ def _round(
         row += s ΣΔᵣ,  where s = min(1, Σ|Δᵣ|² / |ΣΔᵣ|²)
 
     So a rare word that one replica met keeps its whole move, and a frequent word that all moved the
-    same way gets their mean. All the steps of a round have its rate and its key. A round of a single
+    same way gets their mean. All the steps of a round have its rate and its key. A round of one
     step is one large batch, for which the rates are damped already, so there s = 1.
     """
 

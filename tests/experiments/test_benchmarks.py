@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -99,6 +100,45 @@ def test_planted_groups_are_found_as_gensim_finds_them(script, tmp_path):
     script("benchmarks/planted.py", "--out", tmp_path, "--models=cbow", "--epochs=20", "--groups=4")
     walks, baskets = pd.read_csv(tmp_path / "planted.csv")[["nnlm-jax", "gensim"]].to_numpy()
     assert walks[0] > walks[1] - 0.05 > 0.6 and baskets[0] > baskets[1] - 0.05
+
+
+def test_replicas(corpus, tests, tmp_path):
+    script = EXPERIMENTS / "benchmarks" / "replicas.py"  # which pins its process to one core
+    flags = "--models=cbow", "--epochs=1", "--replicas", "1", "2", "--out", tmp_path / "out"
+    subprocess.run([sys.executable, script, "--data", corpus, "--tests", tests, *flags], check=True)
+    table = pd.read_csv(tmp_path / "out" / "replicas.csv")
+    assert nnlm_jax.load(tmp_path / "out" / "cbow-2").config.replicas == 2
+    assert table.work[0] == 1 and table.serial.between(0, 1, "neither").all()
+
+
+def test_gpu_steps_count_of_a_program():
+    from gpu_step import counted
+
+    program = """
+%fused (a: f32[4]) -> f32[4] {
+  ROOT %n = f32[4]{0} negate(%a)
+}
+%body (t: (f32[4])) -> (f32[4]) {
+  %t = (f32[4]{0}) parameter(0)
+  %f = f32[4]{0} fusion(%t), calls=%fused
+  %s = (bf16[5,2]{1,0}, f32[]) all-reduce-start(%f), to_apply=%fused
+  ROOT %d = (bf16[5,2]{1,0}, f32[]) all-reduce-done(%s)
+}
+ENTRY %main (x: f32[4]) -> f32[4] {
+  %c = f32[4]{0} copy(%x)
+  ROOT %w = (f32[4]{0}) while(%c), body=%body, backend_config={"known_trip_count":{"n":"3"}}
+}
+"""
+    assert counted(program, 4) == {"launches": 1 + 3 * 2, "bytes": 3 * 2 * 24 * 3 / 4}
+
+
+def test_everyday(script, data, tmp_path):
+    pytest.importorskip("kenlm")
+    sizes = "--words=500", "--items=300", "--text", data / "train.txt"
+    script("benchmarks/everyday.py", "--data", data, "--out", out := tmp_path / "out", *sizes)
+    table = pd.read_csv(out / "everyday.csv")
+    assert len(table) == 5 and table.ratio[1:].gt(0).all() and 0.1 < table["nnlm-jax"][0] < 2
+    assert len(pd.read_csv(out / "scores.tsv", sep="\t")) > 30 * 5
 
 
 def test_two_at_once(script, corpus, tmp_path):

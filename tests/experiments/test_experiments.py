@@ -1,5 +1,7 @@
 """The experiment scripts and notebooks, at toy size."""
 
+import shutil
+
 import nbclient
 import nbformat
 import numpy as np
@@ -182,16 +184,41 @@ def test_ptb_best_and_that_it_resumes(script, data, tmp_path):
         assert tables[0][split].tolist() == pytest.approx(alone, rel=1e-5)
 
 
-@pytest.mark.parametrize("own_run", [True, False])
-def test_the_notebook(run, tmp_path, monkeypatch, own_run):
-    monkeypatch.setenv("NNLM_RUN", str(run.path) * own_run)
-    notebook = nbformat.read(EXPERIMENTS / "walkthrough.ipynb", 4)
-    nbclient.execute(notebook, cwd=tmp_path)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("application/vnd.plotly.v1+json" in out.get("data", {}) for out in outputs) == 5
-    assert not any("not in the vocabulary" in out.get("text", "") for out in outputs)
-    guess, _, _, before, _, after = outputs[-1].text.split()
-    assert float(before) < float(after) and (guess == "p(books)" or not own_run)
+def test_the_walkthrough(run, tmp_path, monkeypatch, as_users_run_it):
+    def pictures(notebook):
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        return sum("image/png" in output.get("data", {}) for output in outputs)
+
+    notebook = nbformat.read(file := EXPERIMENTS / "walkthrough.ipynb", 4)
+    assert pictures(notebook) == 10 and file.stat().st_size < 300_000
+    claims = """
+assert before < after and min(accuracy["as features"], accuracy["fine-tuned"]) > 0.9
+assert opens["LSTM"]["homework"] > 0.7 and opens["NNLM, 4 words"]["homework"] < 0.4
+assert whose["LSTM"][-1] > 0.9 and whose["NNLM, 4 words"][-1] < 0.7
+assert run.vocab.tokens != nnlm.vocab.tokens
+"""
+    notebook.cells.append(nbformat.v4.new_code_cell(claims))
+    monkeypatch.setenv("NNLM_RUN", str(run.path))
+    assert pictures(nbclient.execute(notebook, cwd=tmp_path)) == 10
+
+
+def test_classifier(script, table, tmp_path):
+    shutil.copy(table, tmp_path / "polarity.csv")
+    script("classifier.py", "--data", tmp_path, "--out", tmp_path, "--seeds=1")
+    found = pd.read_csv(tmp_path / "classifier.csv").to_numpy().tolist()
+    assert found == [["polarity", 3, pytest.approx(240, abs=2), 1, 1, 1]]
+
+
+def test_few_examples(script, table, run, tmp_path):
+    run.export(vectors := tmp_path / "vectors.bin")
+    shutil.copy(table, tmp_path / "train.csv")
+    pd.DataFrame({"text": ["girl her", "his boy"] * 30, "label": ["girl", "boy"] * 30}).to_csv(
+        tmp_path / "test.csv"
+    )
+    choice = "--vectors", vectors, "--sizes=9", "--seeds=1"
+    script("few_examples.py", "--data", tmp_path, "--out", tmp_path, *choice)
+    found = pd.read_csv(tmp_path / "few_examples.csv", index_col="vectors")
+    assert len(found) == 3 and found.accuracy["fine-tuned"] == 1
 
 
 def test_the_ablation_notebook(corpus, tmp_path, monkeypatch):

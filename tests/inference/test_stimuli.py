@@ -1,4 +1,5 @@
 import io
+import json
 import math
 
 import numpy as np
@@ -123,3 +124,38 @@ def test_natural_stories_works_as_it_is(run, shared, capsys):
     story = table[table["item"] == 1].sort_values("zone")
     assert len(table) == 10_256 and not table.zone.is_monotonic_increasing
     assert story.surprisal.sum() == pytest.approx(bits(run, " ".join(story.word)), 1e-5)
+
+
+@pytest.mark.parametrize("by", ["token", "word", "line"])
+@pytest.mark.parametrize("name", ["in.txt", "in.jsonl"])
+def test_a_file_is_scored_in_parts_as_it_is_whole(
+    run, lines, tmp_path, monkeypatch, capsys, by, name
+):
+    texts = [*lines[:5], "", *lines[5:9]]
+    rows = [
+        {"text": text, "unknown": 1} | ({"late": 2} if n > 7 else {})
+        for n, text in enumerate(texts)
+    ]
+    (file := tmp_path / name).write_text(
+        "\n".join(texts if name == "in.txt" else map(json.dumps, rows)), "utf-8"
+    )
+    expected = run.surprisal(texts if name == "in.txt" else pd.DataFrame(rows), by=by)
+    capsys.readouterr()
+    monkeypatch.setattr("nnlm_jax.inference.streaming._CHARACTERS_AT_ONCE", 60)
+    assert (
+        main(
+            [
+                "score",
+                str(run.path),
+                str(file),
+                "--by",
+                by,
+                "--out",
+                str(out := tmp_path / "out.csv"),
+            ]
+        )
+        == 0
+    )
+    found = pd.read_csv(out).fillna({"text": ""})
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
+    assert capsys.readouterr().err.count("_given") == (name == "in.jsonl")

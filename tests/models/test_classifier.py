@@ -1,14 +1,18 @@
 import json
+from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import softmax
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
+from nnlm_jax.layers.word_ngrams import repeated_ngrams, with_ngrams
 
-SMALL = {"dim": 8, "hidden": 8, "network_rate": 0.01, "dropout": 0.1}
+SMALL = {"dim": 8, "hidden": 8, "network_rate": 0.01, "dropout": 0.1, "epochs": 5}
 
 
 @pytest.fixture(scope="module")
@@ -17,11 +21,90 @@ def classifier(table, tmp_path_factory):
 
 
 def test_it_is_its_formula(classifier):
-    p = classifier.params["network"]
-    h = np.maximum(classifier.wv["the", "boy", "boy"].mean(0) @ p["W"] + p["b1"], 0)
+    p, texts = classifier.params["network"], classifier.vocab.counts[1]
+    boys = classifier.wv.get_vecattr("boy", "count")  # no line has it twice
+    a = [1, *[1 + np.log((1 + texts) / (1 + boys))] * 2]  # every line has "the"
+    h = np.maximum(np.average(classifier.wv["the", "boy", "boy"], 0, a) @ p["W"] + p["b1"], 0)
     expected = dict(zip(["boy", "crew", "girl"], softmax(h @ p["U"] + p["b2"]), strict=True))
-    found = classifier.classify("the unheard boy\nboy")
+    found = classifier.classify("The unheard boy\nboy")
     assert dict(found) == pytest.approx(expected, abs=1e-6) and found[0][0] == "boy"
+
+
+def test_word_ngrams_tell_what_words_alone_cannot(tmp_path):
+    labels = {"not good": "no", "not bad": "yes", "very good": "yes", "very bad": "no"}
+    (file := tmp_path / "train.txt").write_text(
+        "".join(f"__label__{label} it is {text}\n" for text, label in labels.items()) * 20
+    )
+    run = nnlm_jax.train("classifier", file, tmp_path / "run", word_ngrams=2, dim=16)
+    found = nnlm_jax.load(run.path).predict_proba([f"so {text}" for text in labels])
+    assert found.idxmax(axis=1).tolist() == [*labels.values()] and len(run.wv) == 6
+
+
+def test_the_ngrams_are_those_that_a_count_finds():
+    ids = np.append(np.random.default_rng(0).integers(6, size=300), 1).astype(np.int32)
+    keys, spelt = repeated_ngrams(ids, 6, 3), [(n,) for n in range(6)]
+    for key in keys:
+        spelt.append((*spelt[key // 6], key % 6))
+    ending = [[tuple(ids[max(t - n, 0) : t + 1]) for n in (1, 2) if t >= n] for t in range(301)]
+    counts = Counter(gram for some in ending for gram in some if min(gram) > 1)
+    expected = [
+        g
+        for t, some in enumerate(ending)
+        for g in [(ids[t],), *some]
+        if counts[g] > 1 or len(g) == 1
+    ]
+    assert [spelt[row] for row in with_ngrams(ids, 6, 3, keys)] == expected
+
+
+def test_many_texts_at_once(classifier, tmp_path, monkeypatch, capsys):
+    texts = pd.Series(["=the girl", None, "their\nsongs", "xyzzy", "his books"], list("abcde"))
+    found = classifier.predict_proba(texts)
+    assert "2 of 5 texts have no word" in capsys.readouterr().err
+    assert found.loc["c"].to_dict() == pytest.approx(
+        dict(classifier.classify(texts["c"])), abs=1e-6
+    )
+    assert classifier.predict_proba([]).columns.tolist() == ["boy", "crew", "girl"]
+
+    monkeypatch.setattr("nnlm_jax.inference.streaming._CHARACTERS_AT_ONCE", 12)
+    texts.to_frame("text").assign(girl="?").to_csv(data := tmp_path / "in.csv", index_label="id")
+    command = ["classify", str(classifier.path), "--data", str(data), "--out"]
+    assert main([*command, str(tmp_path / "out.csv")]) == 0 and main([*command, str(data)]) == 1
+    out = pd.read_csv(tmp_path / "out.csv", index_col="id")
+    assert [*out] == ["text", "girl_given", "predicted", "blind", "boy", "crew", "girl"]
+    np.testing.assert_allclose(out[found.columns], found, atol=2e-6)
+    assert out.text["a"] == "'=the girl" and out.index[out.blind].tolist() == ["b", "d"]
+    assert out.predicted[~out.blind].tolist() == ["girl", "crew", "boy"]
+
+
+def test_each_class_has_scikit_learns_scores(classifier):
+    rows = pd.DataFrame({"text": [*["the girl"] * 4, *["the boy"] * 3]})
+    rows["label"] = ["girl", "girl", "boy", "crew", "boy", "crew", "yak"]
+    given, names = classifier.predict_proba(rows.text).idxmax(axis=1), ["boy", "crew", "girl"]
+    expected = precision_recall_fscore_support(
+        rows.label, given, labels=names, zero_division=np.nan
+    )
+    found = pd.DataFrame(classifier.evaluate(rows)["classes"]).loc[["precision", "recall", "texts"]]
+    np.testing.assert_allclose(found.astype(float), np.array(expected)[[0, 1, 3]])
+    drawn = nnlm_jax.plots.confusion(classifier, rows).data[0].z
+    np.testing.assert_allclose(
+        drawn, confusion_matrix(rows.label, given, labels=names, normalize="true")
+    )
+    colours = nnlm_jax.plots.word_map(classifier, ["girl", "her", "boy"]).data[0].marker.color
+    assert colours[0] == colours[1] != colours[2]
+
+
+@pytest.mark.slow
+def test_the_defaults_learn_many_classes_from_few_texts(tmp_path):
+    random = np.random.default_rng(0)
+    labels = np.arange(1500) % 30
+    words = np.c_[
+        random.zipf(1.5, (1500, 8)) % 200,
+        200 + 4 * labels[:, None] + random.integers(4, size=(1500, 1)),
+    ]
+    rows = pd.DataFrame({"text": [" ".join(map(str, row)) for row in words], "label": labels})
+    assert (
+        nnlm_jax.train("classifier", rows[:1200], tmp_path).evaluate(rows[1200:])["accuracy"] > 0.9
+    )
 
 
 def test_its_evaluation(classifier, capsys):

@@ -39,6 +39,12 @@ def test_a_map_of_very_few_words(run, words):
     assert list(plots.word_map(run, words).data[0].hovertext) == run.wv.index_to_key[:words]
 
 
+def test_a_maps_colours_are_clusters():
+    clumps = np.eye(2, 8).repeat(5, axis=0) + np.random.default_rng(0).normal(size=(10, 8)) / 20
+    colours = plots.word_map(nnlm_jax.Vectors([*"abcdefghij"], clumps)).data[0].marker.color
+    assert len({*colours[:5]}) == len({*colours[5:]}) == 1 and colours[0] != colours[5]
+
+
 def test_a_map_takes_a_list_and_leaves_punctuation_out():
     wv = nnlm_jax.Vectors([",", "a", "。", "b", "c"], np.eye(5))
     assert plots.word_map(wv, 2).data[0].hovertext == ("a", "b")
@@ -96,6 +102,11 @@ def test_the_report_in_a_browser(lines, small, tmp_path):
         page.goto((tmp_path / "report.html").as_uri())
         assert page.inner_text("h1") == "<i>sweep" and "failed" in page.inner_text("table")
         assert page.locator(".js-plotly-plot").count() == 3
+        assert page.evaluate(
+            "[...document.querySelectorAll('html, .wide')].every(e => e.scrollWidth <= e.clientWidth)"
+        )
+        word, probability = nnlm_jax.load(sweep).predict("")[0]
+        assert f"{word} {probability:.1%}" in page.inner_text("section:has-text('Predictions of')")
         for word in ["girl", *AWKWARD]:
             page.fill("#search", word)
             nearest = [other for other, _ in wv.most_similar(word)]

@@ -25,6 +25,7 @@ CASES = [
     *((model, {}) for model, config in MODELS.items() if issubclass(config, TrainConfig)),
     *((model, {"head": head}) for model, heads in HEADS.items() for head in heads),
     ("nnlm", {"table_updates": "rows"}),
+    ("skipgram", {"replicas": 2, "round_size": 64, "batch_size": 32}),
 ]
 
 
@@ -121,6 +122,19 @@ def test_every_product_has_the_precision(
         line for line in module.mlir_module().splitlines() if "stablehlo.dot_general" in line
     ]
     assert len(products) >= 9 and not [line for line in products if mark not in line]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["nnlm", "skipgram"])
+def test_a_gpus_plain_forms_and_fixed_loop_take_the_cpus_steps(
+    corpus, small, tmp_path, monkeypatch, model
+):
+    settings = (small if model == "nnlm" else {"dim": 8, "batch_size": 128}) | {"epochs": 1}
+    settings |= {"precision": "float32", "updater": "pmap"}
+    on_cpu = nnlm_jax.train(model, corpus, tmp_path / "cpu", **settings)
+    monkeypatch.setattr(Devices, "are_cpus", False)
+    other = nnlm_jax.train(model, corpus, tmp_path / "gpu", **settings)
+    np.testing.assert_allclose(other.params["E"], on_cpu.params["E"], atol=3e-4)
 
 
 def test_devices_that_have_drifted_take_the_first_ones_state():

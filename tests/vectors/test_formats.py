@@ -115,7 +115,7 @@ def test_of_a_word_twice_the_first_is_kept(tmp_path, capsys):
         ("0.1\t0.2\n-0.3\t0.4\n", "no words. .*a.metadata.tsv"),
         ("0,1\n0.1,0.2\n-0.3,0.4\n", "no words"),
         (pickle.dumps({}), "a pickle"),
-        ((793712314).to_bytes(4, "little") + bytes(40), "a fastText model"),
+        ((793712314).to_bytes(4, "little") + bytes(40), "a fastText model that is cut off"),
     ],
     ids=lambda value: str(value)[-20:],
 )

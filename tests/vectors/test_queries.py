@@ -104,3 +104,22 @@ def test_vectors_trained_on_lists_of_integers_answer_for_those(tmp_path):
     sessions = np.random.default_rng(0).integers(50, 60, (40, 6)).tolist()
     wv = nnlm_jax.train("ppmi", sessions, tmp_path, dim=4).wv
     assert 55 in wv and 5 not in wv and wv.most_similar(55) == wv.most_similar("55")
+
+
+@pytest.mark.parametrize(
+    ("size", "topn", "most"), [(1, 3, 0), (5, 9, 0), (700, 4, 0), (700, 20, 130)]
+)
+def test_neighbours_are_a_plain_sorts_and_most_similars(size, topn, most, monkeypatch):
+    monkeypatch.setattr("nnlm_jax.vectors.nearest._SCORES_AT_ONCE", 1)
+    # Four of the numbers are ±1, so that the cosines are exact, and tie often. One vector is 0.
+    random = np.random.default_rng(0)
+    vectors = random.permuted(random.choice([-1, 1], (size, 9)) * (np.arange(9) < 4), axis=1)
+    vectors[size // 2] = 0
+    wv, expected = Vectors([f"w{n}" for n in range(size)], vectors), []
+    for n, cosines in enumerate(vectors @ vectors[: most or None].T / 4):
+        rows = [row for row in np.argsort(-cosines, kind="stable") if row != n][:topn]
+        expected += [[f"w{n}", f"w{row}", rank, cosines[row]] for rank, row in enumerate(rows, 1)]
+    assert wv.neighbours(topn, restrict_vocab=most).to_numpy().tolist() == expected
+    one = wv.neighbours(topn, ["w0"], restrict_vocab=most)[["neighbour", "similarity"]]
+    assert [*map(tuple, one.to_numpy())] == wv.most_similar("w0", topn=topn, restrict_vocab=most)
+    assert wv.neighbours(words=[]).columns.tolist() == ["word", "neighbour", "rank", "similarity"]
