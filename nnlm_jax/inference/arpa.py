@@ -247,7 +247,8 @@ def _parsed(lines: pa.Array, n: int, ids: dict[str, int]) -> Section:
     types = words.dictionary.to_pylist()
     for word in types if n == 1 else ():
         ids.setdefault(word, len(ids) - 2)
-    return Section(np.int32([ids[word] for word in types])[words.indices].reshape(-1, n), *numbers)
+    grams = np.array([ids[word] for word in types], np.int32)[words.indices]
+    return Section(grams.reshape(-1, n), *numbers)
 
 
 def _vocab(ids: dict[str, int], file: File) -> Vocab:

@@ -90,7 +90,13 @@ def _differentiate(
 
 @part
 def _update_words(
-    word: Places, side: Side, dim: int, rate: f32, grads: Gradients, thread: int, threads: int
+    word: Places,
+    side: Side,
+    dim: int,
+    rate: np.float32,
+    grads: Gradients,
+    thread: int,
+    threads: int,
 ) -> None:
     """As in JAX, a row's sum takes in all of the step's squares before the row moves."""
     E, scalars = side
@@ -112,7 +118,7 @@ def _update_words(
 
 @part
 def _update_contexts(
-    contexts: Places, side: Side, rate: f32, grads: Gradients, thread: int, threads: int
+    contexts: Places, side: Side, rate: np.float32, grads: Gradients, thread: int, threads: int
 ) -> None:
     """A row's cells come in the step's order, whichever threads have handed them over."""
     U, scalars = side
@@ -143,7 +149,7 @@ def _steps(
     words: Side,
     others: Side,
     dim: int,
-    rate: f32,
+    rate: np.float32,
     grads: Gradients,
     thread: int,
     threads: int,

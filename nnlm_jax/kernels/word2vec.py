@@ -144,8 +144,8 @@ class Word2VecKernel:
             most = steps * members, steps * outs
             self._copies = Copies.of(E, replicas, most[0]), Copies.of(U, replicas, most[1])
         else:
-            shared = {"h": self._buffers[0].h, "scores": self._buffers[0].scores}
-            self._buffers = [own._replace(**shared) for own in self._buffers]
+            first = self._buffers[0]
+            self._buffers = [own._replace(h=first.h, scores=first.scores) for own in self._buffers]
 
     def unload(self) -> tuple[Tables, Any]:
         E, U = (strips.joined(table, self._dim) for table in self._weights[:2])

@@ -46,7 +46,8 @@ class Classifier(RowModel, GivesLabels):
     @property
     def weights(self) -> NDArray[np.float32]:
         """Each row's a."""
-        return self.config.artifacts.get(_WEIGHTS, np.float32(np.arange(len(self.vocab)) > EOS_ID))
+        alike = (np.arange(len(self.vocab)) > EOS_ID).astype(np.float32)
+        return self.config.artifacts.get(_WEIGHTS, alike)
 
     def log_y(self, network: PyTree, h: Float[Array, "batch dim"]) -> Float[Array, "batch class"]:
         if self.config.hidden:

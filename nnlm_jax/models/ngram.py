@@ -105,7 +105,8 @@ class NGram(CountedModel, BacksOff):
 
 def _count(ids: NDArray[np.int32], longest: int, bos_id: int) -> Iterator[Order]:
     """Each order from 1, until `longest` or until no line is long enough."""
-    base, small = bos_id + 1, np.int32 if len(ids) < 2**31 else np.int64
+    base = bos_id + 1
+    small: type[np.integer] = np.int32 if len(ids) < 2**31 else np.int64
     ends = np.flatnonzero(ids != bos_id).astype(small)  # where the n-grams of this order end
     yield Order(np.arange(base), np.zeros(base, small), np.bincount(ids[ends], None, base))
     index = ids.astype(small)  # of the n-gram that ends at each place

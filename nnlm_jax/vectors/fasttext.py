@@ -64,7 +64,7 @@ class Subwords(Rows):
         owners, rows = self._ngram_rows(words)
         owners, rows = np.append(np.arange(len(words)), owners), np.append(own_rows, rows)
         bags = sparse.csr_array((np.ones(len(rows), np.float32), (owners, np.arange(len(rows)))))
-        return bags @ self._rows(rows) / np.float32(np.bincount(owners))[:, None]
+        return bags @ self._rows(rows) / np.bincount(owners).astype(np.float32)[:, None]
 
     def _rows(self, ids: np.ndarray) -> Matrix:
         if not np.isfinite(rows := self.table.take(ids, axis=0).view("<f4")).all():

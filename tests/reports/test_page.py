@@ -102,9 +102,8 @@ def test_the_report_in_a_browser(lines, small, tmp_path):
         page.goto((tmp_path / "report.html").as_uri())
         assert page.inner_text("h1") == "<i>sweep" and "failed" in page.inner_text("table")
         assert page.locator(".js-plotly-plot").count() == 3
-        assert page.evaluate(
-            "[...document.querySelectorAll('html, .wide')].every(e => e.scrollWidth <= e.clientWidth)"
-        )
+        too_wide = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+        assert not page.locator("html, .wide").evaluate_all(too_wide)
         word, probability = nnlm_jax.load(sweep).predict("")[0]
         assert f"{word} {probability:.1%}" in page.inner_text("section:has-text('Predictions of')")
         for word in ["girl", *AWKWARD]:

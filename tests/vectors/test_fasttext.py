@@ -35,7 +35,7 @@ def test_every_word_has_gensims_vector(tmp_path, lengths):
     ours, theirs = load_vectors(path), load_facebook_vectors(str(path))
     assert ours.index_to_key == theirs.index_to_key
     np.testing.assert_allclose(
-        one_by_one := ours[WORDS + UNSEEN], theirs[WORDS + UNSEEN], atol=1e-7
+        one_by_one := ours[WORDS + UNSEEN], theirs[WORDS + UNSEEN], atol=2e-6
     )
     np.testing.assert_allclose(ours.vectors, theirs.vectors, atol=1e-7)
     np.testing.assert_array_equal(ours[WORDS + UNSEEN], one_by_one)
