@@ -11,7 +11,7 @@ import pytest
 
 import nnlm_jax
 from nnlm_jax.cli import main
-from nnlm_jax.inference import stimuli as surprisal
+from nnlm_jax.inference import streaming
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_commands_print_what_their_python_twins_give(run, corpus, command):
 
 @pytest.mark.parametrize("at_once", [1, 1000])
 def test_score_gives_a_row_for_each_prediction(run, tmp_path, command, monkeypatch, at_once):
-    monkeypatch.setattr(surprisal, "_TOKENS_AT_ONCE", at_once)
+    monkeypatch.setattr(streaming, "_TOKENS_AT_ONCE", at_once)
     (tmp_path / "a.txt").write_bytes(b'\xef\xbb\xbfthe girl\r\n\r\n" boy')
     rows = list(
         csv.reader(io.StringIO(command("score", run.path, tmp_path / "a.txt")), "excel-tab")

@@ -8,7 +8,7 @@ import pytest
 from ideas import Recurrent
 
 import nnlm_jax
-from nnlm_jax.inference import scoring, stimuli
+from nnlm_jax.inference import scoring, streaming
 
 SETTINGS = {"epochs": 2, "batch_size": 60}
 
@@ -85,9 +85,9 @@ def test_a_line_that_is_read_in_pieces_is_scored_as_one(recurrent, long_line, mo
     tokens = [*long_line.split(), "</s>"]
     rows = [(line, n, token) for line in (1, 2) for n, token in enumerate(tokens, 1)]
     pieces = [rows[at : at + 10] for at in range(0, len(rows), 10)]
-    monkeypatch.setattr(stimuli, "read_lines", lambda *_, **__: [])
-    monkeypatch.setattr(stimuli, "_placed_tokens", lambda *_: pieces)
-    bits = [row[3] for row in stimuli.surprisals(recurrent.scorer, None, "utf-8", False)]
+    monkeypatch.setattr(streaming, "read_lines", lambda *_, **__: [])
+    monkeypatch.setattr(streaming, "_placed_tokens", lambda *_: pieces)
+    bits = [row[3] for row in streaming.surprisals(recurrent.scorer, None, "utf-8", False)]
     expected = by_hand(recurrent, tokens, line_start(recurrent)) / -math.log(2)
     np.testing.assert_allclose(bits, np.tile(expected, 2), atol=1e-4)
 
