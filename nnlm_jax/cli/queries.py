@@ -191,7 +191,7 @@ def classify(
             one text.
         data: A table, or plain text with a text on each line; - is standard input.
         out: With --data, write the table to this .csv or .tsv file, for a spreadsheet.
-        column: The table's text column.
+        column: The table's text column. By default, as in training.
         encoding: The encoding of the file, or of standard input.
     """
     from nnlm_jax.data.text import read_text, with_short_words
@@ -211,7 +211,8 @@ def classify(
     if json:
         raise UserError("--json is for one text. --data gives a table.")
     with each_message_once():
-        parts, column, _ = texts_in(Path(str(data)).expanduser(), encoding, column, data_format)
+        path = Path(str(data)).expanduser()
+        parts, column, _ = texts_in(path, encoding, column, data_format, loaded.config)
         inputs = [*loaded.inputs, "/dev/stdin" if data == "-" else str(data)]
         _write((_labelled(loaded, part, column) for part in parts), out, inputs)
     return 0

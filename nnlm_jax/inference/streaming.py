@@ -57,8 +57,13 @@ class Texts(NamedTuple):
 
 
 def texts_in(
-    path: Path, encoding: str, column: str | None, data_format: DataFormat | None
+    path: Path,
+    encoding: str,
+    column: str | None,
+    data_format: DataFormat | None,
+    trained: TextConfig | None = None,
 ) -> Texts:
+    """Given how a run was `trained`, a table like its own is read from the same column."""
     config = TextConfig(encoding=encoding, column=column, data_format=data_format)
     columns, rows = read_table(path, config)
     if are_lines := columns is None:
@@ -67,7 +72,13 @@ def texts_in(
         rows = ({"line": number, "text": row} for number, row in enumerate(rows, 1))
     first = list(islice(rows := iter(rows), _ROWS_INSPECTED))
     columns = columns or ["line", "text"]
-    column = text_column([dict.fromkeys(columns), *first], column, str(path))
+    among = columns
+    if trained and not column:
+        column = trained.column if trained.column in columns else None
+        label = str(trained.label_column).lower()
+        among = [key for key in columns if str(key).strip().lower() != label]
+    cells = [{key: row.get(key) for key in among} for row in ({}, *first)]
+    column = text_column(cells, column, str(path))
 
     def parts() -> Iterator[pd.DataFrame]:
         part: list[dict] = []

@@ -76,6 +76,17 @@ def test_many_texts_at_once(classifier, tmp_path, monkeypatch, capsys):
     assert out.predicted[~out.blind].tolist() == ["girl", "crew", "boy"]
 
 
+@pytest.mark.parametrize("more", [{}, {"column": "review"}])
+def test_the_training_table_is_classified_without_naming_its_column(tmp_path, more):
+    rows = pd.DataFrame({"review": ["a warm film", "a dull film"] * 20})
+    rows = rows.assign(Verdict=["liked", "disliked"] * 20, **{"text": "an aside"} if more else {})
+    rows.to_csv(data := tmp_path / "films.csv", index=False)
+    run = nnlm_jax.train("classifier", data, tmp_path / "run", label="verdict", **more)
+    out = tmp_path / "out.csv"
+    assert main(["classify", str(run.path), "--data", str(data), "--out", str(out)]) == 0
+    assert pd.read_csv(out).predicted.tolist() == rows.Verdict.tolist()
+
+
 def test_each_class_has_scikit_learns_scores(classifier):
     rows = pd.DataFrame({"text": [*["the girl"] * 4, *["the boy"] * 3]})
     rows["label"] = ["girl", "girl", "boy", "crew", "boy", "crew", "yak"]
