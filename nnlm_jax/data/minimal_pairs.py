@@ -1,6 +1,7 @@
 """Minimal pairs: a grammatical sentence and a like one that isn't, from tables such as BLiMP's."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,7 +68,7 @@ def _cell(row: Mapping[str, Any], column: str, place: str) -> Any:
     cell = row.get(column)
     if is_missing(cell) or (isinstance(cell, str) and not cell.strip()):
         raise UserError(f"{place}: {column} is empty. Fill it in, or remove the row.")
-    return cell.strip() if isinstance(cell, str) else cell
+    return unicodedata.normalize("NFC", cell.strip()) if isinstance(cell, str) else cell
 
 
 def _sentence(row: Mapping[str, Any], column: str, place: str) -> str | list[str]:

@@ -116,7 +116,7 @@ def _leaking_layer(encode: Callable[[Array], Array], ids: Array, changed: Array,
 
     for (layer, was), (_, now) in zip(outputs(ids), outputs(changed), strict=True):
         if len(layer.path) > 1 and jnp.abs(was - now).max() > _ROUNDING:
-            return f", first in {layer.name if len(layer.path) > 2 else type(layer).__name__}"
+            return f", first in {'/'.join(layer.path[2:]) or type(layer).__name__}"
     return ""
 
 

@@ -55,6 +55,11 @@ def test_every_form_gives_the_count_on_paper(counted, blimp, tmp_path):
     assert rows(swapped) == {"total": [4, 0.375, 1, 0.25]}
 
 
+def test_a_group_is_one_however_its_accents_are_stored(counted):
+    pairs = PAIRS[:2].assign(kind=["caf\u00e9", " cafe\u0301"])
+    assert counted.evaluate_minimal_pairs(pairs, "kind")["pairs"].tolist() == [2, 2]
+
+
 def test_a_unigram_ties_on_any_order_of_words(corpus, lines, tmp_path):
     unigram = nnlm_jax.train("ngram", corpus, tmp_path, order=1)
     pairs = [{"sentence_good": x, "sentence_bad": " ".join(x.split()[::-1])} for x in lines]

@@ -115,8 +115,7 @@ def test_row_updates_learn_as_well_as_whole_tables(name, head, corpus, small, tm
 def test_it_sweeps_and_remembers_more_with_a_longer_segment(name, optimised, tmp_path):
     heroes = np.random.default_rng(0).integers(8, size=2000)
     lines = [f"hero{n} came to the town and sang song{n}" for n in heroes]
-    settings = {"data": lines, "dim": 16, "hidden": 24, "epochs": 6}
-    table = nnlm_jax.sweep(name, {"context": [4, 12]}, tmp_path, **settings).set_index("context")
+    table = nnlm_jax.sweep(name, {"context": [4, 12]}, tmp_path, data=lines).set_index("context")
     # One choice of 8 in nine tokens, or two.
     assert table["valid_perplexity"][12] == pytest.approx(8 ** (1 / 9), 0.03)
     assert table["valid_perplexity"][4] == pytest.approx(8 ** (2 / 9), 0.03)

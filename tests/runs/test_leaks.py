@@ -12,6 +12,7 @@ import nnlm_jax
 from nnlm_jax.models import MODELS
 
 slow = pytest.mark.slow
+TO_THE_END = {"dim": 32, "batch_size": 50, "epochs": 20, "patience": 0}  # these toys learn slowly
 
 
 def sequence_model(function):
@@ -132,7 +133,7 @@ def test_a_head_that_is_no_distribution_is_refused(base, head, said, corpus):
 @pytest.mark.parametrize("base", [Conv, Recurrent])
 def test_a_head_of_ones_own_trains_and_loads(base, corpus, tmp_path):
     model = with_head(base, TwoSoftmaxes)
-    nnlm_jax.train(model, corpus, tmp_path, pointer=8, batch_size=50)
+    nnlm_jax.train(model, corpus, tmp_path, pointer=8, **TO_THE_END)
     run = nnlm_jax.load(tmp_path, model=model)
     assert run.predict("the girl opened", 1)[0][0] == "her"
     assert sum(p for _, p in run.predict("the", 100)) == pytest.approx(1, 1e-4)
@@ -141,7 +142,7 @@ def test_a_head_of_ones_own_trains_and_loads(base, corpus, tmp_path):
 @slow
 @pytest.mark.parametrize("base", [Conv, Recurrent])
 def test_a_student_learns_from_a_teacher_alone(base, corpus, tmp_path):
-    teacher = nnlm_jax.train(base, corpus, tmp_path / "teacher", batch_size=50)
+    teacher = nnlm_jax.train(base, corpus, tmp_path / "teacher", **TO_THE_END)
 
     @dataclass(frozen=True, kw_only=True)
     class Student(base):
@@ -149,7 +150,7 @@ def test_a_student_learns_from_a_teacher_alone(base, corpus, tmp_path):
             taught = teacher.model.apply({"params": teacher.params}, p.context)
             return -jnp.sum(jnp.exp(taught).reshape(p.log_y.shape) * p.log_y, -1)
 
-    student = nnlm_jax.train(Student, corpus, tmp_path / "student", batch_size=50, seed=1)
+    student = nnlm_jax.train(Student, corpus, tmp_path / "student", seed=1, **TO_THE_END)
     perplexity = student.line["valid_perplexity"]
     assert perplexity == pytest.approx(teacher.line["valid_perplexity"], 0.15)
     assert perplexity == pytest.approx(student.evaluate(split="valid")["perplexity"])
