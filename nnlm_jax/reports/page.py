@@ -147,7 +147,7 @@ def _table(table: pd.DataFrame) -> str:
     def text(cell: Any) -> str:
         return "" if pd.isna(cell) else f"{cell:.5g}" if isinstance(cell, float) else str(cell)
 
-    cells = table.astype(object).map(text)
+    cells = table.astype(object).map(text).rename_axis(columns=None)  # or that gets a column
     return f'<div class="wide">{cells.to_html(index=False, border=0)}</div>'
 
 
