@@ -116,27 +116,42 @@ def _update_words(
                 store(E[strip], row, axpy(step, load(grads.grad_w[strip], i), load(E[strip], row)))
 
 
+@inlined
+def _add_square(side: Side, row: int, grads: Gradients, i: int, n: int) -> None:
+    side[1][row, _SQUARES] += grads.slopes[i, n] ** 2 * grads.lengths[i]
+
+
+@inlined
+def _move_context(side: Side, row: int, rate: np.float32, grads: Gradients, i: int, n: int) -> None:
+    U, scalars = side
+    step = -rate / np.sqrt(scalars[row, _SQUARES]) * grads.slopes[i, n]
+    scalars[row, _BIAS] += step
+    for strip in range(len(U)):
+        store(U[strip], row, axpy(step, load(grads.w[strip], i), load(U[strip], row)))
+
+
 @part
 def _update_contexts(
     contexts: Places, side: Side, rate: np.float32, grads: Gradients, thread: int, threads: int
 ) -> None:
     """A row's cells come in the step's order, whichever threads have handed them over."""
-    U, scalars = side
+    if threads == 1:  # every cell is its own, and has added its square
+        for i in range(len(contexts)):
+            for n in range(CELLS):
+                _fetch(side, contexts[min(i + 1, len(contexts) - 1), n])
+                _move_context(side, contexts[i, n], rate, grads, i, n)
+        return
     for giver in range(threads):
         for cell in grads.cells[giver, thread, : grads.counts[giver, thread]]:
             i, n = cell // u32(CELLS), cell % u32(CELLS)
-            scalars[contexts[i, n], _SQUARES] += grads.slopes[i, n] ** 2 * grads.lengths[i]
+            _add_square(side, contexts[i, n], grads, i, n)
     for giver in range(threads):
         cells = grads.cells[giver, thread, : grads.counts[giver, thread]]
         for at, cell in enumerate(cells):
             ahead = cells[u32(min(at + _AHEAD, len(cells) - 1))]
             _fetch(side, contexts[ahead // u32(CELLS), ahead % u32(CELLS)])
             i, n = cell // u32(CELLS), cell % u32(CELLS)
-            row = contexts[i, n]
-            step = -rate / np.sqrt(scalars[row, _SQUARES]) * grads.slopes[i, n]
-            scalars[row, _BIAS] += step
-            for strip in range(len(U)):
-                store(U[strip], row, axpy(step, load(grads.w[strip], i), load(U[strip], row)))
+            _move_context(side, contexts[i, n], rate, grads, i, n)
 
 
 @kernel
@@ -165,9 +180,12 @@ def _steps(
             rows = word[step, i], contexts[step, i], contexts[step, ahead]
             _differentiate(i, *rows, f[step, i], log_X[step, i], words, others, dim, grads)
             for n in range(CELLS):
-                owner = _owner(contexts[step, i, n], threads)
-                cells[owner, counts[owner]] = i * CELLS + n
-                counts[owner] += 1
+                if threads == 1:  # nothing to hand over, and the row is still in the cache
+                    _add_square(others, contexts[step, i, n], grads, i, n)
+                else:
+                    owner = _owner(contexts[step, i, n], threads)
+                    cells[owner, counts[owner]] = i * CELLS + n
+                    counts[owner] += 1
         meet(arrivals, (2 * step + 1) * threads)
         if thread == 0:
             losses[step] = grads.losses.sum()
