@@ -29,6 +29,7 @@ import nnlm_jax
 JOBS = {
     "nnlm": "train nnlm --dim 16 --hidden 32 --samples 64 --patience 0 --checkpoint-every 150",
     "skipgram": "train skipgram --dim 32 --checkpoint-every 150",
+    "replicas": "train skipgram --dim 32 --checkpoint-every 20 --replicas 4 --round-size 1024",
     "glove": "train glove --checkpoint-every 150",
     "skipgram-pmap": "train skipgram --dim 32 --checkpoint-every 150 --updater pmap",
     "sweep": "sweep lbl --samples 64 --context 2 --patience 0 --search dim=8,16 --seeds 2",

@@ -77,8 +77,8 @@ def texts_in(
         column = trained.column if trained.column in columns else None
         label = str(trained.label_column).lower()
         among = [key for key in columns if str(key).strip().lower() != label]
-    cells = [{key: row.get(key) for key in among} for row in ({}, *first)]
-    column = text_column(cells, column, str(path))
+    cells = [{key: row.get(key) for key in among} for row in first]
+    column = text_column([dict.fromkeys(among), *cells], column, str(path))
 
     def parts() -> Iterator[pd.DataFrame]:
         part: list[dict] = []
