@@ -28,7 +28,7 @@ def faster_precision(data: Path, run: Path, out: Path) -> str:
     return max(speeds, key=speeds.get)
 
 
-def main(data: Path, out: Path, goal: float = 120, epochs: int = 2) -> None:
+def main(data: Path, out: Path, goal: float = 120, epochs: int = 3) -> None:
     """
     Args:
         data: A folder with plain train, valid and test files.

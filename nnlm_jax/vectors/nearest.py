@@ -35,19 +35,24 @@ def nearest(units: Matrix, queries: Matrix, own: Ids, count: int) -> Iterator[tu
             padded = np.full((len(units) + -len(units) % _GROUP, len(some)), -np.inf, np.float32)
         np.matmul(units, some.T, out=padded[: len(units)])
         padded[rows[rows >= 0], np.flatnonzero(rows >= 0)] = -np.inf
-        yield _highest_by_column(padded.reshape(-1, _GROUP, len(some)), count)
+        yield _highest_by_column(padded.reshape(_GROUP, -1, len(some)), count)
 
 
 def _highest_by_column(scores: Matrix, count: int) -> tuple[Ids, Matrix]:
-    """The highest lie in the groups with the highest maxima, so only those are searched."""
-    maxima = np.ascontiguousarray(scores.max(1).T)
+    """The highest lie in the groups with the highest maxima, so only those are searched.
+
+    `scores` is [place in a group, group, query]. A group's rows lie far apart, as NumPy takes the
+    maxima of a few long slices much faster than of many short ones.
+    """
+    maxima = np.ascontiguousarray(scores.max(0).T)
+    stride = scores.shape[1]
     bounds = np.full(len(maxima), -np.inf, np.float32)
-    if count <= len(scores):
+    if count <= stride:
         bounds = np.partition(maxima, -count)[:, -count]
     queries, groups = np.nonzero(maxima >= bounds[:, None])
-    found = scores[groups, :, queries]
+    found = scores[:, groups, queries].T
     pairs, places = np.nonzero(found >= bounds[queries, None])
-    queries, rows, found = queries[pairs], groups[pairs] * _GROUP + places, found[pairs, places]
+    queries, rows, found = queries[pairs], places * stride + groups[pairs], found[pairs, places]
     firsts = np.searchsorted(queries, np.arange(len(maxima)))
-    best = np.lexsort((-found, queries))[firsts[:, None] + np.arange(count)]
+    best = np.lexsort((rows, -found, queries))[firsts[:, None] + np.arange(count)]
     return rows[best], found[best]
