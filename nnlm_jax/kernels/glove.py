@@ -122,12 +122,26 @@ def _add_square(side: Side, row: int, grads: Gradients, i: int, n: int) -> None:
 
 
 @inlined
-def _move_context(side: Side, row: int, rate: np.float32, grads: Gradients, i: int, n: int) -> None:
-    U, scalars = side
-    step = -rate / np.sqrt(scalars[row, _SQUARES]) * grads.slopes[i, n]
-    scalars[row, _BIAS] += step
-    for strip in range(len(U)):
-        store(U[strip], row, axpy(step, load(grads.w[strip], i), load(U[strip], row)))
+def _move_bias(side: Side, row: int, rate: np.float32, slope: np.float32) -> np.float32:
+    """Returns the bias's step. The row's step is that, times w."""
+    step = -rate / np.sqrt(side[1][row, _SQUARES]) * slope
+    side[1][row, _BIAS] += step
+    return step
+
+
+@part
+def _update_all_contexts(contexts: Places, side: Side, rate: np.float32, grads: Gradients) -> None:
+    """For a lone thread, which has added the squares. Each w is loaded once for all its cells."""
+    U = side[0]
+    for i, rows in enumerate(contexts):
+        upcoming, steps = contexts[min(i + 1, len(contexts) - 1)], grads.slopes[i]
+        for n in range(len(rows)):
+            steps[n] = _move_bias(side, rows[n], rate, steps[n])
+        for strip in range(len(U)):
+            w, table = load(grads.w[strip], i), U[strip]
+            for n in range(len(rows)):
+                _fetch(side, upcoming[n])
+                store(table, rows[n], axpy(steps[n], w, load(table, rows[n])))
 
 
 @part
@@ -135,12 +149,7 @@ def _update_contexts(
     contexts: Places, side: Side, rate: np.float32, grads: Gradients, thread: int, threads: int
 ) -> None:
     """A row's cells come in the step's order, whichever threads have handed them over."""
-    if threads == 1:  # every cell is its own, and has added its square
-        for i in range(len(contexts)):
-            for n in range(CELLS):
-                _fetch(side, contexts[min(i + 1, len(contexts) - 1), n])
-                _move_context(side, contexts[i, n], rate, grads, i, n)
-        return
+    U = side[0]
     for giver in range(threads):
         for cell in grads.cells[giver, thread, : grads.counts[giver, thread]]:
             i, n = cell // u32(CELLS), cell % u32(CELLS)
@@ -151,7 +160,10 @@ def _update_contexts(
             ahead = cells[u32(min(at + _AHEAD, len(cells) - 1))]
             _fetch(side, contexts[ahead // u32(CELLS), ahead % u32(CELLS)])
             i, n = cell // u32(CELLS), cell % u32(CELLS)
-            _move_context(side, contexts[i, n], rate, grads, i, n)
+            row = contexts[i, n]
+            step = _move_bias(side, row, rate, grads.slopes[i, n])
+            for strip in range(len(U)):
+                store(U[strip], row, axpy(step, load(grads.w[strip], i), load(U[strip], row)))
 
 
 @kernel
@@ -190,7 +202,10 @@ def _steps(
         if thread == 0:
             losses[step] = grads.losses.sum()
         _update_words(word[step], words, dim, rate, grads, thread, threads)
-        _update_contexts(contexts[step], others, rate, grads, thread, threads)
+        if threads == 1:
+            _update_all_contexts(contexts[step], others, rate, grads)
+        else:
+            _update_contexts(contexts[step], others, rate, grads, thread, threads)
         meet(arrivals, (2 * step + 2) * threads)
 
 

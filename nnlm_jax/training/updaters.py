@@ -227,8 +227,9 @@ class KernelUpdater:
 
         feeders = min(self._kernel.feeders, count) or 1
         edges = [count * n // feeders for n in range(feeders + 1)]
-        with ThreadPoolExecutor(feeders) as pool:
-            tokens, parts = zip(*pool.map(prepared, edges[:-1], edges[1:]), strict=True)
+        with ThreadPoolExecutor(feeders) as pool:  # the first part needs no new thread
+            others = pool.map(prepared, edges[1:-1], edges[2:])
+            tokens, parts = zip(prepared(*edges[:2]), *others, strict=True)
         return Feed(count, round(sum(tokens)), parts)
 
     def update(self, feed: Feed) -> NDArray[np.float64]:
