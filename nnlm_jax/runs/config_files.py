@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Refuses aliases of aliases, by which a few lines could stand for gigabytes."""
         event = self.peek_event()
-        node = self.anchors.get(event.anchor) if isinstance(event, yaml.AliasEvent) else None
+        node = self.anchors.get(str(event.anchor)) if isinstance(event, yaml.AliasEvent) else None
         if isinstance(node, yaml.CollectionNode):
             items = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
             if node.end_mark is None or not all(isinstance(x, yaml.ScalarNode) for x in items):
