@@ -131,7 +131,10 @@ def _move_bias(side: Side, row: int, rate: np.float32, slope: np.float32) -> np.
 
 @part
 def _update_all_contexts(contexts: Places, side: Side, rate: np.float32, grads: Gradients) -> None:
-    """For a lone thread, which has added the squares. Each w is loaded once for all its cells."""
+    """For a lone thread, which has added the squares. Each w is loaded once for all its cells.
+
+    It writes each cell's step over its slope, so the words must be updated first.
+    """
     U = side[0]
     for i, rows in enumerate(contexts):
         upcoming, steps = contexts[min(i + 1, len(contexts) - 1)], grads.slopes[i]
