@@ -162,9 +162,11 @@ def _loaded(name: str) -> tuple[Any, Any]:
             raise _not_causal(name, f"{config.model_type} has an encoder and a decoder")
         if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
             raise _not_causal(name, f"transformers has no such form of {config.model_type}")
-        module, report = AutoModelForCausalLM.from_pretrained(
+        # Its declared type leaves out the pair that output_loading_info gives.
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             place, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
+        module, report = loaded
         tokenizer = AutoTokenizer.from_pretrained(place, trust_remote_code=False)
     except UserError:
         raise
