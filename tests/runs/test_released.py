@@ -10,6 +10,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import pytest
 from released import make_samples as samples
+from released import make_text_samples as text_samples
 
 import nnlm_jax
 from nnlm_jax import UserError, setting
@@ -160,7 +161,8 @@ def features(request, tmp_path, monkeypatch):
 
 def assert_same_answers(found, expected):
     for question, answer in expected.items():
-        assert found[question] == pytest.approx(answer, rel=1e-4, abs=1e-4), question
+        close = answer if isinstance(answer, str) else pytest.approx(answer, rel=1e-4, abs=1e-4)
+        assert found[question] == close, question
 
 
 def test_each_feature_opens_unchanged_with_the_same_answers(features, capsys):
@@ -184,3 +186,30 @@ def test_each_feature_resumes_without_the_files_that_it_began_from(features, cap
 @pytest.mark.slow
 def test_a_sweep_with_seeds_resumes(features):
     assert samples.resumed_sweep() == pytest.approx(features["sweep"], 1e-3)
+
+
+@pytest.fixture(params=RELEASED[1:], ids=lambda path: path.name)
+def texts(request, tmp_path, monkeypatch):
+    """The folders of `make_text_samples.py`, and what their release made of them."""
+    with tarfile.open(request.param / "texts.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads((request.param / "texts.json").read_text())
+
+
+@pytest.mark.slow
+def test_each_division_of_a_text_gives_its_answers(texts):
+    for name, expected in texts["opened"].items():
+        assert_same_answers(text_samples.answers(nnlm_jax.load(name)), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", text_samples.UNFINISHED)
+def test_each_division_of_a_text_resumes_on_its_own_split(texts, capsys, name):
+    shutil.rmtree("parent")
+    assert_same_answers(text_samples.answers(text_samples.resumed(name)), texts["resumed"][name])
+    assert "resuming at step" in capsys.readouterr().err
+
+
+def test_a_sweeps_later_trials_keep_its_split(texts):
+    assert text_samples.resumed_sweep() == pytest.approx(texts["sweep"], 1e-6)
