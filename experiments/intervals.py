@@ -18,7 +18,7 @@ from common import save_table
 
 # The one private import in experiments/: this function is what is being checked, and `compare`
 # would need trained runs for each of the thousands of simulated trials.
-from nnlm_jax.analysis.significance import Difference, Scores, difference
+from nnlm_jax.evaluation.significance import Difference, Scores, difference
 
 PASSAGES = 50
 LOSSES = 4.80, 4.79  # nats a token, for the two settings

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from nnlm_jax.models.language import LanguageConfig, SequenceConfig
     from nnlm_jax.reports.page import report
     from nnlm_jax.runs.examples import cooccurrences, segments, windows
+    from nnlm_jax.runs.fit import train
     from nnlm_jax.runs.own_loop import Parts, prepare
     from nnlm_jax.runs.run import Run, load
-    from nnlm_jax.runs.train import train
     from nnlm_jax.support.errors import UserError
     from nnlm_jax.support.settings import setting
     from nnlm_jax.sweeps.worker import sweep
@@ -72,7 +72,7 @@ _HOMES = {
     "segments": "runs.examples",
     "setting": "support.settings",
     "sweep": "sweeps.worker",
-    "train": "runs.train",
+    "train": "runs.fit",
     "windows": "runs.examples",
 }
 

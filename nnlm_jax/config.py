@@ -17,9 +17,25 @@ PLACEMENT = ("devices", "updater", "coordinator", "processes", "process_id")
 DataFormat = Literal["text", "jsonl", "csv", "tsv", "conllu", "fasttext"]
 
 
-def path_of(vocab: Any) -> Any:
-    """From Python, `vocab` may be a `Run`, which stands for its folder."""
-    return getattr(vocab, "path", vocab)
+@dataclass(frozen=True)
+class Rules:
+    """The rules of reading that no setting names. A run keeps its own, and so reads alike later."""
+
+    long_split_names: bool = True  # "training", "testing", "eval" and "evaluation" mark splits
+    titles: bool = True  # a split's name among the words of a file's title may mark nothing
+    hub_cells_as_typed: bool = True  # `null` and `NA` are words in a CSV from the Hub
+    published_formats: bool = True  # CoNLL-U and its kin are read as such, or else refused
+    invisible_marks: bool = True  # `words` and `jieba` drop them, and Hebrew's don't cut a word
+    dotted_i: bool = True  # İ is lower-cased to a plain i
+    all_pieces: bool = True  # a vocabulary has all of a tokenizer's pieces, and [UNK] is <unk>
+
+
+RULES = Rules()
+
+
+def path_of(value: Any) -> Any:
+    """From Python, a setting may be a `Run`, which stands for its folder."""
+    return getattr(value, "path", value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +46,8 @@ class TextConfig:
     valid_metrics: ClassVar[tuple[str, ...]] = ()
 
     #: whitespace: the text is tokenised already. words: split off punctuation. chars. jieba:
-    #: Chinese words. hf:NAME: a Hugging Face tokenizer, from the hub or a folder.
+    #: Chinese words. bpe: byte-level pieces, learnt from the training text. hf:NAME: a Hugging Face
+    #: tokenizer, from the hub or a folder.
     tokenizer: str = setting("whitespace", role="shape")
     #: Lower-case the text, and later every query.
     lowercase: bool = setting(False, role="shape")
@@ -47,10 +64,11 @@ class TextConfig:
     #: A table's text column. By default, "text", or else its only column of text.
     column: str | None = setting(None, role="free")
     #: Words that the training text has fewer times become <unk>. By default, 2, so that the model
-    #: learns how likely a new word is, or 1 if no word occurs twice. Under an hf: tokenizer, a
-    #: language model by default keeps all of its pieces.
+    #: learns how likely a new word is, or 1 if no word occurs twice. Under bpe or an hf: tokenizer,
+    #: a language model by default keeps all the pieces.
     min_count: int | None = setting(None, 1, role="shape")
-    #: Keep at most this many of the most frequent tokens, <unk> and </s> included.
+    #: Keep at most this many of the most frequent tokens, <unk> and </s> included. Under bpe, how
+    #: many to learn: by default, 8,000.
     max_vocab: int | None = setting(None, 3, role="shape")
     #: Take the words from this run, or from a UTF-8 file with a word on each line, and only their
     #: counts from the text. Perplexities then compare across texts. The run keeps a copy.

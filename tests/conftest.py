@@ -90,6 +90,19 @@ def run(corpus, small, tmp_path_factory):
 
 
 @pytest.fixture
+def validated_as(monkeypatch):
+    """Makes these the validation perplexities, one after another."""
+
+    def use(*figures):
+        coming = (Items("perplexity", "", np.array([figure])) for figure in figures)
+        monkeypatch.setattr("nnlm_jax.runs.validation.items_on", lambda *_: [next(coming)])
+
+    from nnlm_jax.evaluation.measures import Items
+
+    return use
+
+
+@pytest.fixture
 def same_bits():
     def compare(one, other):
         return jax.tree.all(jax.tree.map(np.array_equal, one.params, other.params))

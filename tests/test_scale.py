@@ -8,7 +8,6 @@ import nnlm_jax
 from nnlm_jax.data.batches.blocks import keep_probabilities
 from nnlm_jax.data.batches.examples import batches
 from nnlm_jax.data.batches.windows import ShuffledWindows, Windows
-from nnlm_jax.data.holdout import hold_out
 from nnlm_jax.data.vocab import Vocab, read_vocab, vocab_json
 from nnlm_jax.layers.noise import NoiseWords
 from nnlm_jax.layers.trees import huffman_tree
@@ -37,11 +36,6 @@ def test_an_epoch_past_32_bits_draws_from_all_of_it_and_ends_exactly(ids):
     last = batches(examples, 3 * examples.steps_per_epoch - 1, 1)
     assert last["weight"].sum() == LONG % 256
     assert stats.kstest(last["position"].ravel() / 2**32, "uniform").pvalue > 0.01
-
-
-def test_passages_are_held_out_past_32_bits(ids):
-    train, valid = hold_out(ids, lines=2, share=1e-6)
-    assert valid[-1][1] > 2**32 and sum(stop - start for start, stop in train + valid) == LONG
 
 
 def test_counts_past_32_bits_act_as_their_shares_do(tmp_path):

@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from preparing import corpus_of
 
 import nnlm_jax
 from nnlm_jax import UserError
-from nnlm_jax.data.corpus import training_corpus
-from nnlm_jax.data.sources import open_source
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.models import MODELS
 from nnlm_jax.sweeps.space import Space
 
@@ -40,21 +39,21 @@ def edited(text, edits):
     return text.encode("latin-1")
 
 
-def corpus_of(model):
+def vocab_of(model):
     def read(path):
         config = MODELS[model](min_count=1)
-        return training_corpus(open_source(path, config), config, Tokenizer("words", False)).vocab
+        return corpus_of(path, config, Tokenizer("words", False)).vocab
 
     return read
 
 
 READERS = {
-    "text.txt": (corpus_of("nnlm"), "a b <s> c.\r\nd </s> e\n"),
-    "table.csv": (corpus_of("nnlm"), 'id,text\n1,"a, ""b""\nc"\n2,d\n'),
-    "table.tsv": (corpus_of("nnlm"), 'id\ttext\n1\ta "b"\n2\td\n'),
-    "rows.jsonl": (corpus_of("nnlm"), '{"text": "a \\u00e9"}\n{"text": ["b", "c"]}\n'),
-    "labels.csv": (corpus_of("classifier"), "text,label\na b,x\nc,y\nd,x\n"),
-    "labels.jsonl": (corpus_of("classifier"), '{"text":"a","label":1}\n{"text":"b","label":0}\n'),
+    "text.txt": (vocab_of("nnlm"), "a b <s> c.\r\nd </s> e\n"),
+    "table.csv": (vocab_of("nnlm"), 'id,text\n1,"a, ""b""\nc"\n2,d\n'),
+    "table.tsv": (vocab_of("nnlm"), 'id\ttext\n1\ta "b"\n2\td\n'),
+    "rows.jsonl": (vocab_of("nnlm"), '{"text": "a \\u00e9"}\n{"text": ["b", "c"]}\n'),
+    "labels.csv": (vocab_of("classifier"), "text,label\na b,x\nc,y\nd,x\n"),
+    "labels.jsonl": (vocab_of("classifier"), '{"text":"a","label":1}\n{"text":"b","label":0}\n'),
     "pairs.csv": (WORDS.evaluate_word_pairs, "w1,w2,score\na,b,1\na,c,2.5\nb,d,3\nc,d,7\n"),
     "analogies.txt": (WORDS.evaluate_word_analogies, ": one\na b c d\n: two\nb a d c\n"),
     "vectors.txt": (nnlm_jax.load_vectors, "2 2\na 1 0.5\nb -1e3 2\n"),

@@ -21,6 +21,7 @@ import tyro
 from harness import save_table
 from jax.experimental import topologies
 
+from nnlm_jax.runs.fit import ready
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.resolve import given_settings, resolve
 from nnlm_jax.training.devices import ACCELERATOR_BATCH_MULTIPLIER, Devices
@@ -67,7 +68,7 @@ def measured(gpu: Path, model: str, data: Path, count: int, out: Path, **setting
     spec = {"target_config": gpu.read_text(), "topology": f"1x1x{count}"}
     gpus = Absent(tuple(topologies.get_topology_desc(platform="cuda", **spec).devices))
     kind, given = given_settings(model, settings | {"precision": "bfloat16"})
-    setup = resolve(kind, given, data, RunFolder(out / "unused"))
+    setup = ready(resolve(kind, given, data), RunFolder(out / "unused"))
     text = setup.corpus.splits["train"]
     config = kind(**given).with_workers(text, count, 1)
     config = config.with_defaults(text, ACCELERATOR_BATCH_MULTIPLIER)

@@ -1,37 +1,37 @@
 """`compare` and `gains`: settings side by side, over their seeds."""
 
 import math
-import os
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from nnlm_jax.analysis import measures
-from nnlm_jax.analysis.gains import By, gains_table
-from nnlm_jax.analysis.language_measure import LanguageMeasure
-from nnlm_jax.analysis.measures import Measure
-from nnlm_jax.analysis.rows import Row, add_to_row, named
-from nnlm_jax.analysis.significance import Difference, difference
+from nnlm_jax.analysis.common_text import CommonText
+from nnlm_jax.analysis.rows import Entry, Row, add_to_row, entries
 from nnlm_jax.config import DataFormat
-from nnlm_jax.data.minimal_pairs import BAD, GOOD, read_pairs
-from nnlm_jax.data.sources import Data, readable_again
-from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.inference.mixing import MixtureScorer
-from nnlm_jax.models.base import GivesLabels, PredictsWords
-from nnlm_jax.runs.restore import Folder, has_other_code
-from nnlm_jax.runs.run import Models, Run
+from nnlm_jax.data.encode import Split
+from nnlm_jax.data.read.sources import Data
+from nnlm_jax.data.vocab import EOS_ID, Vocab
+from nnlm_jax.evaluation.measures import Items
+from nnlm_jax.evaluation.minimal_pairs import BAD, GOOD, MinimalPairs, read_pairs
+from nnlm_jax.evaluation.significance import Difference, Scores, difference, jackknifed
+from nnlm_jax.evaluation.texts import TextChoice
+from nnlm_jax.inference.predictor import Predictor
+from nnlm_jax.runs.run import Folder, Models, Run, has_other_code
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.vectors.queries import Vectors
+from nnlm_jax.vectors.queries import Vectors, as_in_training
+
+Test = Callable[[Any], list[Items]]  # gives a model's scores under each of its measures
 
 _NEED_A_TEST_SET = "Word vectors are compared on a test set: give --pairs or --analogies."
+By = Literal["frequency", "word", "distance"]
 
 
 def compare(
-    *runs: Run | Vectors | Folder,
+    *runs: Predictor | Vectors | Folder,
     data: Data = None,
     split: str | None = None,
     pairs: Folder | None = None,
@@ -69,11 +69,11 @@ def compare(
         good: Their column of acceptable sentences.
         bad: That of the unacceptable ones.
     """
-    options = data, split, pairs, analogies, encoding, column, model, data_format
-    return Comparison(runs, *options, minimal_pairs, good, bad).table()
+    text = TextChoice(data, split, encoding, column, data_format)._asdict()
+    return Comparison(runs, pairs, analogies, model, minimal_pairs, good, bad, **text).table()
 
 
-def gains(*runs: Run | Folder, by: By = "frequency", **options: Any) -> pd.DataFrame:
+def gains(*runs: Predictor | Folder, by: By = "frequency", **options: Any) -> pd.DataFrame:
     """Where the best of `compare`'s later rows beats its first, for language models.
 
     A row has its `occurrences` in the text, the `gain` in bits on each, which is below 0 where the
@@ -95,46 +95,55 @@ class Comparison:
     def __init__(
         self,
         runs: Sequence[Any],
-        data: Data = None,
-        split: str | None = None,
         pairs: Folder | None = None,
         analogies: Folder | None = None,
-        encoding: str | None = None,
-        column: str | None = None,
         model: Models = None,
-        data_format: DataFormat | None = None,
         minimal_pairs: Any = None,
         good: str = GOOD,
         bad: str = BAD,
+        **text: Any,
     ) -> None:
-        self._rows: list[Row] = []
-        self._measures: list[Measure] = []
+        choice = TextChoice(**text)
+        encoding, test = choice.encoding or "utf-8", None
         if minimal_pairs is not None:
-            if data is not None or split or pairs or analogies:
+            if choice.data is not None or choice.split or pairs or analogies:
                 raise UserError(
                     "Compare on --minimal-pairs and on other data in separate commands."
                 )
-            read = read_pairs(minimal_pairs, None, good, bad, encoding or "utf-8")
-            self._measures = [measures.PairAccuracy(read)]
-        for name, run in named(runs, model, encoding or "utf-8", bool(pairs or analogies)):
-            if not self._rows:
-                self._first: Any = run
-                self._counts = np.zeros(0, int)
-                text = readable_again(data), split, encoding, column, data_format
-                self._measures = self._measures or _measures(run, text, pairs, analogies)
-            self._check(run, has_data=data is not None)
-            add_to_row(self._rows, name, run).scored.append([each(run) for each in self._measures])
-        if not self._rows:
+            test = _on_minimal_pairs(read_pairs(minimal_pairs, None, good, bad, encoding))
+        if not (given := list(entries(runs, model, encoding, bool(pairs or analogies)))):
             raise UserError(
                 "There is nothing to compare: name runs, or a sweep with finished trials."
             )
-        results = [each for row in self._rows for each in row.scored]
-        for i, measure in enumerate(self._measures):
-            for each, scored in zip(
-                results, measure.summarised([r[i] for r in results]), strict=True
+        self._first = first = given[0].open()
+        self._test = test = test or _test_for(first, given, choice, pairs, analogies)
+        self._rows: list[Row] = []
+        self._counts, found = np.zeros(0, int), list[list[Items]]()
+        for entry in given:
+            run = entry.open() if found else first
+            if isinstance(run, Run) and has_other_code(run.spec, run.model):
+                raise UserError(
+                    f"{run.path} was trained with other code for {run.name}. Give that version of "
+                    "the class too, as in model=[Old, New], or train it again."
+                )
+            if isinstance(run, Vectors) and (
+                minimal_pairs is not None or isinstance(test, CommonText)
             ):
-                each[i] = scored
-            log.info(f"{measure.name} on {results[0][i].on}")
+                raise UserError(_NEED_A_TEST_SET)
+            if isinstance(test, CommonText) and not self._counts.any():  # an ARPA file has none
+                self._counts = run.vocab.counts[run.vocab.encode(first.vocab)]
+            add_to_row(self._rows, entry.name, run).runs.append(len(found))
+            found.append(test(run))
+        # By measure, and then by run.
+        self._items = [*zip(*found, strict=True)]
+        where = ""
+        if isinstance(test, CommonText):
+            self._items, where = self._items[test.measures], f" (split: {test.name})"
+        self._scores = [jackknifed(items) for items in self._items]
+        for (items, *_), (_, count) in zip(self._items, self._scores, strict=True):
+            of = "" if items.asked is None else f" of {len(items.asked):,}"
+            known = "" if items.asked is None else ", which all the vectors know"
+            log.info(f"{items.name} on {count:,}{of} {items.unit}{known}{where}")
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -151,7 +160,7 @@ class Comparison:
 
     @property
     def has_gains(self) -> bool:
-        return self._measures[0].name == "perplexity" and len(self) > 1
+        return self._items[0][0].name == "perplexity" and len(self) > 1
 
     @property
     def rivals(self) -> str:
@@ -169,17 +178,16 @@ class Comparison:
         for row in self._rows:
             cells = {"parameters": row.parameters, "seconds": np.mean(row.seconds)}
             cells |= {"seeds": len(row.seeds)}
-            for i, measure in enumerate(self._measures):
-                scores, prefix = row.scores(i), "pairs_" if i else ""
+            for i, (items, (_, count)) in enumerate(zip(self._items, self._scores, strict=True)):
+                scores, prefix, first = self._of(row, i), "pairs_" if i else "", items[0]
                 against = Difference(*[math.nan] * 4)
                 if row is not self._rows[0]:
-                    against = difference(self._rows[0].scores(i), scores)
+                    against = difference(self._of(self._rows[0], i), scores)
                 spread = {"sd": scores.whole.std(ddof=1) if len(row.seeds) > 1 else math.nan}
-                cells[measure.name] = scores.whole.mean()
+                cells[first.name] = scores.whole.mean()
                 cells |= {prefix + name: x for name, x in (spread | against._asdict()).items()}
-                for name in row.scored[0][i].beside:
-                    values = [scored[i].beside[name] for scored in row.scored]
-                    cells[name] = values[0] if len(set(values)) == 1 else np.mean(values)
+                cells |= {} if first.asked is None else {first.unit: count}
+                cells |= {x: np.mean([items[n].beside[x] for n in row.runs]) for x in first.beside}
             rows.append(cells)
         if self.caveat:
             log.warning(self.caveat)
@@ -190,73 +198,99 @@ class Comparison:
         return pd.concat([*(_tidy(settings[name]) for name in settings), scores_table], axis=1)
 
     def gains(self, by: By) -> pd.DataFrame:
-        measure = self._measures[0]
-        if not (self.has_gains and isinstance(measure, LanguageMeasure)):
+        if not (self.has_gains and isinstance(self._test, CommonText)):
             raise UserError(
                 "Gains by word need two settings of language models, over one vocabulary."
             )
         was, now = (
-            np.mean(np.array([scored[0].bits for scored in row.scored]), 0)
+            np.mean([self._items[0][n].scores for n in row.runs], 0)
             for row in (self._rows[0], self._best)
         )
-        vocab = Vocab(measure.text.vocab.tokens, self._counts)
-        return gains_table(was - now, measure.text.split, measure.targets, vocab, by)
+        vocab = Vocab(self._first.vocab.tokens, self._counts)
+        return gains_table((now - was) / math.log(2), self._test.split, vocab, by)
 
     @property
     def _best(self) -> Row:
-        return min(self._rows[1:], key=lambda row: row.scores(0).whole.mean())
+        return min(self._rows[1:], key=lambda row: self._of(row, 0).whole.mean())
 
-    def _check(self, run: Run | Vectors, has_data: bool) -> None:
-        measure, first = self._measures[0], self._first
-        if isinstance(run, Vectors):
-            if not isinstance(measure, measures.AnalogyAccuracy | measures.PairsSpearman):
-                raise UserError(_NEED_A_TEST_SET)
-            return
-        if has_other_code(run.spec, run.model):
-            raise UserError(
-                f"{run.path} was trained with other code for {run.spec.name}. Give that version of "
-                "the class too, as in model=[Old, New], or train it again."
-            )
-        is_language = isinstance(measure, LanguageMeasure)
-        if not (is_language or isinstance(measure, measures.Accuracy)):
-            return
-        is_other = not has_data and run.spec.fingerprint not in (first.spec.fingerprint, "")
-        if is_other and not (run.sketches if is_language else _are_shares_of_one_text(first, run)):
-            raise UserError(
-                f"{run.path} was trained or validated on other text than {first.path}. Name text "
-                "that neither has trained on with --data."
-            )
-        if not self._counts.any():  # an ARPA file has none
-            self._counts = run.vocab.counts[run.vocab.encode(first.vocab)]
+    def _of(self, row: Row, measure: int) -> Scores:
+        return Scores(*(figures[row.runs] for figures in self._scores[measure][0]))
 
 
-def _measures(first: Run | Vectors, text: Any, pairs: Any, analogies: Any) -> list[Measure]:
-    data, _, encoding, column, _ = text
-    if isinstance(first, Run) and not (pairs or analogies):
-        if isinstance(first.model, PredictsWords | MixtureScorer):
-            return [LanguageMeasure(first, text)]
-        if isinstance(first.model, GivesLabels):
-            return [measures.Accuracy(text)]
-        own = first.spec.config.as_saved()
+def _test_for(
+    first: Any, given: list[Entry], choice: TextChoice, pairs: Any, analogies: Any
+) -> Test:
+    column = choice.column
+    if isinstance(first, Predictor) and not (pairs or analogies):
+        if not isinstance(first, Run) or first.config.valid_metrics:
+            return CommonText(first, [text for x in given[1:] for text in x.texts()], choice)
+        own = first.config.as_saved()
         pairs, analogies, column = own["pairs"], own["analogies"], column or own["pairs_column"]
     if not (pairs or analogies):
         raise UserError(_NEED_A_TEST_SET)
-    if data is not None:
+    if choice.data is not None:
         raise UserError("Compare on --data and on the vectors' test sets in separate commands.")
-    found: list[Measure] = []
-    if analogies:
-        found.append(measures.AnalogyAccuracy(os.fspath(analogies), encoding or "utf-8"))
-    if pairs:
-        found.append(measures.PairsSpearman(os.fspath(pairs), encoding or "utf-8", column))
-    return found
+
+    def test(run: Predictor | Vectors) -> list[Items]:
+        wv = run if isinstance(run, Vectors) else run.wv
+        results = as_in_training(wv, analogies, pairs, choice.encoding or "utf-8", column)
+        if pairs and run is first:
+            log.info(f"{pairs}: ratings from column {results[-1].details}")
+        return [result.measures[0] for result in results]
+
+    return test
 
 
-def _are_shares_of_one_text(*runs: Run) -> bool:
-    """Whether they hold out the same text, as only --train-share differs in how they read it."""
-    one, other = ((run.spec.source, replace(run.config, train_share=1).reading) for run in runs)
-    return one == other and not any(run.spec.inherited_sketches for run in runs)
+def _on_minimal_pairs(pairs: MinimalPairs) -> Test:
+    return lambda run: [pairs.items(run.scores, pairs.unknown(run.scorer.reader))]
 
 
 def _tidy(column: pd.Series) -> pd.Series:
     """Whole numbers stay so beside an empty cell."""
     return column if column.isna().any() else column.infer_objects()
+
+
+def gains_table(bits: NDArray[np.float64], text: Split, vocab: Vocab, by: By) -> pd.DataFrame:
+    """`bits` has the gain on each token."""
+    if by not in get_args(By):
+        raise UserError(f"by must be frequency, word or distance, not {by!r}.")
+    ids, words = text.ids, np.array(vocab.tokens, object)
+    tokens = pd.DataFrame({"word": words[ids], "count": vocab.counts[ids], "total": bits}, ids)
+    sums = {"occurrences": ("total", "size"), "total": ("total", "sum")}
+    if by == "word":
+        table = tokens.groupby(level=0).agg(
+            word=("word", "first"), count=("count", "first"), **sums
+        )
+        table = table.sort_values("total", ascending=False).reset_index(drop=True)
+    else:
+        if by == "frequency":
+            bands = _bands(tokens["count"].to_numpy(), 10, "0")
+        else:
+            bands = _bands(distances(text), 4, "never")
+        # `<unk>` and `</s>` are no words, and each stands alone.
+        bands = bands.add_categories(words[: EOS_ID + 1])
+        bands[ids <= EOS_ID] = words[ids[ids <= EOS_ID]]
+        table = tokens.groupby(bands, observed=True).agg(words=("word", "nunique"), **sums)
+        table = table.set_axis(table.index.astype(str))
+        table = table.rename_axis("count" if by == "frequency" else by).reset_index()
+    table.insert(3, "gain", table["total"] / table["occurrences"])
+    return table
+
+
+def extremes(words: pd.DataFrame, most: int = 10) -> pd.DataFrame:
+    """Of the gains by word, those that gain most, and those that lose most."""
+    return pd.concat([words.query("total > 0").head(most), words.query("total < 0").tail(most)])
+
+
+def distances(text: Split) -> NDArray[np.int64]:
+    """How many tokens back each one last stood in its file or passage, or 0 if it didn't."""
+    positions = pd.Series(np.arange(len(text.ids)))
+    sequences = np.searchsorted(text.starts, positions, "right")
+    return positions.groupby([sequences, text.ids]).diff().fillna(0).to_numpy(np.int64)
+
+
+def _bands(values: NDArray[np.int64], base: int, zero: str) -> pd.Categorical:
+    """By powers of the base."""
+    edges = [base**n for n in range(int(values.max()).bit_length())]
+    names = [zero, *(f"{n:,} to {base * n - 1:,}" for n in edges)]
+    return pd.Categorical.from_codes(np.searchsorted(edges, values, "right"), names)

@@ -12,7 +12,7 @@ from tyro.conf import Positional
 
 import nnlm_jax
 from nnlm_jax.config import DataFormat
-from nnlm_jax.data.hugging_face import names_a_file
+from nnlm_jax.data.read.hugging_face import names_a_file
 from nnlm_jax.support.console import inert
 from nnlm_jax.support.errors import UserError
 

@@ -43,6 +43,12 @@ weight       {weight:.3f}
 alone        {perplexities[0]:.2f}, {perplexities[1]:.2f}"""
 
 
+_UNSEEN = {
+    "unseen_perplexity": "\nunseen       {unseen_perplexity:.2f} (the perplexity of the rest)",
+    "unseen_accuracy": "\nunseen       {unseen_accuracy:.1%} (the accuracy on the rest)",
+}
+
+
 _ACCURACY = """\
 accuracy     {accuracy:.1%}
 loss         {loss:.3f}
@@ -119,9 +125,9 @@ def evaluate(
         )
         results = benchmarked(wv, analogies, pairs, restrict_vocab, encoding, column)
         if json and pairs:
-            log.info(f"{pairs}: ratings from column {results[-1].column}")
+            log.info(f"{pairs}: ratings from column {results[-1].details}")
         scores = {name: value for result in results for name, value in result.metrics().items()}
-        print(dumps(scores) if json else "\n".join(map(str, results)))
+        print(dumps(scores) if json else "\n".join(result.summary for result in results))
         return
     if Path(run).is_file() and not data:
         raise UserError(
@@ -135,6 +141,7 @@ def evaluate(
     else:
         result = loaded.evaluate(data, split, label=label, **reading)
     table = _ACCURACY if "accuracy" in result else _PERPLEXITY + (_MIXTURE if mix else "")
+    table += "".join(line for name, line in _UNSEEN.items() if name in result)
     bits, seen = result.get("bits_per_byte"), result["seen"]
     shown = {"bits": "none" if bits is None else f"{bits:.4f}"}
     shown["share"] = "not known" if seen is None else f"{seen:.1%}"
@@ -182,12 +189,12 @@ def compare(
         encoding: The files' encoding, and an ARPA file's. By default, UTF-8.
         column: A table's text column, or that of the pairs' ratings.
     """
-    from nnlm_jax.analysis.comparison import Comparison
-    from nnlm_jax.analysis.gains import extremes
+    from nnlm_jax.analysis.comparison import Comparison, extremes
+    from nnlm_jax.evaluation.texts import TextChoice
     from nnlm_jax.reports.tables import formatted
 
-    options = data, split, pairs, analogies, encoding, column, model, data_format
-    comparison = Comparison(runs, *options, minimal_pairs, good, bad)
+    text = TextChoice(data, split, encoding, column, data_format)._asdict()
+    comparison = Comparison(runs, pairs, analogies, model, minimal_pairs, good, bad, **text)
     tables = [comparison.table()]
     if where:
         tables += [comparison.gains("frequency"), extremes(comparison.gains("word"))]

@@ -59,7 +59,7 @@ def _show_predictions(run: Run) -> list[list[str]]:
     if validated := "valid_perplexity" in (best := run.line):
         print(f"validation perplexity {best['valid_perplexity']:.2f}, epoch {best['epoch']}\n")
     openings = _typical_openings(run)
-    prompts = [inert(run.spec.tokenizer.join(tokens)) for tokens in openings]
+    prompts = [inert(run.reader.tokenizer.join(tokens)) for tokens in openings]
     for prompt, tokens in zip(prompts, openings, strict=True):
         guesses = "   ".join(f"{inert(word)} {p:.0%}" for word, p in run.predict(tokens, 4))
         print(f"  {prompt} _   {guesses}")

@@ -27,15 +27,8 @@ from nnlm_jax.cli.arguments import (
 from nnlm_jax.support.archives import one_file
 from nnlm_jax.support.console import each_message_once, inert
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import (
-    ARROW,
-    FASTTEXT,
-    Inputs,
-    check_table,
-    open_bytes,
-    open_text,
-    write_table,
-)
+from nnlm_jax.support.files import ARROW, FASTTEXT, open_bytes, open_text
+from nnlm_jax.support.outputs import Inputs, check_table, write_table
 
 _BLIND_GUESS = 3  # an exit status; 1 is an error, and 2 a wrong flag
 
@@ -99,8 +92,8 @@ def score(
     """
     import pandas as pd
 
+    from nnlm_jax.inference.language import penalty_of
     from nnlm_jax.inference.streaming import surprisals, texts_in
-    from nnlm_jax.runs.language_queries import penalty_of
 
     loaded, path = nnlm_jax.load(run, step, model=model, encoding=encoding), Path(file).expanduser()
     penalty = penalty_of(loaded, _penalty(unknown_penalty))
@@ -194,7 +187,7 @@ def classify(
         column: The table's text column. By default, as in training.
         encoding: The encoding of the file, or of standard input.
     """
-    from nnlm_jax.data.text import read_text, with_short_words
+    from nnlm_jax.data.read.text import read_text, with_short_words
     from nnlm_jax.inference.documents import has_known_word
     from nnlm_jax.inference.streaming import texts_in
 
@@ -219,8 +212,8 @@ def classify(
 
 
 def _labelled(run: "nnlm_jax.Run", table: Any, column: str) -> Any:
+    from nnlm_jax.data.fit.reader import several
     from nnlm_jax.inference.documents import has_known_word
-    from nnlm_jax.inference.reader import several
     from nnlm_jax.inference.stimuli import joined
 
     found = run.predict_proba(texts := several(table[column]))

@@ -7,20 +7,19 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedIOBase
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
+from zipfile import BadZipFile
 
 import filelock
 
-from nnlm_jax.data.sources import Source
-from nnlm_jax.support.archives import File, reading
-from nnlm_jax.support.console import log
+from nnlm_jax.support.console import log, noting_warnings
+from nnlm_jax.support.errors import UserError
 
-_LAYOUT = 3  # raise it when the same input would be prepared differently
-_ABOUT, _LOCK = "about.txt", "lock"
+_LAYOUT = 4  # raise it when the same input would be prepared differently
+_ABOUT, _WARNINGS, _LOCK = "about.txt", "warnings.json", "lock"
 
 
 def cache_root() -> Path:
@@ -29,8 +28,8 @@ def cache_root() -> Path:
     return root
 
 
-def entry(*key: object) -> Path:
-    digest = hashlib.sha256(json.dumps([_LAYOUT, *key]).encode())
+def entry(key: object) -> Path:
+    digest = hashlib.sha256(json.dumps([_LAYOUT, key], default=repr).encode())
     folder = cache_root() / digest.hexdigest()[:32]
     with suppress(OSError):
         os.utime(folder)  # when it was last used
@@ -73,32 +72,45 @@ def remove_dead() -> None:
                 shutil.rmtree(scratch)
 
 
-def content_of(source: Source) -> object:
-    """A cache key for the source's bytes, whatever its path or age. None unless it is all files."""
-    if not all(part.files for parts in source.splits.values() for part in parts):
-        return None
-    return source.rules, {
-        split: [[_file_key(file) for file in part.files] for part in parts]
-        for split, parts in source.splits.items()
-    }
+def kept(key: object, about: str, fill: Callable[[Path], object]) -> Path:
+    """The entry's folder. It appears whole or not at all, and repeats the warnings of its filling.
 
-
-@contextmanager
-def filling(folder: Path, about: str) -> Iterator[Path]:
-    """Yields a staging folder, which atomically becomes `folder` if the block succeeds."""
+    Args:
+        key: All that its content depends on. If None, it is filled, and `fill` returns the key.
+        about: What it is, for the `cache` command.
+        fill: Writes the content into the folder that it is given.
+    """
+    if key is not None and (folder := entry(key)).exists():
+        with opening(folder):
+            for warning in json.loads((folder / _WARNINGS).read_bytes()):
+                log.warning(warning)
+        return folder
+    remove_dead()
     with _scratch() as scratch:
         (staged := scratch / "entry").mkdir()
-        (staged / _ABOUT).write_text(about, "utf-8", "backslashreplace")
         try:
-            yield staged
+            with noting_warnings() as warnings:
+                found = fill(staged)
+            (staged / _WARNINGS).write_text(json.dumps(warnings))
+            (staged / _ABOUT).write_text(about, "utf-8", "backslashreplace")
         except OSError as error:
-            error.filename = error.filename or str(folder.parent)  # a full disk's error names none
+            error.filename = error.filename or str(cache_root())  # a full disk's error names none
             raise
+        folder = entry(found if key is None else key)
         try:
             staged.rename(folder)
         except OSError:
             if not folder.exists():  # else another process has just made the same entry
                 raise
+    return folder
+
+
+@contextmanager
+def opening(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, EOFError, StopIteration, BadZipFile) as error:
+        raise UserError(f"The cached corpus is damaged ({error}). Delete {folder}.") from error
 
 
 @contextmanager
@@ -116,9 +128,3 @@ def _datasets_cache() -> Path:
         return Path(config.HF_DATASETS_CACHE)
     home = os.getenv("HF_HOME", Path(os.getenv("XDG_CACHE_HOME", "~/.cache"), "huggingface"))
     return Path(os.getenv("HF_DATASETS_CACHE", Path(home, "datasets").expanduser()))
-
-
-def _file_key(file: File) -> tuple[list[str], str]:
-    with reading(file), file.open("rb") as stream:  # the suffixes choose the reader
-        digest = hashlib.file_digest(cast(BufferedIOBase, stream), "sha256")
-    return Path(file.name).suffixes[-2:], digest.hexdigest()

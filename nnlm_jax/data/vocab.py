@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import count, repeat
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 UNK, EOS, BOS = "<unk>", "</s>", "<s>"
 UNK_ID, EOS_ID = 0, 1
 JOINER = "_"  # between the words of a phrase
+SPACE = "▁"  # the space between words, as a token of `chars`
 DOTTED_I = "i\u0307"
 
 Pair = tuple[str, str]
@@ -36,16 +39,19 @@ class Vocab:
     ) -> None:
         self.tokens = list(tokens)
         self.counts = np.asarray(counts, np.int64)
-        self._ids = {token: i for i, token in enumerate(self.tokens)}
         self.phrases = [frozenset((a, b) for a, b in pairs) for pairs in phrases]
         self.classes = list(classes)
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return dict(zip(self.tokens, count(), strict=False))
 
     @property
     def bos_id(self) -> int:
         return len(self)
 
     def encode(self, tokens: Iterable[str]) -> NDArray[np.int32]:
-        return np.fromiter((self._ids.get(token, UNK_ID) for token in tokens), np.int32)
+        return np.fromiter(map(self._ids.get, tokens, repeat(UNK_ID)), np.int32)
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         return [BOS if i == self.bos_id else self.tokens[i] for i in ids]
@@ -61,6 +67,11 @@ class Vocab:
 
     def __repr__(self) -> str:
         return f"Vocab({len(self):,} tokens: {', '.join(map(repr, self.tokens[:6]))}, ...)"
+
+
+def for_a_file(token: str) -> str:
+    """A piece's leading space as ▁, since the files of vectors and of n-grams split at spaces."""
+    return SPACE + token[1:] if token.startswith(" ") else token
 
 
 def lowered(text: str) -> str:

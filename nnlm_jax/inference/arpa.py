@@ -15,21 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import PyTree
 
-from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, UNK, UNK_ID, Vocab
+from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, UNK, UNK_ID, Vocab, for_a_file
 from nnlm_jax.models.base import BacksOff
 from nnlm_jax.support.archives import File, one_file
 from nnlm_jax.support.console import each_message_once, log
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import (
-    NOT_TEXT,
-    Inputs,
-    NotText,
-    check_suffix,
-    checked,
-    open_bytes,
-    open_text,
-    replacing,
-)
+from nnlm_jax.support.files import NOT_TEXT, NotText, checked, open_bytes, open_text
+from nnlm_jax.support.outputs import Inputs, check_suffix, replacing
 
 _NEVER = -99.0  # the format's log10 of 0
 _NO_UNKNOWN = -100.0  # what KenLM gives an unknown word where the file has no <unk>
@@ -93,7 +85,7 @@ def write_arpa(path: Path, model: BacksOff, params: PyTree, inputs: Inputs) -> N
         inputs: The files and folders that the model was made from, which `path` must not replace.
     """
     check_suffix(path, "an ARPA model", _SUFFIXES)
-    words = np.array([*model.vocab, BOS], object)
+    words = np.array([*map(for_a_file, model.vocab), BOS], object)
     if broken := [word for word in words if re.search(r"[ \t\r\n\f\v]", word)]:
         raise UserError(
             f"ARPA can't hold the white space in {listed(broken)}. Replace it in the text, as in "

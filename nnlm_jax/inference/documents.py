@@ -10,13 +10,11 @@ from jaxtyping import PyTree
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.labels import UNKNOWN_CLASS, line_edges
+from nnlm_jax.data.encode import line_edges
+from nnlm_jax.data.fit.reader import Reader, Text
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
-from nnlm_jax.inference.reader import Reader, Text
 from nnlm_jax.models.base import GivesLabels
 from nnlm_jax.support.console import log
-from nnlm_jax.support.errors import UserError
 from nnlm_jax.vectors.queries import Vectors
 from nnlm_jax.vectors.table import Matrix, unit
 
@@ -40,17 +38,7 @@ def has_known_word(reader: Reader, text: Text) -> bool:
     return bool((reader.vocab.encode(reader.tokens(text, close=True)) > EOS_ID).any())
 
 
-def evaluate(model: GivesLabels, params: PyTree, text: Split, classes: list[str]) -> dict[str, Any]:
-    """A text of a class that training never saw counts as wrong, and has no loss."""
-    log_y, labels = model.classify(params, text.ids), np.array(text.labels)
-    if not (known := labels != UNKNOWN_CLASS).any():
-        raise UserError("None of these texts has a label that the training text has.")
-    given, loss = log_y.argmax(1), -log_y[known, labels[known]].mean()
-    found = {"accuracy": float(np.mean(given == labels)), "loss": float(loss), "texts": text.lines}
-    return found | {"classes": _by_class(labels.tolist(), given.tolist(), classes)}
-
-
-def _by_class(labels: list[int], given: list[int], classes: list[str]) -> dict[str, dict[str, Any]]:
+def by_class(labels: list[int], given: list[int], classes: list[str]) -> dict[str, dict[str, Any]]:
     """Precision is None for a class that no text was given, and recall for one that no text has."""
     confusions, times = defaultdict[int, Counter](Counter), Counter(given)
     for label, guess in zip(labels, given, strict=True):

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from nnlm_jax.data.fit.reader import Text
 from nnlm_jax.data.vocab import EOS_ID
-from nnlm_jax.inference.language import after
-from nnlm_jax.inference.reader import Text
-from nnlm_jax.inference.scoring import LogProbs, Positions, Scorer, Sequences, score
+from nnlm_jax.inference.scoring import LogProbs, Positions, Scorer, Sequences, after, score
 from nnlm_jax.support.errors import UserError
 
 _STAND_INS = 512

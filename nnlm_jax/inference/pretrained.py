@@ -13,11 +13,18 @@ import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import NDArray
 
-from nnlm_jax.data.tokenizer import PRETRAINED, Tokenizer
+from nnlm_jax.data.fit.reader import Reader
+from nnlm_jax.data.fit.tokenizer import PRETRAINED, Tokenizer
 from nnlm_jax.data.vocab import BOS, EOS, UNK, Vocab
-from nnlm_jax.inference.overlapping import Overlapping
-from nnlm_jax.inference.reader import Reader
-from nnlm_jax.inference.scoring import Ids, LogProbs, Positions, Scorer, Sequences, Summary
+from nnlm_jax.inference.scoring import (
+    Ids,
+    LogProbs,
+    Overlapping,
+    Positions,
+    Scorer,
+    Sequences,
+    Summary,
+)
 from nnlm_jax.models.base import PredictsWords
 from nnlm_jax.support.errors import UserError, listed, missing_extra
 

@@ -7,7 +7,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, compress
 from typing import Literal, Self
 
@@ -15,12 +15,13 @@ import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import NDArray
 
+from nnlm_jax.data.batches.segments import Segments
 from nnlm_jax.data.batches.windows import Windows
-from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.numbering import check_lengths
-from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
-from nnlm_jax.inference.reader import Reader
-from nnlm_jax.inference.spelling import spelling_log_probs
+from nnlm_jax.data.encode import Split
+from nnlm_jax.data.fit.numbering import check_lengths
+from nnlm_jax.data.fit.reader import Reader
+from nnlm_jax.data.vocab import EOS_ID, UNK, UNK_ID, Vocab
+from nnlm_jax.evaluation.spelling import spelling_log_probs
 from nnlm_jax.support.console import progress
 from nnlm_jax.support.errors import UserError
 
@@ -149,37 +150,48 @@ class Scorer(ABC):
         return scorer
 
 
-def score_in_chunks(scorer: Scorer, text: Sequences) -> Iterator[LogProbs]:
+def score(scorer: Scorer, text: Sequences, penalty: Penalty = False) -> LogProbs:
     """Each target's natural log-probability. Every score and perplexity comes from here."""
+    log_probs, done = np.empty(len(text)), 0
     with progress("scoring", total=len(text), unit=" tokens", unit_scale=True) as bar:
         for chunk in text.chunks(scorer.context_size):
-            yield scorer.log_probs(chunk)
+            log_probs[done : (done := done + len(chunk))] = scorer.log_probs(chunk)
             bar.update(len(chunk))
-
-
-def score(scorer: Scorer, text: Sequences, penalty: Penalty = False) -> LogProbs:
-    """`score_in_chunks` as one array, with the penalty for each unknown word."""
-    log_probs = np.concatenate([[], *score_in_chunks(scorer, text)])
     if penalty:
-        log_probs[text.ids[text.positions] == UNK_ID] += unknown_log_probs(
-            scorer.vocab, text, penalty
-        )
+        is_unknown, words = text.ids[text.positions] == UNK_ID, text.unknown_words
+        words = [*compress(words, np.isin(np.flatnonzero(text.ids == UNK_ID), text.positions))]
+        spelt = spelling_log_probs(scorer.vocab, words) if penalty is True else None
+        log_probs[is_unknown] += penalty * math.log(10) if spelt is None else spelt
     return log_probs
 
 
-def unknown_log_probs(vocab: Vocab, text: Sequences, penalty: Penalty) -> LogProbs:
-    """What the penalty adds to the natural log-probability of each target that is unknown."""
-    words = text.unknown_words
-    if text.targets is not None:
-        words = list(compress(words, np.isin(np.flatnonzero(text.ids == UNK_ID), text.targets)))
-    if penalty is True:
-        return spelling_log_probs(vocab, words)
-    return np.full(len(words), penalty * math.log(10))
+def after(scorer: Scorer, prompt: Sequence[str]) -> Sequences:
+    """A sequence whose only target is the place after the prompt."""
+    text = Sequences.of_tokens([[*prompt, UNK]], scorer.vocab)
+    return next(replace(text, targets=np.array([len(prompt)])).chunks(scorer.context_size))
 
 
-def perplexity(log_prob: float, predictions: int) -> float:
-    """From the summed natural log-probability."""
-    try:
-        return math.exp(-log_prob / predictions)
-    except OverflowError:
-        return math.inf
+class Overlapping:
+    """The segments that hold a text's targets, each up to its last target.
+
+    A span that is too long for one is read in several, which overlap by half. So a token has more
+    than half a segment before it, and its score depends on nothing but its own span.
+
+    Attributes:
+        firsts, lengths: each segment's position in the text, and how many places it has.
+        rows, places: each target's segment, and its place there.
+    """
+
+    def __init__(self, text: Sequences, length: int, across_lines: bool, bos_id: int) -> None:
+        self._segments = Segments(text.ids, text.starts, length, across_lines, bos_id)
+        positions, stride = text.positions, max(length // 2, 1)
+        starts = self._segments.edges[self._segments.span_of(positions)]
+        starts -= text.skipped_before(starts, across_lines)
+        firsts = starts + np.maximum((positions - starts - length) // stride + 1, 0) * stride
+        self.firsts, self.rows, counts = np.unique(firsts, return_inverse=True, return_counts=True)
+        self.places = positions - firsts
+        self.lengths = self.places[counts.cumsum() - 1] + 1
+
+    def inputs(self, rows: Positions | slice, width: int) -> Ids:
+        firsts = self.firsts[rows]
+        return self._segments.inputs(firsts, firsts + self.lengths[rows], width)

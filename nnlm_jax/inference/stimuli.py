@@ -1,23 +1,33 @@
-"""Surprisal for a table of stimuli, by token, word or line."""
+"""Surprisal for a table of stimuli, by token, word or line.
+
+A word's probability includes that of its end (Pimentel and Meister, 2024). Under characters or
+subwords, the tokens of "car" are also the start of "cart". What tells the two apart is the next
+token, which begins a new word or doesn't. With B the probability that it does,
+
+    p(word | context) = p(its tokens | context) × B(after the word) / B(before the word)
+
+The first word of a line has nothing to divide by.
+"""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import entr, logsumexp
 
-from nnlm_jax.data.phrases import with_phrases
-from nnlm_jax.data.tables import is_missing, text_column
-from nnlm_jax.data.text import as_tokens
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.fit.phrases import with_phrases
+from nnlm_jax.data.fit.reader import Reader, several
+from nnlm_jax.data.fit.tokenizer import Tokenizer
+from nnlm_jax.data.read.tables import is_missing, text_column
+from nnlm_jax.data.read.text import as_tokens
 from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, JOINER, UNK_ID
-from nnlm_jax.inference.language import entropies
-from nnlm_jax.inference.reader import Reader, several
-from nnlm_jax.inference.scoring import Penalty, Scorer, Sequences, score
-from nnlm_jax.inference.word_ends import boundary_log_probs
+from nnlm_jax.inference.scoring import Ids, LogProbs, Penalty, Positions, Scorer, Sequences, score
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
 
@@ -76,7 +86,10 @@ def _measures(
         "surprisal": score(scorer, text, penalty) / -math.log(2),
         "unknown": text.ids == UNK_ID,
     }
-    return found | {"entropy": entropies(scorer, text)} if entropy else found
+    if entropy:
+        nats = scorer.summarised(text, lambda log_y, _: entr(np.exp(log_y)).sum(1))
+        found["entropy"] = nats / math.log(2)
+    return found
 
 
 def _by_token(scorer: Scorer, texts: Sequence[Any], measure: Measure) -> pd.DataFrame:
@@ -222,3 +235,23 @@ def joined(table: pd.DataFrame, scored: pd.DataFrame) -> pd.DataFrame:
         log.warning(f"the table's own {listed(taken)} get the ending _given")
     table = table.rename(columns={name: f"{name}_given" for name in taken})
     return pd.concat([table, scored.set_axis(table.index)], axis=1)
+
+
+def boundary_log_probs(scorer: Scorer, text: Sequences, places: Positions) -> LogProbs:
+    """log B at each place. The token that stands there is a boundary, whatever else it may be."""
+
+    def boundary(log_y: LogProbs, ids: Ids) -> LogProbs:
+        is_there = ids[:, None] == np.arange(len(scorer.vocab))
+        return logsumexp(np.where(_begins_a_word(scorer.reader) | is_there, log_y, -np.inf), 1)
+
+    return scorer.summarised(replace(text, targets=places), boundary)
+
+
+@lru_cache(4)
+def _begins_a_word(reader: Reader) -> NDArray[np.bool_]:
+    """For each id, whether the tokenizer writes a space before it. A line's end counts too."""
+    join, before = reader.tokenizer.join, reader.tokenizer("a")[:1]
+    length = len(join(before))
+    begins = np.array([join([*before, token])[length:][:1].isspace() for token in reader.vocab])
+    begins[[UNK_ID, EOS_ID]] = False, True
+    return begins

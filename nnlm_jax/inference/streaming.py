@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from nnlm_jax.config import DataFormat, TextConfig
-from nnlm_jax.data.sources import read_lines, read_table
-from nnlm_jax.data.tables import text_column
+from nnlm_jax.data.fit.reader import Reader
+from nnlm_jax.data.read.sources import read_lines, read_table
+from nnlm_jax.data.read.tables import text_column
 from nnlm_jax.data.vocab import EOS_ID, UNK
-from nnlm_jax.inference.reader import Reader
 from nnlm_jax.inference.scoring import Penalty, Scorer, Sequences, score
 from nnlm_jax.support.errors import UserError
 

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.cooccurrences import CELLS
-from nnlm_jax.kernels import strips
-from nnlm_jax.kernels.base import Floats, Places, Tables, checked_ids
+from nnlm_jax.kernels import Floats, Places, Tables, checked_ids, strips
 from nnlm_jax.kernels.compiling import inlined, kernel, part, prefetch
 from nnlm_jax.kernels.strips import axpy, dot, load, store, zeros
 from nnlm_jax.kernels.threads import Arrivals, meet, together

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnlm_jax.kernels import strips
-from nnlm_jax.kernels.base import Floats, Places
+from nnlm_jax.kernels import Floats, Places, strips
 from nnlm_jax.kernels.compiling import inlined, part, prefetch, short_loops
 from nnlm_jax.kernels.strips import axpy, dot, dots, load, store, zeros
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.data.vocab import EOS_ID
-from nnlm_jax.kernels.base import Floats, Places
+from nnlm_jax.kernels import Floats, Places
 from nnlm_jax.kernels.compiling import part, prefetch, short_loops
 from nnlm_jax.kernels.logistic import Plan, fetch
 

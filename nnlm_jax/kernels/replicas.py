@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.kernels import strips
-from nnlm_jax.kernels.base import Floats, Places
+from nnlm_jax.kernels import Floats, Places, strips
 from nnlm_jax.kernels.compiling import lowest_bit, part, prefetch, short_loops
 from nnlm_jax.kernels.strips import axpy, dot, load, store, zeros
 

@@ -13,8 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from nnlm_jax.kernels.base import STRIP_WIDTH as WIDTH
-from nnlm_jax.kernels.base import Floats
+from nnlm_jax.kernels import STRIP_WIDTH as WIDTH
+from nnlm_jax.kernels import Floats
 from nnlm_jax.kernels.compiling import part, prefetch
 
 _CACHE_LINE = 64  # bytes in a cache line

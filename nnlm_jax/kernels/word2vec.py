@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.kernels import strips
-from nnlm_jax.kernels.base import Floats, Places, Tables, checked_ids
+from nnlm_jax.kernels import Floats, Places, Tables, checked_ids, strips
 from nnlm_jax.kernels.compiling import kernel
 from nnlm_jax.kernels.logistic import Plan, descend, differentiate, score
 from nnlm_jax.kernels.pairs import Inputs, Outputs, list_pairs

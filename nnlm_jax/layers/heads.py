@@ -16,7 +16,7 @@ from nnlm_jax.layers.fast_paths import ON_CPU
 from nnlm_jax.layers.fused import log_sum_exp
 from nnlm_jax.layers.trees import Tree
 
-Vectors = Float[Array, "batch features"]
+States = Float[Array, "batch features"]
 Table = Float[Array, "rows features"]
 AnyTable = Table | RowsInUse
 Words = Int[Array, " batch"]
@@ -38,7 +38,7 @@ class Head(nn.Module):
 
     rows_are_words: ClassVar[bool] = True  # else U can't be tied to the word vectors
 
-    def __call__(self, h: Vectors, U: Table) -> Float[Array, "batch vocab"]:
+    def __call__(self, h: States, U: Table) -> Float[Array, "batch vocab"]:
         """[batch, vocabulary]: the log-probability of every word.
 
         Args:
@@ -48,7 +48,7 @@ class Head(nn.Module):
         """
         raise NotImplementedError
 
-    def log_prob(self, h: Vectors, U: Table, target: Words) -> PerWord:
+    def log_prob(self, h: States, U: Table, target: Words) -> PerWord:
         """The exact log-probability of each target. Evaluation uses it.
 
         Args:
@@ -58,7 +58,7 @@ class Head(nn.Module):
         """
         return jnp.take_along_axis(self(h, U), target[:, None], axis=1)[:, 0]
 
-    def loss(self, h: Vectors, U: Any, target: Words, key: Key[Array, ""]) -> PerWord:
+    def loss(self, h: States, U: Any, target: Words, key: Key[Array, ""]) -> PerWord:
         """Each prediction's training loss, which may be an estimate. By default, -`log_prob`.
 
         Args:
@@ -86,14 +86,14 @@ class FullSoftmax(Head):
         smoothed = self.vocab.counts + 1.0
         self.b2 = self.param("b2", lambda _: jnp.float32(np.log(smoothed / smoothed.sum())))
 
-    def __call__(self, h: Vectors, U: Table) -> Float[Array, "batch vocab"]:
+    def __call__(self, h: States, U: Table) -> Float[Array, "batch vocab"]:
         return nn.log_softmax(product(h, U[: len(self.vocab)], self.dtype) + self.b2)
 
-    def log_prob(self, h: Vectors, U: Table, target: Words) -> PerWord:
+    def log_prob(self, h: States, U: Table, target: Words) -> PerWord:
         normaliser = log_sum_exp(h, U[: len(self.vocab)], self.b2, None, self.dtype)
         return self._logit(h, U, target) - normaliser
 
-    def _logit(self, h: Vectors, U: AnyTable, target: Words) -> PerWord:
+    def _logit(self, h: States, U: AnyTable, target: Words) -> PerWord:
         return jnp.sum(h * rows(U, target), axis=1) + self.b2[target]
 
 
@@ -106,7 +106,7 @@ class SampledSoftmax(FullSoftmax):
 
     samples: int = 1024
 
-    def loss(self, h: Vectors, U: Any, target: Words, key: Key[Array, ""]) -> PerWord:
+    def loss(self, h: States, U: Any, target: Words, key: Key[Array, ""]) -> PerWord:
         if not self.uses_few_rows:
             return super().loss(h, U, target, key)
         words, log_expected = self.candidates(key)
@@ -156,7 +156,7 @@ class HierarchicalSoftmax(Head):
 
         self.b2 = self.param("b2", unigram_odds)
 
-    def __call__(self, h: Vectors, U: Table) -> Float[Array, "batch vocab"]:
+    def __call__(self, h: States, U: Table) -> Float[Array, "batch vocab"]:
         logits = product(h, U[: self.tree.size], self.dtype) + self.b2
 
         def descend(total: Array, level: tuple[Array, Array]) -> tuple[Array, None]:
@@ -166,7 +166,7 @@ class HierarchicalSoftmax(Head):
         levels = jnp.asarray(self.tree.nodes.T), jnp.asarray(self.tree.signs.T)
         return jax.lax.scan(descend, jnp.zeros((len(h), len(self.vocab))), levels)[0]
 
-    def log_prob(self, h: Vectors, U: AnyTable, target: Words) -> PerWord:
+    def log_prob(self, h: States, U: AnyTable, target: Words) -> PerWord:
         nodes = jnp.asarray(self.tree.nodes)[target]
         logits = jnp.sum(rows(U, nodes) * h[:, None], axis=2) + self.b2.take(nodes, mode="clip")
         return _branch(logits, jnp.asarray(self.tree.signs)[target]).sum(1)

@@ -1,6 +1,5 @@
 """A word's senses, as clusters of the contexts in which it occurs (Huang et al., 2012)."""
 
-import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nnlm_jax.data import cache
+from nnlm_jax.data import mapped
 from nnlm_jax.data.vocab import EOS_ID
 
 Ids = NDArray[np.int32]
@@ -104,11 +103,10 @@ class Senses:
 
     def relabelled(self, ids: Ids) -> Ids:
         """The text with each word replaced by its sense's row. The result is memory-mapped."""
-        with tempfile.TemporaryFile(dir=cache.cache_root()) as file:
-            for at in range(0, len(ids), _CHUNK):
-                file.write(self.rows_at(ids, np.arange(at, min(at + _CHUNK, len(ids)))).data)
-            file.flush()
-            return np.asarray(np.memmap(file, np.int32, "r"))
+        rows = mapped.Spool(np.int32)
+        for at in range(0, len(ids), _CHUNK):
+            rows.append(self.rows_at(ids, np.arange(at, min(at + _CHUNK, len(ids)))))
+        return rows.array()
 
 
 def spherical_k_means(points: Matrix, k: int, random: np.random.Generator) -> tuple[Matrix, Matrix]:

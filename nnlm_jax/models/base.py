@@ -17,9 +17,9 @@ from jaxtyping import Array, Float, Key, PyTree
 from numpy.typing import ArrayLike, NDArray
 
 from nnlm_jax.data.batches.windows import Windows
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.kernels.base import Kernel
+from nnlm_jax.kernels import Kernel
 from nnlm_jax.layers.backoff import ListedNGrams
 from nnlm_jax.layers.rows import NETWORK
 from nnlm_jax.layers.senses import Senses

@@ -21,20 +21,19 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nnlm_jax.data.batches.texts import ShuffledTexts
-from nnlm_jax.data.corpus import Split
-from nnlm_jax.data.labels import line_edges
-from nnlm_jax.data.vocab import EOS_ID, Vocab
+from nnlm_jax.data.encode import Split, line_edges
+from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.noise import random_bits
 from nnlm_jax.layers.rows import NETWORK, Lookup, RowAdaGrad
-from nnlm_jax.layers.word_ngrams import repeated_ngrams, with_ngrams
 from nnlm_jax.models.base import Batch, GivesLabels, Loss, RandomKey, RowModel
 from nnlm_jax.models.configs import Artifacts, TrainConfig
 from nnlm_jax.support.settings import setting
 
 _EMBEDDING_SCALE = 0.1
-# The artifacts. A run that was saved without them has no n-grams, and weighs all words alike.
-_NGRAMS, _WEIGHTS = "ngrams", "weights"
+_NGRAMS, _WEIGHTS = "ngrams", "weights"  # its artifacts
+Ids = NDArray[np.int32]
+Keys = NDArray[np.int64]
 
 
 class Classifier(RowModel, GivesLabels):
@@ -46,8 +45,7 @@ class Classifier(RowModel, GivesLabels):
     @property
     def weights(self) -> NDArray[np.float32]:
         """Each row's a."""
-        alike = (np.arange(len(self.vocab)) > EOS_ID).astype(np.float32)
-        return self.config.artifacts.get(_WEIGHTS, alike)
+        return self.config.artifacts[_WEIGHTS]
 
     def log_y(self, network: PyTree, h: Float[Array, "batch dim"]) -> Float[Array, "batch class"]:
         if self.config.hidden:
@@ -100,7 +98,7 @@ class ClassifierConfig(TrainConfig):
     )
 
     #: words: split off punctuation. whitespace: the text is tokenised already. chars. jieba:
-    #: Chinese words. hf:NAME: a Hugging Face tokenizer, from the hub or a folder.
+    #: Chinese words. bpe: learnt pieces. hf:NAME: a Hugging Face tokenizer.
     tokenizer: str = setting("words", role="shape")
     #: Lower-case the text, and later every query.
     lowercase: bool = setting(True, role="shape")
@@ -158,8 +156,7 @@ class ClassifierConfig(TrainConfig):
         return {_NGRAMS: keys, _WEIGHTS: weights}
 
     def rows_of(self, ids: NDArray[np.int32], vocab: Vocab) -> NDArray[np.int32]:
-        keys = self.artifacts.get(_NGRAMS, np.zeros(0, np.int64))
-        return with_ngrams(ids, len(vocab), self.word_ngrams, keys)
+        return with_ngrams(ids, len(vocab), self.word_ngrams, self.artifacts[_NGRAMS])
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Classifier:
         return Classifier(self, vocab)  # its products are too small to gain from another dtype
@@ -173,3 +170,37 @@ class ClassifierConfig(TrainConfig):
     def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:
         assert self.learning_rate is not None and self.network_rate is not None
         return RowAdaGrad(self.learning_rate, 1e-5, steps, self.network_rate)
+
+
+def repeated_ngrams(ids: Ids, words: int, longest: int) -> Keys:
+    """The keys of the n-grams, from n = 2, that the text has at least twice.
+
+    An n-gram's key is V × the row of the n-gram without its last word, plus that word's id. The
+    keys are sorted, so a key's place among them says which row it has.
+    """
+    keys, rows = np.zeros(0, np.int64), ids
+    for _ in range(1, longest):
+        found, counts = np.unique(wanted := _extended(rows, ids, words), return_counts=True)
+        keys = np.append(keys, found[(counts > 1) & (found >= 0)])
+        rows = _rows(wanted, keys, words)
+    return keys
+
+
+def with_ngrams(ids: Ids, words: int, longest: int, keys: Keys) -> Ids:
+    """The text, in which each word is followed by the rows of the known n-grams that end in it."""
+    columns = [ids]
+    for _ in range(1, longest):
+        columns.append(_rows(_extended(columns[-1], ids, words), keys, words))
+    rows = np.stack(columns, axis=1)
+    return rows[(rows != UNK_ID) | (np.arange(longest) == 0)]
+
+
+def _extended(rows: Ids, ids: Ids, words: int) -> Keys:
+    """At each place, the key of the row before it with this word added, or -1."""
+    before = np.append(UNK_ID, rows[:-1]).astype(np.int64)
+    return np.where((before > EOS_ID) & (ids > EOS_ID), before * words + ids, -1)
+
+
+def _rows(wanted: Keys, keys: Keys, words: int) -> Ids:
+    places = np.searchsorted(keys, wanted)
+    return np.where(np.append(keys, -2)[places] == wanted, words + places, UNK_ID).astype(np.int32)

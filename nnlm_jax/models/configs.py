@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from nnlm_jax.config import RunOptions, TextConfig, VectorTests, VectorText
 from nnlm_jax.data.batches.examples import Examples, ShuffledArrays
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.rows import RowAdaGrad, RowOptimizer, TablesApart
@@ -69,8 +69,8 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
     #: With --init-from and --data, add the new text's words to the run's. --min-count and
     #: --max-vocab may then be given anew.
     grow_vocab: bool = setting(False)
-    #: Start the word vectors from this file: word2vec's, GloVe's or fastText's. It sets --dim. In
-    #: Python it may be `Vectors`, or gensim's.
+    #: Start the word vectors from this run, or this file: word2vec's, GloVe's or fastText's. It
+    #: sets --dim. In Python it may be a `Run`, `Vectors`, or gensim's.
     init_vectors: str | None = setting(None)
     #: Leave the vectors that --init-vectors gave as they are.
     freeze_vectors: bool = setting(False)

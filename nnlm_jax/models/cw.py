@@ -19,7 +19,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PyTree
 
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.basic import einsum
 from nnlm_jax.layers.fast_paths import declares

@@ -18,9 +18,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
 from nnlm_jax.data.batches.cooccurrences import CELLS, ShuffledCells, cell_groups
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.kernels.base import Kernel
+from nnlm_jax.kernels import Kernel
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.rows import Lookup, RowAdaGrad
 from nnlm_jax.models.base import Batch, Loss, RandomKey, RowModel

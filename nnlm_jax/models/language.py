@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree
 from nnlm_jax.config import SentenceTests
 from nnlm_jax.data.batches.segments import Segments, ShuffledSegments
 from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.encoders import Projected
 from nnlm_jax.layers.fast_paths import declares, has_declared

@@ -19,7 +19,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import Contexts, Table, rows
 from nnlm_jax.layers.fast_paths import declares

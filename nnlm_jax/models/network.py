@@ -18,7 +18,7 @@ from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.heads import (
     Head,
     PerWord,
-    Vectors,
+    States,
     Words,
 )
 from nnlm_jax.layers.pointer import Evidence, Pointer
@@ -118,10 +118,10 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
         (h,) = sown.get("intermediates", {}).get("h", [out])
         return h if h.size else out  # a log-linear model has no hidden layer
 
-    def distribution(self, h: Vectors, words: Contexts) -> Float[Array, "batch vocab"]:
+    def distribution(self, h: States, words: Contexts) -> Float[Array, "batch vocab"]:
         return self.pointer(self._log_y(h), words) if self.pointer else self._log_y(h)
 
-    def score(self, h: Vectors, words: Contexts, target: Words) -> PerWord:
+    def score(self, h: States, words: Contexts, target: Words) -> PerWord:
         if self.pointer:
             return -self.held_out_loss(self.evidence(h, words, target))
         if self.temperature != 1:
@@ -164,7 +164,7 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
     def held_out_weights(self) -> str | None:  # type: ignore[override]
         return "pointer" if self.pointer else None
 
-    def evidence(self, h: Vectors, words: Contexts, target: Words) -> Evidence:
+    def evidence(self, h: States, words: Contexts, target: Words) -> Evidence:
         assert self.pointer
         return self.pointer.evidence(self._log_y(h), words, target)
 
@@ -172,7 +172,7 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
         assert self.pointer
         return -self.pointer.log_prob(evidence)
 
-    def copied(self, h: Vectors, words: Contexts) -> Float[Array, "batch places"]:
+    def copied(self, h: States, words: Contexts) -> Float[Array, "batch places"]:
         assert self.pointer
         return self.pointer.shares(self._log_y(h), words)
 
@@ -195,7 +195,7 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
         names = {"E": [*vocab, BOS], "U": vocab.tokens, "head/b2": vocab.tokens}
         return dict(names) if self.head.rows_are_words else None
 
-    def _log_y(self, h: Vectors) -> Float[Array, "batch vocab"]:
+    def _log_y(self, h: States) -> Float[Array, "batch vocab"]:
         log_y = self.head(h, self.U)
         return log_y if self.temperature == 1 else nn.log_softmax(log_y / self.temperature)
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.config import SentenceTests
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.backoff import Params
 from nnlm_jax.models.base import BacksOff, CountedModel, Ids

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from nnlm_jax.config import VectorTests, VectorText
 from nnlm_jax.data.batches.cooccurrences import cooccurrence_matrix
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.models.base import CountedModel, GivesVectors
 from nnlm_jax.models.configs import CountedConfig

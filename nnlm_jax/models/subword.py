@@ -17,7 +17,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 from scipy import sparse
 
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.noise import random_bits
@@ -29,9 +29,7 @@ from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import setting
 
 _LONGEST_WORD = 100  # characters; the rest of a longer token has no n-grams
-# The artifact of a run whose 1-grams leave out "<" and ">", as fastText's do. A run that was saved
-# without it has rows for those two marks, and keeps them.
-_NO_LONE_MARKS = "no_lone_marks"
+_LONE_MARKS = "lone_marks"  # the artifact that says whether "<" and ">" are 1-grams
 
 
 class Bags:
@@ -144,7 +142,7 @@ class SubwordConfig(SkipGramConfig):
             raise UserError(f"--min-n {self.min_n} is above --max-n {self.max_n}.")
 
     def make_artifacts(self, train: Split, vocab: Vocab, first_stage: Any) -> Artifacts:
-        return {_NO_LONE_MARKS: np.array(True)} if self.min_n == 1 else {}
+        return {_LONE_MARKS: np.array(False)}  # as in fastText
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Subword:
         bags = self._bags(vocab)
@@ -158,7 +156,7 @@ class SubwordConfig(SkipGramConfig):
 
     def _bags(self, vocab: Vocab) -> Bags:
         frozen = frozenset(np.flatnonzero(self.artifacts.get(FROZEN, [])).tolist())
-        lone_marks = _NO_LONE_MARKS not in self.artifacts
+        lone_marks = bool(self.artifacts.get(_LONE_MARKS))
         return _cached_bags(vocab, self.min_n, self.max_n, self.max_ngrams, frozen, lone_marks)
 
 

@@ -24,9 +24,9 @@ from jaxtyping import Array, Float, Int, PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.kernels.base import STRIP_WIDTH, Kernel
+from nnlm_jax.kernels import STRIP_WIDTH, Kernel
 from nnlm_jax.layers.basic import Table
 from nnlm_jax.layers.block_heads import (
     BlockHead,

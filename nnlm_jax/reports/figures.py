@@ -2,24 +2,28 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nnlm_jax.analysis.comparison import Comparison
-from nnlm_jax.analysis.gains import extremes
+from nnlm_jax.analysis.comparison import Comparison, extremes
+from nnlm_jax.data.read.sources import Data
 from nnlm_jax.data.vocab import EOS
+from nnlm_jax.inference.predictor import Predictor
 from nnlm_jax.reports.histories import Runs, histories, names_of
-from nnlm_jax.runs.restore import Folder
-from nnlm_jax.runs.run import Run, as_run
+from nnlm_jax.runs.folder import folder_of
+from nnlm_jax.runs.model_classes import config_classes
+from nnlm_jax.runs.run import Folder, Models, Run, as_run, load
 from nnlm_jax.runs.sweep_folder import SweepFolder
-from nnlm_jax.support.charts import COLOURS, as_text, bars, cell, go, panels
+from nnlm_jax.support.charts import COLOURS, as_text, bars, cell, go, panels, styled
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import hashable
 from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS
 
 _LOSS_POINTS = 200
+_MOST_WITH_COUNTS = 25  # classes, above which a cell has no room for its number
 
 
 def learning_curves(*runs: Runs) -> go.Figure:
@@ -177,9 +181,9 @@ def surprisal(run: Run | Folder, line: str) -> go.Figure:
         run: A language model's run, or its folder.
         line: The text.
     """
-    run = as_run(run)
-    bits = [-log10 * math.log2(10) for log10, _, _ in run.full_scores(line)]
-    tokens = run.reader.tokens(line, close=True)
+    model = as_run(run)
+    bits = [-log10 * math.log2(10) for log10, _, _ in model.full_scores(line)]
+    tokens = model.reader.tokens(line, close=True)
     return bars(tokens or [EOS], bits, line, "surprisal in bits")
 
 
@@ -188,3 +192,91 @@ def _loss_by_epoch(lines: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     sums = lines.assign(loss=lines["loss"] * lines["tokens"])
     sums = sums.groupby(np.arange(len(lines)) * _LOSS_POINTS // len(lines))
     return sums["step"].max() / steps_per_epoch, sums["loss"].sum() / sums["tokens"].sum()
+
+
+def confusion(run: Run | Folder, data: Data = None, most: int = 25, **options: Any) -> go.Figure:
+    """How many texts of each class were given each label. The shade is their share of the class.
+
+    Args:
+        run: A classifier's run, or its folder.
+        data: As for `Run.evaluate`.
+        most: Of more classes than this, it shows those that are most often confused.
+        **options: As for `Run.evaluate`.
+    """
+    if not (model := as_run(run)).vocab.classes:
+        raise UserError(f"{model.path} is a {model.name} run, which knows no classes.")
+    classes = (found := model.evaluate(data, **options))["classes"]
+    cells = [(n, name, other) for name in classes for other, n in classes[name]["given"].items()]
+    mistakes = sorted((cell for cell in cells if cell[1] != cell[2]), key=lambda cell: -cell[0])
+    by_mistakes = dict.fromkeys([*(name for _, *pair in mistakes for name in pair), *classes])
+    names = [*classes] if len(classes) <= most else [*by_mistakes][: max(most, 2)]
+
+    counts = [[classes[name]["given"].get(other, 0) for other in names] for name in names]
+    sizes = [max(classes[name]["texts"], 1) for name in names]
+    cells_drawn = go.Heatmap(
+        z=[[n / size for n in row] for row, size in zip(counts, sizes, strict=True)],
+        text=[[str(n or "") for n in row] for row in counts],
+        texttemplate="%{text}" if len(names) <= _MOST_WITH_COUNTS else None,
+        hovertemplate="%{text} texts, %{z:.0%} of the class<extra></extra>",
+        colorscale="Blues",
+        zmin=0,
+        zmax=1,
+        showscale=False,
+    )
+    title = f"accuracy {found['accuracy']:.1%} on {found['texts']:,} texts ({found['split']})"
+    if len(names) < len(classes):
+        title += f"; the {len(names)} most confused of {len(classes):,} classes"
+    figure = styled(go.Figure(cells_drawn), 300 + 20 * len(names)).update_layout(title=title)
+    ticks = {"tickvals": [*range(len(names))], "ticktext": [as_text(name) for name in names]}
+    figure.update_xaxes(title="the label given", automargin=True, **ticks)
+    return figure.update_yaxes(
+        title="the true class", automargin=True, autorange="reversed", **ticks
+    )
+
+
+def course(measure: Callable[[Run], Any], *runs: Run | Folder, model: Models = None) -> go.Figure:
+    """A measure against the tokens seen, at each of a run's `steps`. Train with `snapshots`.
+
+    The axis is logarithmic, with the untrained weights set apart at its left, as 0.
+
+    Args:
+        measure: A function of a `Run`. It gives a number, or a dict or a `Series` of them, of which
+            each gets a line.
+        *runs: Runs, or their folders.
+        model: As for `load`.
+    """
+    if not callable(measure) or not runs:
+        raise UserError("Give a function of a run, and then one or more runs.")
+    given = [run for run in runs if isinstance(run, Run)]
+    if any(isinstance(run, Predictor) and not isinstance(run, Run) for run in runs):
+        raise UserError("Only a run that was trained here has a course of training.")
+    kinds = config_classes(model) + [type(run.config) for run in given]
+    folders = [folder_of(run.path if isinstance(run, Run) else run) for run in runs]
+    tables = {}
+    for name, folder in zip(names_of([each.path for each in folders]), folders, strict=True):
+        steps = folder.steps() or [1]  # for `load` to say why there are none
+        each = (load(folder.path, step, model=kinds) for step in steps)
+        tables[name] = pd.DataFrame({run.tokens_seen: _numbers(measure(run)) for run in each}).T
+
+    seen = [tokens for table in tables.values() for tokens in table.index if tokens] or [1]
+    zero = min(seen) / 5
+    figure = styled(go.Figure(), 420)
+    for name, table in tables.items():
+        for column in table:
+            label = ": ".join(filter(None, [name if len(tables) > 1 else "", str(column)]))
+            trace = go.Scatter(x=[tokens or zero for tokens in table.index], y=list(table[column]))
+            trace.update(name=as_text(label or name), mode="lines+markers")
+            trace.update(customdata=list(table.index), hovertemplate="%{customdata:,}: %{y:.4g}")
+            figure.add_trace(trace.update(line_color=COLOURS[len(figure.data) % len(COLOURS)]))
+    powers = range(math.ceil(math.log10(min(seen) / 2)), int(math.log10(max(seen))) + 1)
+    ticks = {zero: "0"} | {10**n: f"{10**n:,}" for n in powers}
+    return figure.update_xaxes(
+        type="log", title="tokens seen", tickvals=[*ticks], ticktext=[*ticks.values()]
+    )
+
+
+def _numbers(found: Any) -> dict[Any, float]:
+    named = dict(found.items()) if isinstance(found, Mapping | pd.Series) else {"": found}
+    if any(np.ndim(x) or np.asarray(x).dtype.kind in "OSUc" for x in named.values()):
+        raise UserError(f"The measure must give a number, or a dict of them, not {found!r:.60}.")
+    return {name: float(x) for name, x in named.items()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nnlm_jax.inference.predictor import Predictor
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.run import Run
@@ -13,7 +14,7 @@ from nnlm_jax.runs.spec import inputs_of
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import hashable
-from nnlm_jax.training.metrics import Line, ranked_steps, scores_in
+from nnlm_jax.training.metrics import MetricsRecord, ranked_steps, scores_in
 
 Runs = Run | str | os.PathLike[str]  # a run, its folder, or a sweep's folder
 
@@ -25,7 +26,7 @@ class History:
     settings: dict[str, Any]
     fingerprint: str
     vocab_size: int
-    metrics: list[Line]
+    metrics: list[MetricsRecord]
     inputs: list[str]
 
     @property
@@ -34,7 +35,7 @@ class History:
         return " ".join(filter(None, map(self.settings.get, ("model", "head"))))
 
     @property
-    def scores(self) -> Line:
+    def scores(self) -> MetricsRecord:
         """At the best epoch or, without validation, the last; each beside its coverage."""
         epochs = {line["step"]: line for line in self.metrics if scores_in(line)}
         line = epochs.get(next(iter(ranked_steps(self.metrics)), max(epochs, default=0)), {})
@@ -42,7 +43,7 @@ class History:
 
 
 def folder_of(run: Runs) -> Path:
-    return run.path if isinstance(run, Run) else Path(run).expanduser()
+    return run.path if isinstance(run, Predictor) else Path(run).expanduser()
 
 
 def histories(*runs: Runs) -> list[History]:

@@ -1,13 +1,16 @@
 """The figures of word vectors."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+import math
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
-from nnlm_jax.reports.labels import FONT_SIZE, placed
-from nnlm_jax.runs.restore import Folder
-from nnlm_jax.runs.run import Run, as_run
+from nnlm_jax.inference.predictor import Predictor
+from nnlm_jax.runs.run import Folder, Run, as_run
 from nnlm_jax.support.charts import COLOURS, as_text, go, styled
 from nnlm_jax.support.errors import UserError, missing_extra
 from nnlm_jax.vectors.queries import Vectors
@@ -15,6 +18,16 @@ from nnlm_jax.vectors.table import unit, word_list
 
 _MOST_NAMED = 10  # colours that the eye can tell apart
 _MAP_SIZE = 700, 620  # a saved figure's width, unless it is given more
+FONT_SIZE = 12
+
+_HEIGHT = 1.3 * FONT_SIZE
+_GAP = 4  # between a label's point and its text
+_SIDES = {
+    "top center": (0, 1),
+    "bottom center": (0, -1),
+    "middle right": (1, 0),
+    "middle left": (-1, 0),
+}
 
 
 def word_map(
@@ -73,11 +86,13 @@ def word_map(
     return figure.update_yaxes(visible=False, range=(0, height))
 
 
-def _groups(run: Run | Vectors, words: list[str], units: np.ndarray) -> tuple[list[int], list[str]]:
+def _groups(
+    run: Predictor | Vectors, words: list[str], units: np.ndarray
+) -> tuple[list[int], list[str]]:
     """Each word's number of a class or a cluster, and the names of any classes."""
     from sklearn.cluster import KMeans
 
-    if isinstance(run, Run) and run.vocab.classes:
+    if isinstance(run, Predictor) and run.vocab.classes:
         found = run.predict_proba([[word] for word in words]).to_numpy()
         return found.argmax(1).tolist(), run.vocab.classes
     if (count := min(len(np.unique(units, axis=0)) // 5, _MOST_NAMED)) < 2:
@@ -134,3 +149,47 @@ def analogy(run: Run | Vectors | Folder, pairs: Sequence[tuple[str, str]]) -> go
         figure.add_trace(arrow)
     figure.update_layout(showlegend=False, title=f"mean cosine of the offsets: {cosine:.2f}")
     return figure.update_xaxes(visible=False).update_yaxes(visible=False, scaleanchor="x")
+
+
+class Label(NamedTuple):
+    x: float
+    y: float
+    side: str  # of that point, as Plotly's textposition has it
+
+
+def placed(
+    words: Sequence[str], dots: np.ndarray, size: tuple[int, int], reach: int
+) -> list[Label | None]:
+    """Places labels, in pixels, so that none overlaps another. Earlier words go first.
+
+    A word with no room within `reach` of its dot has no label.
+    """
+    boxes = np.zeros((0, 4))  # each one's centre, and half its size
+    if reach:  # where all are to be labelled, no label may hide a dot either
+        boxes = np.c_[dots, np.full(dots.shape, 2)]
+    labels: list[Label | None] = []
+    for word, dot in zip(words, dots, strict=True):
+        half = np.array([_width(word), _HEIGHT]) / 2
+        labels.append(None)
+        for point, side in _candidates(dot, reach):
+            centre = point + np.multiply(_SIDES[side], half + _GAP)
+            is_inside = (half <= centre).all() and (centre + half <= size).all()
+            if is_inside and (abs(boxes[:, :2] - centre) >= boxes[:, 2:] + half).any(1).all():
+                boxes = np.vstack([boxes, [*centre, *half]])
+                labels[-1] = Label(point[0], point[1], side)
+                break
+    return labels
+
+
+def _candidates(dot: np.ndarray, reach: int) -> Iterator[tuple[np.ndarray, str]]:
+    yield from ((dot, side) for side in _SIDES)
+    for distance, twelfth in itertools.product(range(16, reach + 1, 16), range(12)):
+        x, y = math.cos(twelfth * math.pi / 6), math.sin(twelfth * math.pi / 6)
+        side = max(_SIDES, key=lambda side: np.dot(_SIDES[side], (x, y)))
+        yield dot + distance * np.array([x, y]), side
+
+
+def _width(word: str) -> float:
+    """A little over that in a usual sans-serif."""
+    wide = (unicodedata.east_asian_width(c) in "WF" or c in "mwMW@%" for c in word)
+    return FONT_SIZE * (0.3 + sum(1 if is_wide else 0.66 for is_wide in wide))

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nnlm_jax.analysis.comparison import Comparison
-from nnlm_jax.analysis.gains import extremes
+from nnlm_jax.analysis.comparison import Comparison, extremes
 from nnlm_jax.config import SentenceTests, VectorTests
 from nnlm_jax.reports import figures
 from nnlm_jax.reports.histories import History, Runs, folder_of, histories
@@ -26,7 +25,7 @@ from nnlm_jax.runs.run import Models, Run, load
 from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import check_output, check_suffix, replacing
+from nnlm_jax.support.outputs import check_output, check_suffix, replacing
 from nnlm_jax.support.settings import hashable
 from nnlm_jax.vectors.queries import Vectors
 

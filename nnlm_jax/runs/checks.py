@@ -16,7 +16,7 @@ from jaxtyping import PyTree
 from nnlm_jax.data.batches.examples import Batches
 from nnlm_jax.layers.rows import NETWORK, RowOptimizer, TablesApart
 from nnlm_jax.models.base import PredictsWords, ReadsSegments, RowModel, TrainedModel, fetched
-from nnlm_jax.runs.leaks import check_causal, check_distribution, predict
+from nnlm_jax.runs.causality import check_causal, check_distribution, predict
 from nnlm_jax.support.errors import Mistake, listed
 
 Fingerprint = dict[str, list[float]]

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from nnlm_jax.config import PLACEMENT
-from nnlm_jax.runs.migrate import migrated_run
+from nnlm_jax.migration import migrated_run
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
@@ -93,8 +93,10 @@ def arguments_in(config: dict[str, Any], has_data: bool) -> dict[str, Any]:
 
 def warn_of_other_text(config: dict[str, Any], run: RunSpec) -> None:
     was = config["data"] if is_run_record(config) else {}
-    if was and was["source"] == run.source and was["fingerprint"] != run.fingerprint:
-        log.warning(f"{run.source} has changed, or is read otherwise, since the run of --config")
+    if was and was["source"] == run.text.source and was["fingerprint"] != run.text.fingerprint:
+        log.warning(
+            f"{run.text.source} has changed, or is read otherwise, since the run of --config"
+        )
 
 
 def _once(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

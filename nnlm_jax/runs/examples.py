@@ -1,6 +1,8 @@
 """`windows`, `segments` and `cooccurrences`: what training sees, for use outside this package."""
 
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,17 +15,18 @@ from nnlm_jax.data.batches.cooccurrences import cooccurrence_matrix
 from nnlm_jax.data.batches.examples import Batches
 from nnlm_jax.data.batches.segments import Segments
 from nnlm_jax.data.batches.windows import Windows
-from nnlm_jax.data.corpus import Split, training_corpus
-from nnlm_jax.data.sources import Data, open_source
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.corpus import Preparation
+from nnlm_jax.data.encode import Split
+from nnlm_jax.data.fit.tokenizer import Tokenizer
+from nnlm_jax.data.read.sources import Data, open_source
 from nnlm_jax.data.vocab import BOS, Vocab
-from nnlm_jax.runs.shared_words import corpus_of
+from nnlm_jax.runs.warm_start import with_shared_words
 from nnlm_jax.support.errors import UserError
 
 if TYPE_CHECKING:
     import datasets
 
-_IDS_AT_ONCE = 1 << 20
+_IDS_AT_ONCE, _FILE = 1 << 20, "examples.arrow"
 
 
 class _Validated(TextConfig):
@@ -83,7 +86,7 @@ def cooccurrences(
         raise UserError(f"vocab must be a run's, as in run.vocab, not {vocab!r:.60}.")
     if not isinstance(text, Split):
         config = VectorText.of(settings)
-        corpus = training_corpus(open_source(text, config), config, Tokenizer.of(config), vocab)
+        corpus = Preparation(config, Tokenizer.of(config), vocab).corpus(open_source(text, config))
         text, vocab = corpus.splits["train"], corpus.vocab
     elif vocab is None or settings:
         raise UserError("A text that has been read already needs its vocab, and no settings.")
@@ -100,7 +103,8 @@ def _examples(
     if size < 1:
         raise UserError(f"context must be at least 1, not {size}.")
     config = _Validated.of(settings)
-    corpus = corpus_of(open_source(data, config), config, Tokenizer.of(config))
+    how = with_shared_words(Preparation(config, Tokenizer.of(config)))
+    corpus = how.corpus(open_source(data, config))
     names, what = [*corpus.vocab, BOS], kind.__name__.lower()
     word = datasets.ClassLabel(names=names)
     features = {"context": datasets.List(datasets.Value("int32"), size), "target": word}
@@ -110,22 +114,23 @@ def _examples(
 
     found = datasets.DatasetDict()
     for name, split in corpus.splits.items():
-        folder = cache.entry(what, split.digest, size, across_lines, names)
-        if not folder.exists():
-            cut = kind(split.ids, np.array(split.starts), size, across_lines, corpus.vocab.bos_id)
-            with cache.filling(folder, f"{what} of {size} words") as staged:
-                batches = cut.in_order(max(_IDS_AT_ONCE // size, 1))
-                _write(str(staged / f"{what}.arrow"), datasets.Features(features), batches)
-        found[name] = datasets.Dataset.from_file(str(folder / f"{what}.arrow"))
+        cut = kind(split.ids, np.array(split.starts), size, across_lines, corpus.vocab.bos_id)
+        batches = cut.in_order(max(_IDS_AT_ONCE // size, 1))
+        key, write = (
+            (what, split.digest, size, across_lines, names),
+            partial(_write, datasets.Features(features), batches),
+        )
+        folder = cache.kept(key, f"{what} of {size} words", write)
+        found[name] = datasets.Dataset.from_file(str(folder / _FILE))
     return found
 
 
-def _write(file: str, features: "datasets.Features", batches: Iterator[Batches]) -> None:
+def _write(features: "datasets.Features", batches: Iterator[Batches], folder: Path) -> None:
     def column(array: np.ndarray) -> pa.Array:
         flat = pa.array(array.ravel())
         return flat if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, array.shape[1])
 
-    with pa.ipc.new_stream(file, schema := features.arrow_schema) as writer:
+    with pa.ipc.new_stream(str(folder / _FILE), schema := features.arrow_schema) as writer:
         for batch in batches:
             columns = [column(batch[field.name]).cast(field.type) for field in schema]
             writer.write_batch(pa.record_batch(columns, schema=schema))

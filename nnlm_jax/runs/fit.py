@@ -1,26 +1,41 @@
-"""`fit`: trains a `Setup` in a run's folder, or resumes it there."""
+"""`train` resolves its settings, and `fit` trains the `Setup` in a run's folder or resumes it."""
 
 import math
+import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nnlm_jax.config import PLACEMENT
+from nnlm_jax.data.corpus import COPIES
+from nnlm_jax.data.encode import Split
+from nnlm_jax.data.read.sources import BUILTIN, Data, address_of
+from nnlm_jax.data.split.seen import OWN_SPLITS, overlap
+from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
+from nnlm_jax.models.base import GivesVectors
 from nnlm_jax.models.configs import TrainConfig
-from nnlm_jax.runs.folder import RunFolder
-from nnlm_jax.runs.model_classes import imported
-from nnlm_jax.runs.run import Run, load
+from nnlm_jax.runs.folder import RunFolder, folder_of
+from nnlm_jax.runs.model_classes import ModelLike, blame, imported, is_own, name_of
+from nnlm_jax.runs.resolve import given_settings, resolve
+from nnlm_jax.runs.run import Folder, Run, load
 from nnlm_jax.runs.setup import Setup
+from nnlm_jax.runs.shortcut import write_shortcut
+from nnlm_jax.runs.validation import held_out_fit, validation
 from nnlm_jax.support.compilation import caching_programs
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.machine import release_memory
 from nnlm_jax.training import hosts
+from nnlm_jax.training.checkpoints import Snapshots
 from nnlm_jax.training.devices import within_memory
 from nnlm_jax.training.loop import Callbacks, Loop
 from nnlm_jax.training.metrics import (
@@ -28,14 +43,59 @@ from nnlm_jax.training.metrics import (
     METRICS,
     PENDING,
     PROGRESS,
-    Line,
+    MetricsRecord,
     described,
     metrics_log,
 )
-from nnlm_jax.training.snapshots import Snapshots
 from nnlm_jax.training.step import State
 
 OnEpoch = Callable[[Run], Mapping[str, Any] | None]
+
+_TOKENS_SHOWN = 12
+
+
+def train(
+    model: ModelLike = "nnlm",
+    data: Data = None,
+    out: Folder | None = None,
+    *,
+    on_epoch: OnEpoch | str | None = None,
+    extend: bool = False,
+    **settings: Any,
+) -> Run:
+    """Trains a model, or resumes the same run in `out`, and returns its best checkpoint.
+
+    Args:
+        model: A model's name, a config class, an instance of one, or "FILE.py:CLASS".
+        data: A file, a folder, an archive, "hf:OWNER/NAME[:CONFIG]", a `Dataset` or `DatasetDict`,
+            or an iterable of lines or of token lists. By default, the built-in text, or under
+            `init_from` that run's.
+        out: The run's folder. By default, runs/MODEL-DATA.
+        on_epoch: A function, or "FILE.py:FUNCTION", that is given the `Run` of each epoch's
+            checkpoint. A dict of numbers that it returns is logged with the epoch.
+        extend: Train the run in `out` on to more `epochs`. Its other settings and its data needn't
+            be given again.
+        **settings: The model's settings, as in `batch_size=512`. They win over an instance's.
+    """
+    (kind, given), on_epoch = given_settings(model, settings), as_callback(on_epoch)
+    folder = RunFolder(default_out(name_of(kind), data, given) if out is None else out)
+    if issubclass(kind, TrainConfig):
+        placement = TrainConfig.of({name: given[name] for name in PLACEMENT if name in given})
+        hosts.join(placement, os.path.abspath(folder.path))
+    with hosts.together():
+        run = fit(resolve(kind, given, data, folder, extend), folder, on_epoch)
+        if hosts.leads() and isinstance(run.model, GivesVectors) and not is_own(kind):
+            write_shortcut(run.path, run.wv)
+        return run
+
+
+def default_out(model: str, data: Data, given: dict[str, Any]) -> Path:
+    if data is None and given.get("init_from"):
+        data = folder_of(given["init_from"]).record()["data"]["source"]
+    if (address := address_of(data)) == BUILTIN:
+        return Path("runs", model)
+    stem = Path(address or "data").name.partition(".")[0]
+    return Path("runs", re.sub(r"\W+", "-", f"{model}-{stem}"))
 
 
 @within_memory()
@@ -44,16 +104,16 @@ def fit(
     setup: Setup,
     folder: RunFolder,
     on_epoch: OnEpoch | None = None,
-    prune: Callable[[Line], None] = lambda line: None,
+    prune: Callable[[MetricsRecord], None] = lambda line: None,
 ) -> Run:
     """Gives the best checkpoint. `prune` sees each epoch's metrics, and raises to end the run."""
-    config, saves = setup.spec.config, folder.checkpoints
+    config, saves = (setup := ready(setup, folder)).spec.config, folder.checkpoints
     measure = partial(_own_metrics, on_epoch, folder, type(config)) if on_epoch else None
     if not isinstance(config, TrainConfig):
         _count(setup, folder, measure)
         return load(folder.path, model=type(config))
 
-    callbacks = Callbacks(setup.held_out_fit(), setup.validation(), measure, prune)
+    callbacks = Callbacks(held_out_fit(setup), validation(setup), measure, prune)
     release_memory()
     updater, parent = setup.updater(), setup.warm_start.parent
     with folder.training(replace(setup.spec, updater=updater.name)):
@@ -69,7 +129,7 @@ def fit(
         state = saves.resume(setup.shapes, steps) if steps else setup.initial_state()
         step, size = int(state.step), sum(leaf.size for leaf in jax.tree.leaves(state.params))
         model = f"{setup.spec.name}, {size:,} parameters"
-        log.info(setup.summary(model=model, devices=updater, run=folder.path))
+        log.info(_summary(setup, model=model, devices=updater, run=folder.path))
 
         lines = folder.lines(step) if steps else []
         with metrics_log(folder.metrics, lines, config.tensorboard) as metrics:
@@ -77,7 +137,7 @@ def fit(
             snapshots = Snapshots(folder.snapshots, setup.snapshot_steps)
             parts = updater, setup.examples, callbacks, saves, snapshots, metrics
             loop = Loop(*parts, config, setup.started, extended_at)
-            same_text = parent and parent.spec.fingerprint == setup.spec.fingerprint
+            same_text = parent and parent.text.fingerprint == setup.spec.text.fingerprint
             if not steps and snapshots.planned:
                 snapshots.save(loop.fitted(state))
             if not step and (same_text or lines):
@@ -91,6 +151,39 @@ def fit(
     return load(folder.path, model=type(config))
 
 
+@within_memory()
+@caching_programs()
+def ready(setup: Setup, folder: RunFolder) -> Setup:
+    """With a new run's artifacts, for which a first stage may have to be trained; and checked."""
+    spec, splits = setup.spec, setup.corpus.splits
+    if isinstance(spec.config, TrainConfig) and not setup.resumes:
+        spec = replace(spec, artifacts=setup.warm_start.artifacts(spec))
+        if not setup.warm_start.parent:
+            first_stage = _first_stage(setup, RunFolder(folder.first_stage))
+            with blame(type(spec.config)):
+                made = spec.factory.make_artifacts(splits["train"], spec.vocab, first_stage)
+            spec = replace(spec, artifacts={**spec.artifacts, **made})
+    if spec.text.borrowed and spec.config.valid_metrics and "valid" in splits:
+        found = overlap(spec.text.borrowed, splits["valid"].text, OWN_SPLITS)
+        if found.is_leak:
+            log.warning(
+                f"the starting vectors were trained on {found.share:.0%} of the validation text, "
+                f"which flatters it. Train them with --valid-share {spec.config.valid_share:g} too."
+            )
+    (setup := replace(setup, spec=spec)).check()
+    return setup
+
+
+def _first_stage(setup: Setup, folder: RunFolder) -> Run | None:
+    if not (config := setup.spec.config.first_stage()):
+        return None
+    log.info("stage 1 of 2")
+    kind, given = given_settings(config, {})
+    run = fit(resolve(kind, given, setup.source, folder, like=setup.spec.text.preparation), folder)
+    log.info("\nstage 2 of 2")
+    return run
+
+
 def as_callback(on_epoch: OnEpoch | str | None) -> OnEpoch | None:
     found = imported(on_epoch) if isinstance(on_epoch, str) else on_epoch
     if found is not None and not callable(found):
@@ -98,11 +191,11 @@ def as_callback(on_epoch: OnEpoch | str | None) -> OnEpoch | None:
     return found
 
 
-def _count(setup: Setup, folder: RunFolder, measure: Callable[[int], Line] | None) -> None:
+def _count(setup: Setup, folder: RunFolder, measure: Callable[[int], MetricsRecord] | None) -> None:
     """A counted model's training is one step of one epoch."""
-    validate, train = setup.validation(), setup.corpus.splits["train"]
+    validate, train = validation(setup), setup.corpus.splits["train"]
     with folder.training(setup.spec):
-        log.info(setup.summary(model=setup.spec.name, run=folder.path))
+        log.info(_summary(setup, model=setup.spec.name, run=folder.path))
         counted = len(folder.checkpoints.steps())
         with metrics_log(folder.metrics, folder.lines(counted), tensorboard=False) as metrics:
             if counted:
@@ -118,7 +211,7 @@ def _count(setup: Setup, folder: RunFolder, measure: Callable[[int], Line] | Non
                 metrics.amend(measure(1) if measure else {})
 
 
-def _own_metrics(on_epoch: OnEpoch, folder: RunFolder, kind: type, step: int) -> Line:
+def _own_metrics(on_epoch: OnEpoch, folder: RunFolder, kind: type, step: int) -> MetricsRecord:
     """A value that isn't finite becomes None, as JSON has no other word for it."""
     found = on_epoch(load(folder.path, step, model=kind))
     if found is None:
@@ -134,3 +227,33 @@ def _own_metrics(on_epoch: OnEpoch, folder: RunFolder, kind: type, step: int) ->
     if scores:
         log.info(f"  {described(scores)}")
     return scores
+
+
+def _summary(setup: Setup, **facts: object) -> str:
+    splits, copies = setup.corpus.splits, setup.corpus.aside.get(COPIES)
+    counted = [*splits.values(), *filter(None, [copies])]
+    lines, tokens = (sum(getattr(s, n) for s in counted) for n in ("lines", "tokens"))
+    rows = {"data": f"{setup.source.name}: {lines:,} lines, {tokens:,} tokens"}
+    for name in ("train", "valid", "test"):
+        if split := splits.get(name):
+            unknown = split.unknown / max(split.tokens, 1)
+            rows[f"  {name}"] = (
+                f"{split.lines:,} lines, {split.tokens:,} tokens, {unknown:.1%} unknown"
+                + (", held out" if name == "valid" and setup.corpus.held_out else "")
+            )
+    rows.setdefault("  valid", "none, so the last checkpoint counts as the best")
+    if copies:
+        rows["  copies"] = f"{copies.lines:,} lines repeat held-out text, and are left out"
+    rows["first line"] = _first_line(splits["train"], setup.corpus.vocab)
+    rows["vocabulary"] = f"{len(setup.corpus.vocab):,}"
+    return "\n".join(f"{label:<12}{text}" for label, text in (rows | facts).items())
+
+
+def _first_line(text: Split, vocab: Vocab) -> str:
+    """As tokens, so that a misread file is seen at once."""
+    ids = list(takewhile(lambda i: i != EOS_ID, text.ids[: _TOKENS_SHOWN + 1].tolist()))
+    unknown = iter(text.unknown_words if UNK_ID in ids else ())
+    tokens = [next(unknown) if i == UNK_ID else vocab.tokens[i] for i in ids]
+    return " | ".join(token[:30] for token in tokens[:_TOKENS_SHOWN]) + " | ..." * (
+        len(ids) > _TOKENS_SHOWN
+    )

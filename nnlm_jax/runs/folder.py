@@ -5,7 +5,9 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
 from importlib.metadata import version
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -13,23 +15,29 @@ from zipfile import BadZipFile
 import filelock
 import numpy as np
 
-from nnlm_jax.config import TextConfig
-from nnlm_jax.data.sources import Source
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax import migration
+from nnlm_jax.config import Rules, TextConfig
+from nnlm_jax.data.corpus import Preparation
+from nnlm_jax.data.fit.tokenizer import Tokenizer
+from nnlm_jax.data.fit.word_lists import WordLists
+from nnlm_jax.data.read.sources import Source
+from nnlm_jax.data.split import Holdout
+from nnlm_jax.data.split.seen import Seen
 from nnlm_jax.data.vocab import Vocab, read_vocab, vocab_json
-from nnlm_jax.data.word_lists import WordLists
+from nnlm_jax.evaluation.texts import TrainingText
 from nnlm_jax.models import MODELS
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.checks import is_edited
-from nnlm_jax.runs.migrate import FORMAT_VERSION, migrated_run
 from nnlm_jax.runs.model_classes import Kind, config_of, is_own, name_of
 from nnlm_jax.runs.spec import RunSpec
+from nnlm_jax.runs.sweep_folder import SweepFolder
 from nnlm_jax.support.console import inert, log
 from nnlm_jax.support.errors import UserError, flag
+from nnlm_jax.support.outputs import replacing
 from nnlm_jax.support.settings import specs
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints
-from nnlm_jax.training.metrics import Line, read_metrics
+from nnlm_jax.training.metrics import MetricsRecord, read_metrics
 
 _LIBRARIES = ("nnlm-jax", "jax", "flax", "optax", "orbax-checkpoint", "datasets", "numpy")
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, RecursionError)
@@ -43,7 +51,8 @@ class RunFolder:
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.snapshots = Checkpoints(self.path / "snapshots")
         self.first_stage = self.path / "first-stage"
-        self._sketches = self.path / "seen"
+        self._seen = self.path / "seen"
+        self._holdout = self.path / "held-out.npz"
         self._config = self.path / "config.json"
         self._vocab = self.path / "vocab.json"
         self._tokenizer = self.path / "tokenizer.json"
@@ -58,9 +67,9 @@ class RunFolder:
             raise UserError(f"{self.path} is not a run: {reason}.")
         with self._reading():
             saved = json.loads(self._config.read_bytes())
-            if saved["format_version"] > FORMAT_VERSION:
+            if saved["format_version"] > migration.FORMAT_VERSION:
                 raise UserError(f"{self.path} was saved by a newer nnlm-jax. Upgrade to open it.")
-            saved = migrated_run(saved, next(map(name_of, filter(is_own, offered)), None))
+            saved = migration.migrated_run(saved, next(map(name_of, filter(is_own, offered)), None))
             parts = {"model": str(saved["model"]), "settings": dict(saved["settings"])}
             data = {name: saved["data"][name] for name in ("source", "fingerprint")}
             return saved | parts | {"data": data}
@@ -69,11 +78,27 @@ class RunFolder:
         with self._reading():
             return read_vocab(self._vocab)
 
+    def tokenizer_json(self) -> str:
+        with self._reading():
+            return self._tokenizer.read_text("utf-8")
+
+    def seen(self) -> dict[str, tuple[Seen, ...]]:
+        """The texts that have shaped its weights: its own, its ancestors', and borrowed ones."""
+        kinds, files = self.record()["seen"], (self._seen / f"{n}.npy" for n in count())
+        with self._reading():
+            return {
+                whose: tuple(
+                    Seen(np.load(next(files), "r").view(np.uint64), kind) if kind else Seen()
+                    for kind in kinds[whose]
+                )
+                for whose in ("own", "ancestors", "borrowed")
+            }
+
     def steps(self) -> list[int]:
         """All those whose weights can be read."""
         return sorted({*self.checkpoints.steps(), *self.snapshots.steps()})
 
-    def lines(self, until: float = math.inf) -> list[Line]:
+    def lines(self, until: float = math.inf) -> list[MetricsRecord]:
         """The metrics up to a step, with any that the file has lost and a checkpoint has kept."""
         steps, lines = self.checkpoints.steps(), read_metrics(self.metrics)
         if lost := sorted(set(steps) - {line["step"] for line in lines}):
@@ -87,7 +112,7 @@ class RunFolder:
                 )
             )
             lines = sorted(lines + kept, key=lambda line: line["step"])
-        return [line for line in lines if line["step"] <= until]
+        return [line for line in migration.migrated_metrics(lines) if line["step"] <= until]
 
     def kind(self, offered: Sequence[Kind] = ()) -> Kind | None:
         """The run's config class. A user's class must be `offered`: nothing is ever imported."""
@@ -112,31 +137,35 @@ class RunFolder:
                 raise UserError(
                     f"{self.path}'s settings don't suit {kind.__name__}: {error}"
                 ) from error
-            kept = config.tokenizer.startswith("hf:") or self._tokenizer.exists()
-            lists = WordLists()
-            if config.user_dict or config.stopwords:
-                lists = WordLists(*map(tuple, json.loads(self._lists.read_bytes())))
-            recipe = self._tokenizer.read_text("utf-8") if kept else None
-            tokenizer = Tokenizer.of(config, recipe, lists, saved["text_rules"])
-            artifacts = {}
+            text, artifacts = self._text(saved, config), {}
             if saved["artifacts"]:
                 with np.load(self.path / Path(saved["artifacts"]).name, allow_pickle=False) as file:
                     artifacts = dict(file)
-            sketches = None
-            if "sketches" in saved:
-                files = (self._sketches / f"{n}.npy" for n in range(saved["sketches"]))
-                sketches = tuple(np.load(file, "r").view(np.uint64) for file in files)
+            words = len(text.preparation.reader.vocab)
             return RunSpec(
-                *(saved["model"], config, self.vocab(), tokenizer),
-                **saved["data"],
-                artifacts=artifacts,
+                *(saved["model"], config, text),
+                artifacts=migration.migrated_artifacts(artifacts, config.as_saved(), words),
                 retired=saved.get("retired", {}),
                 code_fingerprint=saved.get("own_model"),
-                sketches=sketches,
                 loop_settings=saved.get("loop_settings", {}),
                 own_loop=saved.get("own_loop", False),
                 extended=tuple((step, epochs) for step, epochs in saved.get("extended", ())),
             )
+
+    def _text(self, saved: dict[str, Any], config: Any) -> TrainingText:
+        lists, recipe = WordLists(), None
+        if config.user_dict or config.stopwords:
+            lists = WordLists(*map(tuple, json.loads(self._lists.read_bytes())))
+        if config.tokenizer.startswith(("hf:", "bpe")) or self._tokenizer.exists():
+            recipe = self.tokenizer_json()
+        tokenizer = Tokenizer.of(config, recipe, lists, Rules(**saved["rules"]))
+        holdout = Holdout.load(self._holdout) if saved["division"] == Preparation.division else None
+        (own,), ancestors, borrowed = self.seen().values()
+        how = Preparation(config, tokenizer, self.vocab(), None, holdout, ancestors)
+        text = TrainingText(how, **saved["data"], own=own, borrowed=borrowed)
+        return migration.migrated_text(
+            text, saved["division"], lambda: folder_of(config.init_from).read([type(config)]).text
+        )
 
     def saved_run(self, kind: Kind) -> RunSpec | None:
         """The run that has a checkpoint here, if any. A run of another model is refused."""
@@ -163,7 +192,9 @@ class RunFolder:
     @contextmanager
     def training(self, run: RunSpec) -> Iterator[None]:
         """Locks the folder for `run`, which must be new here, or the run that the folder holds."""
-        hosts.check_alike({"--out": str(self.path), "the data": run.fingerprint} | run.identity)
+        hosts.check_alike(
+            {"--out": str(self.path), "the data": run.text.fingerprint} | run.identity
+        )
         with self._claimed(run) if hosts.leads() else nullcontext():
             hosts.gather()
             if not self._config.exists():
@@ -198,11 +229,11 @@ class RunFolder:
         reads_alike = all(
             flag(name) not in map(_name_in, differences) for name in specs(TextConfig)
         )
-        if reads_alike and saved.fingerprint != run.fingerprint:
+        if reads_alike and saved.text.fingerprint != run.text.fingerprint:
             differences.append(
                 f"the words of --vocab {run.config.vocab} have changed"
                 if run.config.vocab and set(run.vocab) != set(saved.vocab)
-                else f"the data differs from that of {saved.source or 'the first run'}"
+                else f"the data differs from that of {saved.text.source or 'the first run'}"
             )
         if saved.own_loop != run.own_loop:
             differences.append(f"it is from {'a loop of your own' if saved.own_loop else 'train'}")
@@ -236,9 +267,14 @@ class RunFolder:
         self._vocab.write_text(vocab_json(run.vocab))
         if run.artifacts:
             np.savez(self.path / _ARTIFACTS, allow_pickle=False, **run.artifacts)
-        for n, sketch in enumerate(run.sketches or ()):
-            self._sketches.mkdir(exist_ok=True)
-            np.save(self._sketches / f"{n}.npy", sketch)
+        self._seen.mkdir(exist_ok=True)
+        seen = (each.hashes for each in chain(*_seen_by(run.text).values()))
+        for n, hashes in enumerate(each for each in seen if each is not None):
+            with replacing(self._seen / f"{n}.npy") as file:  # the old one may be mapped
+                np.save(file, hashes)
+        self._holdout.unlink(missing_ok=True)
+        if holdout := run.text.preparation.holdout:
+            holdout.save(self._holdout)
         self._tokenizer.unlink(missing_ok=True)
         if run.tokenizer.saved is not None:
             self._tokenizer.write_text(run.tokenizer.saved, "utf-8")
@@ -248,16 +284,19 @@ class RunFolder:
 
     def _write_config(self, run: RunSpec, artifacts: str | None) -> None:
         saved: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
+            "format_version": migration.FORMAT_VERSION,
             "model": run.name,
             "settings": run.config.as_saved(),
-            "data": {"source": run.source, "fingerprint": run.fingerprint},
-            "text_rules": run.tokenizer.rules,
+            "data": {"source": run.text.source, "fingerprint": run.text.fingerprint},
+            "rules": asdict(run.tokenizer.rules),
+            "division": run.text.preparation.division,
+            "seen": {
+                whose: [None if each.hashes is None else each.kind for each in texts]
+                for whose, texts in _seen_by(run.text).items()
+            },
             "artifacts": artifacts,
             "versions": {name: version(name) for name in _LIBRARIES},
         }
-        if run.sketches is not None:
-            saved["sketches"] = len(run.sketches)
         if is_own(type(run.config)):
             saved["own_model"] = run.code_fingerprint or {}
         history = {
@@ -267,6 +306,16 @@ class RunFolder:
         saved |= {name: value for name, value in history.items() if value}
         (self.path / _PARTIAL_CONFIG).write_text(json.dumps(saved, indent=2) + "\n")
         (self.path / _PARTIAL_CONFIG).replace(self._config)
+
+
+def folder_of(path: str | os.PathLike[str]) -> RunFolder:
+    """A sweep's folder stands for its best run."""
+    sweep = SweepFolder(path)
+    return RunFolder(sweep.best() if sweep.exists() else path)
+
+
+def _seen_by(text: TrainingText) -> dict[str, tuple[Seen, ...]]:
+    return {"own": (text.own,), "ancestors": text.preparation.ancestors, "borrowed": text.borrowed}
 
 
 def _name_in(difference: str) -> str:

@@ -12,15 +12,16 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from nnlm_jax.data.batches.examples import batches
-from nnlm_jax.data.sources import Data
+from nnlm_jax.data.read.sources import Data
 from nnlm_jax.models.base import Batch
 from nnlm_jax.models.configs import TrainConfig
+from nnlm_jax.runs.fit import ready
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.model_classes import ModelLike, name_of
 from nnlm_jax.runs.resolve import given_settings, resolve
-from nnlm_jax.runs.restore import Folder
-from nnlm_jax.runs.run import Run, load
+from nnlm_jax.runs.run import Folder, Run, load
 from nnlm_jax.runs.setup import Setup
+from nnlm_jax.runs.validation import held_out_fit, validation
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import Spec, as_json
 from nnlm_jax.training.metrics import metrics_log
@@ -41,7 +42,7 @@ def prepare(model: ModelLike = "nnlm", data: Data = None, **settings: Any) -> "P
     if not issubclass(kind, TrainConfig):
         raise UserError(f"{name_of(kind)} is counted, so it has no gradient. Use train.")
     with tempfile.TemporaryDirectory() as scratch:  # for any first stage
-        return Parts(resolve(kind, given, data, RunFolder(scratch), own_loop=True))
+        return Parts(ready(resolve(kind, given, data, own_loop=True), RunFolder(scratch)))
 
 
 class Parts:
@@ -56,16 +57,9 @@ class Parts:
     """
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._validate, self._loss = (
-            setup,
-            setup.validation(),
-            jax.jit(self._mean_loss),
-        )
-        self.model, self.config, self.vocab = (
-            setup.training_model,
-            setup.spec.config,
-            setup.spec.vocab,
-        )
+        self._setup, self._validate = setup, validation(setup)
+        self._loss, self.model = jax.jit(self._mean_loss), setup.training_model
+        self.config, self.vocab = setup.spec.config, setup.spec.vocab
         self.params: PyTree = setup.warm_start.params(setup.model, setup.spec)
         self.steps_per_epoch = setup.examples.steps_per_epoch
 
@@ -115,7 +109,7 @@ class Parts:
         settings = {name: as_json(_LOOP_SETTING.checked(x)) for name, x in settings.items()}
         folder.check_usable()
         folder.check_outside(self._setup.source)
-        params = jax.device_get(self._setup.held_out_fit()(params))
+        params = jax.device_get(held_out_fit(self._setup)(params))
         scores = self._validate(params)
         with folder.training(replace(self._setup.spec, own_loop=True, loop_settings=settings)):
             step = max(folder.checkpoints.steps(), default=0) + 1

@@ -16,37 +16,31 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nnlm_jax.config import PLACEMENT, path_of
-from nnlm_jax.data.corpus import Corpus, training_corpus
-from nnlm_jax.data.sketch import Hashes
-from nnlm_jax.data.sources import Data, Source, open_source
-from nnlm_jax.data.text import RULES
-from nnlm_jax.data.tokenizer import Tokenizer
-from nnlm_jax.data.word_choice import VocabUse
+from nnlm_jax.config import PLACEMENT, RULES, path_of
+from nnlm_jax.data.corpus import Corpus, Preparation
+from nnlm_jax.data.fit import VocabUse
+from nnlm_jax.data.fit.tokenizer import Tokenizer
+from nnlm_jax.data.read.sources import Data, Source, open_source
+from nnlm_jax.evaluation.texts import TrainingText
 from nnlm_jax.models.configs import TrainConfig
-from nnlm_jax.runs.fit import fit
-from nnlm_jax.runs.folder import RunFolder
+from nnlm_jax.runs.folder import RunFolder, folder_of
 from nnlm_jax.runs.model_classes import Kind, ModelLike, blame, config_class, config_of, name_of
-from nnlm_jax.runs.restore import folder_of
-from nnlm_jax.runs.run import Run, load
+from nnlm_jax.runs.run import load
 from nnlm_jax.runs.setup import Setup, suits_a_kernel
-from nnlm_jax.runs.shared_words import corpus_of
 from nnlm_jax.runs.spec import RunSpec
-from nnlm_jax.runs.splits import own_corpus, sketches_of
 from nnlm_jax.runs.warm_start import (
     WarmStart,
     open_vectors,
     row_names,
     rows_by_id,
     vectors_as_setting,
+    with_shared_words,
 )
-from nnlm_jax.support.compilation import caching_programs
-from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, flag
 from nnlm_jax.support.machine import cores
 from nnlm_jax.support.settings import specs
 from nnlm_jax.training import hosts
-from nnlm_jax.training.devices import Devices, find_devices, within_memory
+from nnlm_jax.training.devices import Devices, find_devices
 from nnlm_jax.training.metrics import tensorboard_writer
 
 Settings = dict[str, Any]
@@ -60,7 +54,7 @@ _FINE_TUNING_SLOWDOWN = 4
 def given_settings(
     model: ModelLike, keywords: Mapping[str, Any], file: Mapping[str, Any] | None = None
 ) -> tuple[Kind, Settings]:
-    """The model's config class, and levels 1 and 2: all that the user has said."""
+    """The model's config class, and all the settings that the user has given."""
     kind = config_class(model)
     instance = {name: getattr(model, name) for name in specs(kind)} if type(model) is kind else {}
     given = {**(file or {}), **instance, **keywords}
@@ -69,35 +63,46 @@ def given_settings(
     return kind, given
 
 
-@within_memory()
-@caching_programs()
 def resolve(
     kind: Kind,
     given: Settings,
     data: Data | Source,
-    folder: RunFolder,
+    folder: RunFolder | None = None,
     extend: bool = False,
-    rules: int = RULES,
+    like: Preparation | None = None,
     own_loop: bool = False,
 ) -> Setup:
-    """It writes nothing to the folder, except that it trains a model's first stage there.
+    """Settles the settings and prepares the text. It trains nothing, and writes only to the cache.
 
-    A run that has neither a checkpoint nor a parent reads its text under the version `rules`.
+    Args:
+        kind: The model's config class.
+        given: All that the user has said.
+        data: The text, or None for the default.
+        folder: Where the run is to be kept, which may hold its earlier part.
+        extend: Whether that run is to be trained for longer.
+        like: How a run that this one must match, such as an earlier trial, divided its text.
+        own_loop: Whether the user's own loop is to train it.
     """
-    started = time.monotonic()
-    folder.check_usable()
-    saved = folder.saved_run(kind)
-    if extend:
-        _check_extensible(kind, saved, data, folder)
+    started, saved = time.monotonic(), None
+    if folder:
+        folder.check_usable()
+        saved = folder.saved_run(kind)
+        if extend:
+            _check_extensible(kind, saved, data, folder)
+        if begun := saved or RunFolder(folder.first_stage).saved_run(kind):
+            like = begun.text.preparation
     settings = with_saved(kind, given, saved.config.as_saved() if saved else {}, extend)
 
     # A resumed run has its weights, so it needs neither its parent's nor the file of vectors.
-    parent, vectors = parent_of(kind, settings, saved), None
+    parent, vectors, borrowed = _parent_of(kind, settings, saved), None, tuple[Any, ...]()
     if parent:
         settings = _with_parent(kind, settings, parent, own_text=data is None)
     if file := settings.get("init_vectors"):
-        vectors = None if saved else open_vectors(str(file))
-        dim = saved.config.dim if saved else vectors.vector_size  # type: ignore[union-attr]
+        if saved:
+            dim = saved.config.dim
+        else:
+            vectors, borrowed = open_vectors(str(file))
+            dim = vectors.vector_size
         if parent and dim != parent.config.dim:
             raise UserError(
                 f"--init-vectors needs {parent.config.dim} dimensions, as --init-from has."
@@ -110,40 +115,48 @@ def resolve(
         row_names(parent_run.model, parent_run.vocab)  # refuses before any long work
 
     if data is None and (earlier := saved if saved and (extend or parent) else parent):
-        data = text_of(earlier)
-    rules = earlier.tokenizer.rules if (earlier := saved or parent) else rules
+        earlier.text.corpus()  # which refuses a text that has changed
+        data = earlier.text.source
+    if (
+        like
+        and not saved
+        and like.config.as_saved().get("init_from") != config.as_saved().get("init_from")
+    ):
+        like = None  # a trial with another parent has other text to avoid
+    rules = model.tokenizer.rules if (model := like or parent) else RULES
     source = open_source(data, config, rules)
-    folder.check_outside(source)
+    if folder:
+        folder.check_outside(source)
+    like = like or (parent.text.for_child(source) if parent else None)
     keeps_tokenizer = saved and (extend or parent or _has_lost_a_list(config))
-    seen = saved.inherited_sketches if saved else seen_by(parent)
-    reader = saved if keeps_tokenizer else parent
-    tokenizer, corpus = read_text(source, config, rules, reader, seen, resumes=bool(saved))
+    how = _preparation(config, like, saved if keeps_tokenizer else parent, saved)
+    corpus = how.corpus(source)
 
     if isinstance(config, TrainConfig):
         with blame(kind):
             config = _with_defaults(config, given, corpus, devices, saved, parent, own_loop)
+    how = replace(how, config=config, tokenizer=corpus.reader.tokenizer, vocab=corpus.vocab)
+    how = replace(how, use=None, holdout=corpus.holdout)
+    borrowed += parent.text.borrowed if parent else ()
+    seen = (saved.text.own, saved.text.borrowed) if saved else (corpus.seen, borrowed)
     spec = RunSpec(
-        name_of(kind), config, corpus.vocab, tokenizer, source.address, corpus.fingerprint
+        name_of(kind), config, TrainingText(how, source.address, corpus.fingerprint, *seen)
     )
     start = WarmStart(parent_run, {} if vectors is None else rows_by_id(vectors, spec))
-    if saved:
+    if saved and folder:
         spec = _resumed(spec, saved, folder, extend)
-    else:
-        spec = replace(spec, sketches=(corpus.sketch, *seen) if config.valid_metrics else ())
-        if isinstance(config, TrainConfig):
-            spec = _with_artifacts(spec, start, source, corpus, folder)
-    return Setup(spec, source, corpus, devices, start, started)
+    return Setup(spec, source, corpus, devices, start, bool(saved), started)
 
 
 def with_saved(kind: Kind, given: Settings, saved: Settings, extend: bool = False) -> Settings:
-    """Level 3, from the settings of a run or a sweep that has begun. None counts as not given."""
+    """Adds the settings that a begun run or sweep keeps. A value of None counts as not given."""
     kept = kind.kept_on_resume if issubclass(kind, TrainConfig) else ()
     own = {name: saved[name] for name in kept if name in saved and given.get(name) is None}
     everything = {name: saved[name] for name in saved if name not in PLACEMENT} if extend else {}
     return everything | given | own
 
 
-def parent_of(kind: Kind, settings: Settings, saved: RunSpec | None = None) -> RunSpec | None:
+def _parent_of(kind: Kind, settings: Settings, saved: RunSpec | None) -> RunSpec | None:
     """The run of --init-from. If that has gone, a resumed run stands in for it."""
     config = config_of(kind, settings)
     if not (isinstance(config, TrainConfig) and config.init_from):
@@ -158,37 +171,21 @@ def parent_of(kind: Kind, settings: Settings, saved: RunSpec | None = None) -> R
     return parent
 
 
-def reading_of(parent: RunSpec) -> Settings:
-    """The settings by which a run's own text is read again, with the same part held out."""
-    names = _READING | _GROUPING if parent.config.grouping else _READING
-    return {name: value for name, value in parent.config.as_saved().items() if name in names}
-
-
-def text_of(run: RunSpec) -> str | None:
-    """The address of the run's own text, which must not have changed."""
-    own_corpus(run)
-    return run.source
-
-
-def seen_by(parent: RunSpec | None) -> tuple[Hashes, ...]:
-    """The sketches of the text that a child of this run must not be validated on."""
-    return (sketches_of(parent) or ()) if parent and parent.config.valid_metrics else ()
-
-
-def read_text(
-    source: Source,
-    config: Any,
-    rules: int,
-    earlier: RunSpec | None,
-    seen: tuple[Hashes, ...],
-    resumes: bool = False,
-) -> tuple[Tokenizer, Corpus]:
-    """With the tokenizer and --vocab of an `earlier` run, and under --init-from its vocabulary."""
+def _preparation(
+    config: Any, like: Preparation | None, earlier: RunSpec | None, saved: RunSpec | None
+) -> Preparation:
+    """Divides the text as `like` does, with the tokenizer and the words of an `earlier` run."""
+    rules = like.tokenizer.rules if like else RULES
     tokenizer = earlier.tokenizer if earlier else Tokenizer.of(config, rules=rules)
+    if saved and tokenizer.must_learn and saved.tokenizer.name == tokenizer.name:
+        tokenizer = tokenizer.having(str(saved.tokenizer.saved))
+    how = replace(
+        like or Preparation(config, tokenizer), config=config, tokenizer=tokenizer, vocab=None
+    )
     if not (earlier and isinstance(config, TrainConfig) and config.init_from):
-        return tokenizer, corpus_of(source, config, tokenizer, earlier)
-    use: VocabUse = None if resumes else "add" if config.grow_vocab else "name"
-    return tokenizer, training_corpus(source, config, tokenizer, earlier.vocab, use, seen)
+        return with_shared_words(how, earlier)
+    use: VocabUse = None if saved else "add" if config.grow_vocab else "name"
+    return replace(how, vocab=earlier.vocab, use=use)
 
 
 def _check_extensible(kind: Kind, saved: RunSpec | None, data: Any, folder: RunFolder) -> None:
@@ -196,15 +193,17 @@ def _check_extensible(kind: Kind, saved: RunSpec | None, data: Any, folder: RunF
         raise UserError(f"{folder.path} holds no run to --extend. Name one with --out.")
     if not issubclass(kind, TrainConfig):
         raise UserError(f"{saved.name} is counted, so it has no epochs to --extend.")
-    if data is None and saved.source is None:
+    if data is None and saved.text.source is None:
         raise UserError(f"{folder.path} was trained on data from Python. Give that again.")
 
 
 def _with_parent(kind: Kind, settings: Settings, parent: RunSpec, own_text: bool) -> Settings:
-    """Level 4. A plain field may or may not shape the weights, so it can be given anew."""
+    """Adds the parent's settings. A plain field may not shape the weights, so it can change."""
     was = {name: getattr(parent.config, name) for name in specs(kind)}
     inherited = {name: was[name] for name, spec in specs(kind).items() if spec.plain}
-    inherited |= reading_of(parent) if own_text else {}
+    if own_text:  # which is read as the parent read it, with the same part held out
+        reading = _READING | _GROUPING if parent.config.grouping else _READING
+        inherited |= {name: was[name] for name in reading if name in was}
     shape = {name: was[name] for name in kind.names("shape")}
     if settings.get("grow_vocab"):
         inherited |= {name: shape.pop(name) for name in ("min_count", "max_vocab")}
@@ -231,7 +230,10 @@ def _with_defaults(
     parent: RunSpec | None,
     own_loop: bool,
 ) -> TrainConfig:
-    """Level 5. A resumed run keeps the defaults that it began with, even one that it left open."""
+    """Fills in the defaults that depend on the text and the devices.
+
+    On resuming, the saved values win, None included.
+    """
     config = replace(config, precision=config.precision or devices.precision)
     train = corpus.splits["train"]
     threads = cores() if suits_a_kernel(config, devices) else 1
@@ -243,7 +245,9 @@ def _with_defaults(
         rate = (saved or parent).config.learning_rate
         if saved:
             return replace(filled, learning_rate=rate)
-        if parent.fingerprint == corpus.fingerprint:  # the full rate would undo what it has learnt
+        if (
+            parent.text.fingerprint == corpus.fingerprint
+        ):  # the full rate would undo what it has learnt
             rate = min(rate, filled.learning_rate / _FINE_TUNING_SLOWDOWN)
             return replace(filled, learning_rate=rate)
     return filled
@@ -269,7 +273,7 @@ def _has_lost_a_list(config: Any) -> bool:
 def _resumed(spec: RunSpec, saved: RunSpec, folder: RunFolder, extend: bool) -> RunSpec:
     """With what the saved run has gathered. A run of other settings or other text is refused."""
     extended = _extended(saved, spec.config.epochs, folder) if extend else saved.extended
-    gathered = {name: getattr(saved, name) for name in ("artifacts", "sketches", "retired")}
+    gathered = {name: getattr(saved, name) for name in ("artifacts", "retired")}
     spec = replace(spec, extended=extended, **gathered)
     folder.check_same(saved, spec)
     return spec
@@ -285,22 +289,3 @@ def _extended(saved: RunSpec, epochs: int, folder: RunFolder) -> tuple[tuple[int
     if epochs < least:
         raise UserError(f"--extend needs more --epochs than the run's {least}.")
     return saved.extended if epochs == planned else (*saved.extended, (step, planned))
-
-
-def _with_artifacts(
-    spec: RunSpec, start: WarmStart, source: Source, corpus: Corpus, folder: RunFolder
-) -> RunSpec:
-    """The parent's artifacts, or else new ones, for which a first stage may have to be trained."""
-    spec = replace(spec, artifacts=start.artifacts(spec))
-    if start.parent:
-        return spec
-    first_stage: Run | None = None
-    if config := spec.config.first_stage():
-        log.info("stage 1 of 2")
-        inner = RunFolder(folder.first_stage)
-        setup = resolve(*given_settings(config, {}), source, inner, rules=spec.tokenizer.rules)
-        first_stage = fit(setup, inner)
-        log.info("\nstage 2 of 2")
-    with blame(type(spec.config)):
-        made = spec.factory.make_artifacts(corpus.splits["train"], spec.vocab, first_stage)
-    return replace(spec, artifacts={**spec.artifacts, **made})

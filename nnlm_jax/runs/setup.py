@@ -1,10 +1,7 @@
-"""`Setup`: the corpus, the model, its batches and its optimiser, checked and ready for `fit`."""
+"""`Setup`: the corpus, the model, its batches and its optimiser, as `fit` needs them."""
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
 import jax
@@ -12,15 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from nnlm_jax.config import SentenceTests, VectorTests
 from nnlm_jax.data.batches.examples import Examples, one_batch
-from nnlm_jax.data.corpus import Corpus, Split
-from nnlm_jax.data.minimal_pairs import read_pairs
-from nnlm_jax.data.sources import Source
-from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
-from nnlm_jax.inference.held_out import held_out_fit
-from nnlm_jax.inference.minimal_pairs import Trial
-from nnlm_jax.inference.reader import Reader
+from nnlm_jax.data.corpus import Corpus
+from nnlm_jax.data.read.sources import Source
 from nnlm_jax.layers.fast_paths import has_declared
 from nnlm_jax.models.configs import FROZEN, Optimizer, TrainConfig, with_attributes
 from nnlm_jax.runs.checks import (
@@ -30,36 +21,30 @@ from nnlm_jax.runs.checks import (
     code_fingerprint,
     training_fingerprint,
 )
-from nnlm_jax.runs.evaluation import measure
 from nnlm_jax.runs.model_classes import blame, is_own
-from nnlm_jax.runs.run import Run
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.runs.warm_start import WarmStart
-from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.training.checkpoints import snapshot_steps
 from nnlm_jax.training.devices import Devices, check_steps, check_weights_fit
-from nnlm_jax.training.metrics import Line
-from nnlm_jax.training.snapshots import snapshot_steps
 from nnlm_jax.training.step import Frozen, State, rounds_of
 from nnlm_jax.training.updaters import KernelUpdater, PmapUpdater, Steps, Updater
-from nnlm_jax.vectors.queries import Vectors, benchmarked
-
-ANALOGY_WORDS = 30_000  # as in word2vec's own scoring program
-_TOKENS_SHOWN = 12
 
 
 @dataclass
 class Setup:
-    """Making one refuses a model that can't fit or can't be right. It writes nothing."""
+    """Its parts are made when they are first used. It writes nothing."""
 
     spec: RunSpec
     source: Source
     corpus: Corpus
     devices: Devices
     warm_start: WarmStart
-    started: float = field(default_factory=time.monotonic)
+    resumes: bool
+    started: float
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Refuses a model that can't fit or can't be right, and notes a user's code in the spec."""
         spec, kind = self.spec, type(self.spec.config)
         if not issubclass(kind, TrainConfig):
             return check_weights_fit(self.model.shapes(), 0, self.devices)
@@ -142,54 +127,6 @@ class Setup:
         steps = Steps(self.training_model, config, vocab, self.steps, size, self.frozen)
         return PmapUpdater(steps, examples, self.devices)
 
-    def held_out_fit(self) -> Callable[[PyTree], PyTree]:
-        reader = Reader(self.spec.tokenizer, self.spec.vocab)
-        return held_out_fit(self.model, reader, self.corpus.splits.get("valid"), self.devices.local)
-
-    def validation(self) -> Callable[[PyTree], Line]:
-        """A function from the weights to their metrics, on validation text and on any test sets."""
-        config, valid = self.spec.config, self.corpus.splits.get("valid")
-        run = Run(self.spec, self.model, None, devices=self.devices.local)
-        if tested := isinstance(config, VectorTests) and (config.analogies or config.pairs):
-            words = run.vocab.tokens[EOS_ID + 1 :]  # a bad file fails now, and not after an epoch
-            vectors = Vectors(words, np.random.default_rng(0).normal(size=(len(words), 2)))
-            results = _on_test_sets(vectors, config)
-            if config.pairs:
-                log.info(f"{config.pairs}: ratings from column {results[-1].column}")
-        trial = None
-        if isinstance(config, SentenceTests) and config.minimal_pairs:
-            trial = Trial.of(read_pairs(config.minimal_pairs), run.reader)
-
-        def validate(params: PyTree) -> Line:
-            run.params, scores = params, {}
-            if valid and config.valid_metrics:
-                found = measure(run, valid, None)
-                scores = {name: found[name.removeprefix("valid_")] for name in config.valid_metrics}
-            if trial:
-                scores["minimal_pairs_accuracy"] = float(trial.credit(run.scorer, True).mean())
-            for result in _on_test_sets(run.wv, config) if tested else ():
-                scores |= result.metrics()
-            run.params = None  # so that no copy of the weights is held through the next epoch
-            return scores
-
-        return validate
-
-    def summary(self, **facts: object) -> str:
-        splits = self.corpus.splits
-        lines, tokens = (sum(getattr(s, n) for s in splits.values()) for n in ("lines", "tokens"))
-        rows = {"data": f"{self.source.name}: {lines:,} lines, {tokens:,} tokens"}
-        for name in ("train", "valid", "test"):
-            if split := splits.get(name):
-                unknown = split.unknown / max(split.tokens, 1)
-                rows[f"  {name}"] = (
-                    f"{split.lines:,} lines, {split.tokens:,} tokens, {unknown:.1%} unknown"
-                    + (", held out" if name == "valid" and self.corpus.held_out else "")
-                )
-        rows.setdefault("  valid", "none, so the last checkpoint counts as the best")
-        rows["first line"] = _first_line(splits["train"], self.corpus.vocab)
-        rows["vocabulary"] = f"{len(self.corpus.vocab):,}"
-        return "\n".join(f"{label:<12}{text}" for label, text in (rows | facts).items())
-
     def _training_fingerprint(self) -> Fingerprint:
         """The same for all the seeds and lengths of one setting, by which `compare` groups them."""
         config, vocab = with_attributes(self.spec.factory, seed=0), self.spec.vocab
@@ -206,18 +143,3 @@ class Setup:
 def suits_a_kernel(config: TrainConfig, devices: Devices) -> bool:
     wanted = config.updater != "pmap" and has_declared(type(config), "kernel")
     return wanted and len(devices) == 1 and devices.are_cpus and config.precision == "float32"
-
-
-def _first_line(text: Split, vocab: Vocab) -> str:
-    """As tokens, so that a misread file is seen at once."""
-    ids = list(takewhile(lambda i: i != EOS_ID, text.ids[: _TOKENS_SHOWN + 1].tolist()))
-    unknown = iter(text.unknown_words if UNK_ID in ids else ())
-    tokens = [next(unknown) if i == UNK_ID else vocab.tokens[i] for i in ids]
-    return " | ".join(token[:30] for token in tokens[:_TOKENS_SHOWN]) + " | ..." * (
-        len(ids) > _TOKENS_SHOWN
-    )
-
-
-def _on_test_sets(wv: Vectors, tests: VectorTests) -> list[Any]:
-    results = benchmarked(wv, tests.analogies, None, ANALOGY_WORDS)
-    return results + benchmarked(wv, None, tests.pairs, None, column=tests.pairs_column)

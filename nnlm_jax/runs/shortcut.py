@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from nnlm_jax.data.vocab import EOS_ID, read_vocab
-from nnlm_jax.support.files import replacing
+from nnlm_jax.support.outputs import replacing
 from nnlm_jax.vectors.queries import Vectors
 
 _FILE = "vectors.npz"

@@ -3,31 +3,34 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nnlm_jax.data.sketch import Hashes
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import Vocab
+from nnlm_jax.evaluation.texts import TrainingText
 from nnlm_jax.models.configs import Artifacts, TrainConfig, with_attributes
 from nnlm_jax.support.errors import flag
-from nnlm_jax.training.metrics import Line, is_out_of_patience
+from nnlm_jax.training.metrics import MetricsRecord, is_out_of_patience
 
 
 @dataclass(frozen=True)
 class RunSpec:
     name: str  # of the model
     config: Any  # a ModelConfig
-    vocab: Vocab
-    tokenizer: Tokenizer
-    source: str | None  # the address of the training text, if it has one
-    fingerprint: str  # of that text's ids
+    text: TrainingText
     artifacts: Artifacts = field(default_factory=dict)
     code_fingerprint: dict[str, list[float]] | None = None  # of a user's model: see `checks`
-    # Of the text that it has trained on, and then of each ancestor's. None if it saved no sketch.
-    sketches: tuple[Hashes, ...] | None = None
     own_loop: bool = False  # whether `Parts.save` wrote the run
     loop_settings: dict[str, Any] = field(default_factory=dict)  # those that `Parts.save` was given
     updater: str | None = None  # the one that the latest command trained with
     extended: tuple[tuple[int, int], ...] = ()  # for each --extend: the step, and the epochs before
     retired: dict[str, Any] = field(default_factory=dict)  # settings that it had, which are gone
+
+    @property
+    def vocab(self) -> Vocab:
+        return self.text.preparation.reader.vocab
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.text.preparation.tokenizer
 
     @property
     def factory(self) -> Any:
@@ -36,19 +39,14 @@ class RunSpec:
 
     @property
     def inputs(self) -> list[str]:
-        return inputs_of(self.source, self.config.as_saved())
-
-    @property
-    def inherited_sketches(self) -> tuple[Hashes, ...]:
-        """Those of the text that its validation had to avoid."""
-        return (self.sketches or ())[1:]
+        return inputs_of(self.text.source, self.config.as_saved())
 
     @property
     def extended_at(self) -> int:
         """The step from which the latest --extend began, or 0."""
         return self.extended[-1][0] if self.extended else 0
 
-    def has_finished(self, lines: list[Line]) -> bool:
+    def has_finished(self, lines: list[MetricsRecord]) -> bool:
         if self.own_loop or not isinstance(self.config, TrainConfig):
             return True
         at_end = any(line["epoch"] == self.config.epochs and "train_loss" in line for line in lines)

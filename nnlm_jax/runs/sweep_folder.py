@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 
-from nnlm_jax.runs.migrate import FORMAT_VERSION, migrated_sweep
+from nnlm_jax.migration import FORMAT_VERSION, migrated_sweep
 from nnlm_jax.support.console import as_cell
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import replacing
+from nnlm_jax.support.outputs import replacing
 from nnlm_jax.support.settings import hashable
 from nnlm_jax.training.metrics import METRICS
 
@@ -51,7 +51,7 @@ class SweepFolder:
             if not self.exists():
                 self._write({"format_version": FORMAT_VERSION, "plan": plan, "trials": []})
             record = self.read(plan["model"])
-            grown = record["plan"] | _growth(record["plan"], plan)
+            grown = {"data": plan["data"]} | record["plan"] | _growth(record["plan"], plan)
             was, now = _flat(grown), _flat(plan)
             # A setting that only one release knows has its default in the other.
             if differences := [
@@ -69,7 +69,7 @@ class SweepFolder:
         try:
             record = json.loads(self._record.read_bytes())
             if record["format_version"] <= FORMAT_VERSION:
-                return migrated_sweep(record, own_class)
+                return migrated_sweep(record, any(self.path.glob("*/config.json")), own_class)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self.path} is not a sweep, or is damaged: {error!r}.") from error
         raise UserError(f"{self.path} was saved by a newer nnlm-jax. Upgrade to open it.")

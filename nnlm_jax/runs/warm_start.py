@@ -1,9 +1,11 @@
-"""What a new run starts from, if not from random weights: another run, or word vectors."""
+"""What a new run takes from elsewhere: another run's weights or words, or word vectors."""
 
 import hashlib
 import json
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,11 +13,17 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
+from nnlm_jax.config import TextConfig
 from nnlm_jax.data import cache
-from nnlm_jax.data.vocab import EOS_ID, Vocab, lowered
+from nnlm_jax.data.corpus import Preparation
+from nnlm_jax.data.fit.tokenizer import Tokenizer
+from nnlm_jax.data.fit.word_lists import vocabulary_in
+from nnlm_jax.data.split.seen import Seen
+from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, UNK, Vocab, lowered
 from nnlm_jax.models.base import TrainedModel
 from nnlm_jax.models.configs import FROZEN, Artifacts
-from nnlm_jax.runs.run import Run
+from nnlm_jax.runs.folder import folder_of
+from nnlm_jax.runs.run import Run, load
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, flag
@@ -23,6 +31,8 @@ from nnlm_jax.support.settings import specs
 from nnlm_jax.vectors.queries import Vectors, load_vectors
 
 _FROM_PYTHON = "from-python:"
+_MAKE_TOKENS = ("tokenizer", "lowercase", "phrases")
+_CHOOSE_WORDS = ("min_count", "max_vocab")
 
 
 @dataclass(frozen=True)
@@ -58,26 +68,45 @@ class WarmStart:
 
 def vectors_as_setting(given: Any) -> Any:
     """Vectors from Python, ours or gensim's, go into the cache, under a name for their content."""
-    if not hasattr(given, "index_to_key"):
+    if not hasattr(given := given.wv if isinstance(given, Run) else given, "index_to_key"):
         return given
     words = json.dumps([str(word) for word in given.index_to_key])
     vectors = np.ascontiguousarray(given.vectors, np.float32)
     digest = hashlib.sha256(words.encode())
     digest.update(vectors.data)
-    if not (folder := cache.entry(name := _FROM_PYTHON + digest.hexdigest()[:16])).exists():
-        with cache.filling(folder, f"{len(vectors):,} vectors from Python") as staged:
-            (staged / "words.json").write_text(words)
-            np.save(staged / "vectors.npy", vectors)
+
+    def write(folder: Path) -> None:
+        (folder / "words.json").write_text(words)
+        np.save(folder / "vectors.npy", vectors)
+        seen = _seen_by(given.inputs[-1] if isinstance(given, Vectors) and given.inputs else None)
+        if all(each.hashes is not None for each in seen):
+            np.savez(folder / "seen.npz", *(np.asarray(each.hashes) for each in seen))
+
+    name = _FROM_PYTHON + digest.hexdigest()[:16]
+    cache.kept(name, f"{len(vectors):,} vectors from Python", write)
     return name
 
 
-def open_vectors(setting: str) -> Vectors:
+def open_vectors(setting: str) -> tuple[Vectors, tuple[Seen, ...]]:
+    """The vectors of `init_vectors`, and the texts that they were trained on."""
     if not setting.startswith(_FROM_PYTHON):
-        return load_vectors(setting)
+        is_run = Path(setting).expanduser().is_dir()
+        return load(setting).wv if is_run else load_vectors(setting), _seen_by(setting)
     if not (folder := cache.entry(setting)).exists():
         raise UserError("This run started from vectors in Python. Give init_vectors again.")
-    words = json.loads((folder / "words.json").read_bytes())
-    return Vectors(words, np.load(folder / "vectors.npy"))
+    words, seen = json.loads((folder / "words.json").read_bytes()), _seen_by(None)
+    if (folder / "seen.npz").exists():
+        with np.load(folder / "seen.npz") as saved:
+            seen = tuple(map(Seen, saved.values()))
+    return Vectors(words, np.load(folder / "vectors.npy")), seen
+
+
+def _seen_by(origin: str | Path | None) -> tuple[Seen, ...]:
+    """Only a run's folder tells, and only in hashes that hold under any tokenizer."""
+    if origin is None or not Path(origin).expanduser().is_dir():
+        return (Seen(),)
+    texts = chain.from_iterable(folder_of(origin).seen().values())
+    return tuple(each if each.kind == Seen.kind else Seen() for each in texts)
 
 
 def rows_by_id(vectors: Vectors, spec: RunSpec) -> dict[int, np.ndarray]:
@@ -130,3 +159,57 @@ def _check_shapes(model: TrainedModel, spec: RunSpec, parent: Run) -> None:
         raise UserError(
             f"The weights of --init-from {parent.path} don't fit: {'; '.join(differing)}."
         )
+
+
+def with_shared_words(how: Preparation, earlier: RunSpec | None = None) -> Preparation:
+    """With the words that its settings ask for. An `earlier` run's stand in for its `--vocab`."""
+    config, tokenizer = how.config, how.tokenizer
+    if config.vocab is None:
+        return how
+    if earlier and earlier.config.vocab == config.vocab:
+        words = earlier.vocab
+    elif (path := Path(config.vocab).expanduser()).is_dir() and config.vocab:
+        words = _of_run(path, config)
+        if tokenizer.must_learn:
+            tokenizer = tokenizer.having(folder_of(path).tokenizer_json())
+    elif path.exists() and config.vocab:
+        words = _of_list(config.vocab, config, tokenizer)
+    else:
+        raise UserError(f"--vocab {config.vocab!r} is no run's folder and no file of words.")
+    return replace(how, tokenizer=tokenizer, vocab=words, use="count")
+
+
+def _of_run(path: Path, config: TextConfig) -> Vocab:
+    folder = folder_of(path)
+    theirs = TextConfig().as_saved() | folder.record()["settings"]  # an old run lacks some
+    for name in _MAKE_TOKENS:
+        if getattr(config, name) != theirs[name]:
+            raise UserError(
+                f"The words of --vocab {path} were read with {flag(name)} {theirs[name]}, but here "
+                f"it is {getattr(config, name)}, so the text's tokens wouldn't match them. "
+                f"Give both runs the same {flag(name)}."
+            )
+    _check_uncut(config, theirs)
+    return folder.vocab()
+
+
+def _of_list(name: str, config: TextConfig, tokenizer: Tokenizer) -> Vocab:
+    if config.phrases or tokenizer.must_learn:
+        raise UserError(
+            f"{'--phrases' if config.phrases else '--tokenizer bpe'} needs a run as --vocab, since "
+            f"the list {name} doesn't say which to join."
+        )
+    _check_uncut(config, {})
+    words = (tokenizer.normalised(word) for word in vocabulary_in(name))
+    tokens = [token for token in dict.fromkeys([UNK, EOS, *words]) if token != BOS]
+    return Vocab(tokens, [0] * len(tokens))
+
+
+def _check_uncut(config: TextConfig, theirs: dict[str, object]) -> None:
+    """The model's default asks for no cut, and nor does the value that chose a run's words."""
+    for name in _CHOOSE_WORDS:
+        if getattr(config, name) not in (None, getattr(type(config), name), theirs.get(name)):
+            raise UserError(
+                f"--vocab takes all the words of {config.vocab}, so {flag(name)} "
+                f"{getattr(config, name)} can't choose among them. Give only one of the two."
+            )

@@ -8,7 +8,7 @@ from nnlm_jax.runs.run import Run
 from nnlm_jax.runs.sweep_folder import COLUMNS
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, flag, listed
-from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS, Line, Metric, scores_in
+from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS, Metric, MetricsRecord, scores_in
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Goal:
     def highest_first(self) -> bool:
         return self.metric.highest_first
 
-    def score(self, line: Line) -> float:
+    def score(self, line: MetricsRecord) -> float:
         """Of an epoch's last line."""
         if self.name not in line:
             cause = (

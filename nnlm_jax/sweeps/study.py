@@ -12,10 +12,10 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from nnlm_jax.runs.migrate import repaired_journal
+from nnlm_jax.migration import repaired_journal
 from nnlm_jax.runs.sweep_folder import REPEATS, SweepFolder
 from nnlm_jax.support.console import log
-from nnlm_jax.support.files import replacing
+from nnlm_jax.support.outputs import replacing
 from nnlm_jax.sweeps.goal import Goal
 from nnlm_jax.sweeps.space import Point, Range, Space
 

@@ -3,35 +3,22 @@
 import time
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from nnlm_jax.config import TextConfig
-from nnlm_jax.data.corpus import Corpus
-from nnlm_jax.data.sources import Data, Source, open_source, readable_again
-from nnlm_jax.data.text import RULES
+from nnlm_jax.data.corpus import Preparation
+from nnlm_jax.data.read.sources import Data, Source
 from nnlm_jax.models.configs import TrainConfig
-from nnlm_jax.runs.fit import OnEpoch, as_callback, fit
+from nnlm_jax.runs.fit import OnEpoch, as_callback, default_out, fit, ready
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.model_classes import Kind, ModelLike, config_of, is_own, name_of
-from nnlm_jax.runs.resolve import (
-    Settings,
-    given_settings,
-    parent_of,
-    read_text,
-    reading_of,
-    resolve,
-    seen_by,
-    text_of,
-    with_saved,
-)
-from nnlm_jax.runs.restore import Folder
-from nnlm_jax.runs.run import load
+from nnlm_jax.runs.resolve import Settings, given_settings, resolve, with_saved
+from nnlm_jax.runs.run import Folder, load
 from nnlm_jax.runs.setup import Setup
 from nnlm_jax.runs.sweep_folder import SweepFolder
-from nnlm_jax.runs.train import default_out
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, flag
 from nnlm_jax.support.settings import Spec, specs
@@ -39,8 +26,7 @@ from nnlm_jax.sweeps.goal import Goal
 from nnlm_jax.sweeps.space import MAX_GRID, Space
 from nnlm_jax.sweeps.study import Study, Trial
 from nnlm_jax.training import hosts
-from nnlm_jax.training.devices import find_devices
-from nnlm_jax.training.metrics import Line
+from nnlm_jax.training.metrics import MetricsRecord
 
 
 class _Pruned(Exception):
@@ -107,27 +93,37 @@ def sweep_as(
                 f"Perplexities don't compare across {flag(apart[0])}, so they can't steer a "
                 "search or prune. Sweep it in a grid of lists without --prune, or fix it."
             )
-        data = readable_again(data)
 
     name = name_of(kind)
     folder = SweepFolder(out or default_out(f"sweep-{name}", data, given | space.first()))
-    parent = parent_of(kind, given | space.first())
-    rules = parent.tokenizer.rules if parent else RULES
-    if parent and data is None:
-        saved = RunFolder(folder.trial(0)).saved_run(kind)
-        given, data = reading_of(parent) | given, text_of(saved or parent)
     if folder.exists():
         earlier = folder.read(name)["plan"]
-        given, rules = with_saved(kind, given, earlier["settings"]), earlier["text_rules"]
-        seeds = seeds or earlier.get("seeds")
+        given, seeds = with_saved(kind, given, earlier["settings"]), seeds or earlier.get("seeds")
         space.join(earlier["search"])
     grid = space.grid(trials) if space.is_grid else []
     total = min(trials or len(grid), len(grid) or trials or 0)
     first = config_of(kind, given | space.first())
-    source = open_source(data, first, rules)
-    RunFolder(folder.path).check_outside(source)
-    worker = Worker(kind, given, source, rules, space, goal, folder, on_epoch, prune)
-    folder.claim(worker.plan() | ({"seeds": seeds} if seeds else {}))
+    if isinstance(first, TrainConfig) and (first.coordinator or hosts.processes() > 1):
+        raise UserError("A trial runs in one process. Start the same sweep on each host.")
+    begun = map(RunFolder, sorted(record.parent for record in folder.path.glob("*/config.json")))
+    like = next(
+        (run.read([kind]).text.preparation for run in begun if run.kind([kind]) is kind), None
+    )
+    setup = resolve(kind, given | space.first(), data, like=like)
+    RunFolder(folder.path).check_outside(setup.source)
+    # Data is opened once, as a generator gives its text only once.
+    worker = Worker(
+        kind,
+        given,
+        None if data is None else setup.source,
+        like,
+        space,
+        goal,
+        folder,
+        on_epoch,
+        prune,
+    )
+    folder.claim(worker.plan(setup) | ({"seeds": seeds} if seeds else {}))
     worker.check_unedited()
 
     study = Study(folder, space, goal, first.as_saved().get("seed", 0), seeds or 1)
@@ -162,39 +158,30 @@ def _checked_seeds(seeds: int | None, space: Space, kind: Kind) -> int | None:
 class Worker:
     kind: Kind
     given: Settings
-    source: Source
-    rules: int  # by which the source is read
+    source: Source | None
+    like: Preparation | None  # how the trials so far have divided it
     space: Space
     goal: Goal
     folder: SweepFolder
     on_epoch: OnEpoch | None
     prune: bool
 
-    def plan(self) -> dict[str, Any]:
+    def plan(self, first: Setup) -> dict[str, Any]:
         """What tells this sweep from any other. It also refuses whatever mistakes it can find."""
-        kind, settings = self.kind, self.given | self.space.first()
-        first = config_of(kind, settings)
-        if isinstance(first, TrainConfig):
-            if first.coordinator or hosts.processes() > 1:
-                raise UserError("A trial runs in one process. Start the same sweep on each host.")
-            first = replace(
-                first, precision=first.precision or find_devices(first.devices).precision
-            )
-        parent, saved = parent_of(kind, settings), RunFolder(self.folder.trial(0)).saved_run(kind)
-        seen = saved.inherited_sketches if saved else seen_by(parent)
-        _, corpus = read_text(self.source, first, self.rules, parent, seen)
-        if self.goal.name in first.valid_metrics and "valid" not in corpus.splits:
-            raise UserError(f"{self.source.name} has no validation text to rank the trials by.")
+        kind, resolved = self.kind, first.spec.config
+        if self.goal.name in resolved.valid_metrics and "valid" not in first.corpus.splits:
+            raise UserError(f"{first.source.name} has no validation text to rank the trials by.")
         if is_own(kind):
             self._check_some_point_works()
-        settings, unfixed = first.as_saved(), [*self.space.axes, *kind.names("free")]
+        settings = config_of(kind, self.given | self.space.first()).as_saved()
+        settings |= {"precision": resolved.precision} if "precision" in settings else {}
+        unfixed = [*self.space.axes, *kind.names("free")]
         return {
             "model": name_of(kind),
-            "text_rules": self.rules,
             "search": self.space.described(),
             "metric": self.goal.name,
             "highest first": self.goal.highest_first,
-            "data": corpus.fingerprint,
+            "data": first.corpus.fingerprint,
             "test set": settings.get(self.goal.metric.test_set or ""),
             "settings": {name: value for name, value in settings.items() if name not in unfixed},
         }
@@ -207,12 +194,12 @@ class Worker:
         folder = next((each for each in folders if each.checkpoints.steps()), None)
         if is_own(self.kind) and folder and (saved := folder.read([self.kind])).code_fingerprint:
             point = {name: getattr(saved.config, name) for name in [*self.space.axes, "seed"]}
-            folder.check_same(saved, self._setup(point, folder).spec)
+            folder.check_same(saved, ready(self._setup(point, folder), folder).spec)
 
     def train(self, trial: Trial) -> tuple[str, dict[str, Any]]:
         """Trains the trial, and gives its status and the rest of its row."""
 
-        def prune(line: Line) -> None:
+        def prune(line: MetricsRecord) -> None:
             if (
                 trial.is_poor(line["epoch"], self.goal.score(line))
                 and self.prune
@@ -229,7 +216,7 @@ class Worker:
             except _Pruned as reason:
                 status, facts = "pruned", {"note": str(reason)}
                 run = load(folder.path, model=self.kind)
-            facts = self.goal.row(run) | {"group": self._group(setup.corpus)} | facts
+            facts = self.goal.row(run) | {"group": self._group(setup)} | facts
         except Unworkable as error:
             status, facts = "failed", {"note": str(error)}
         if status != "complete":
@@ -237,16 +224,19 @@ class Worker:
         seconds = round(time.monotonic() - started, 1)
         return status, {"seconds": seconds, "run": folder.path.name} | facts
 
-    def _group(self, corpus: Corpus) -> str:
+    def _group(self, setup: Setup) -> str:
         """Trials are ranked within a group, whose scores compare."""
         if not self.goal.metric.within_vocabulary:
             return "all"
-        # Other sweeps go by `fingerprint`, which their stored trials have.
-        is_curve = "train_share" in self.space.axes
-        return corpus.validation_fingerprint if is_curve else corpus.fingerprint
+        is_curve = "train_share" in self.space.axes  # whose trials give the same words other ids
+        return (
+            setup.spec.text.preparation.validation_key(setup.corpus)
+            if is_curve
+            else setup.corpus.fingerprint
+        )
 
-    def _setup(self, point: Settings, folder: RunFolder) -> Setup:
-        return resolve(self.kind, self.given | point, self.source, folder, rules=self.rules)
+    def _setup(self, point: Settings, folder: RunFolder | None) -> Setup:
+        return resolve(self.kind, self.given | point, self.source, folder, like=self.like)
 
     def _check_some_point_works(self) -> None:
         """A mistake at some settings only fails their trials. One at all of them is shown now."""
@@ -256,7 +246,7 @@ class Worker:
             if not isinstance(config, TrainConfig) or config.first_stage():
                 return
             try:
-                self._setup(point, RunFolder(self.folder.path / "unwritten"))
+                ready(self._setup(point, None), RunFolder(self.folder.path))
                 return
             except Unworkable as mistake:
                 mistakes.append(mistake)

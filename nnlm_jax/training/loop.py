@@ -17,11 +17,11 @@ from nnlm_jax.support.console import log, progress
 from nnlm_jax.support.errors import Unworkable
 from nnlm_jax.support.machine import release_memory
 from nnlm_jax.training import hosts
-from nnlm_jax.training.checkpoints import Checkpoints
+from nnlm_jax.training.checkpoints import Checkpoints, Snapshots
 from nnlm_jax.training.metrics import (
     PENDING,
-    Line,
     MetricsLog,
+    MetricsRecord,
     best_steps,
     described,
     epoch_summary,
@@ -30,7 +30,6 @@ from nnlm_jax.training.metrics import (
     ranked_steps,
 )
 from nnlm_jax.training.signals import Stop, deferred_stop
-from nnlm_jax.training.snapshots import Snapshots
 from nnlm_jax.training.step import State
 from nnlm_jax.training.updaters import Feed, Updater
 
@@ -56,9 +55,13 @@ class Callbacks:
     """What is called at the end of each epoch, in this order."""
 
     fit_held_out: Callable[[PyTree], PyTree]  # gives the weights that are validated and saved
-    validate: Callable[[PyTree], Line]
-    on_epoch: Callable[[int], Line] | None  # the user's own metrics, of the checkpoint at a step
-    prune: Callable[[Line], None]  # after each epoch but the last; it raises to end the run
+    validate: Callable[[PyTree], MetricsRecord]
+    on_epoch: (
+        Callable[[int], MetricsRecord] | None
+    )  # the user's own metrics, of the checkpoint at a step
+    prune: Callable[
+        [MetricsRecord], None
+    ]  # after each epoch but the last; it raises to end the run
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class Loop:
     def fitted(self, state: State) -> State:
         return state._replace(params=self.callbacks.fit_held_out(state.params))
 
-    def _calls(self, step: int) -> Iterator[Line]:
+    def _calls(self, step: int) -> Iterator[MetricsRecord]:
         """Takes the steps of one call at a time, and yields each call's line of metrics."""
         asked = time.monotonic()
         for feed in _one_ahead(self._feeds(step)):
@@ -189,7 +192,7 @@ class Loop:
         self._measure(Stop())
         return True
 
-    def _summary(self, lines: list[Line], state: State, stop: Stop) -> Line:
+    def _summary(self, lines: list[MetricsRecord], state: State, stop: Stop) -> MetricsRecord:
         """The summary and scores of the epoch that ends with `lines`; empty if a signal came."""
         if (scores := _by_leader(lambda: self.callbacks.validate(state.params), stop)) is None:
             return {}
@@ -220,7 +223,7 @@ class Loop:
         self.metrics.amend(scores)
         return 0
 
-    def _continues(self, epochs_end: Line) -> bool:
+    def _continues(self, epochs_end: MetricsRecord) -> bool:
         if epochs_end["step"] == self._last_step:
             return False
         if self._out_of_patience():
@@ -255,7 +258,7 @@ def _first_loss(losses: np.ndarray, tokens: int) -> float:
     return float(losses[: math.ceil(_TOKENS_OF_FIRST_LOSS / per_step)].mean() / per_step)
 
 
-def _by_leader(work: Callable[[], Line], stop: Stop) -> Line | None:
+def _by_leader(work: Callable[[], MetricsRecord], stop: Stop) -> MetricsRecord | None:
     """Process 0 does the work, and all get its result, or None if a signal interrupted it."""
     return hosts.gather(stop.unless_signalled(lambda: work() if hosts.leads() else {}))[0]
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from nnlm_jax.support.errors import UserError, missing_extra
-from nnlm_jax.support.files import replacing
+from nnlm_jax.support.outputs import replacing
 from nnlm_jax.training import hosts
 
-Line = dict[str, Any]
+MetricsRecord = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ PROGRESS = {
 _MANYFOLD = 3
 
 
-def scores_in(line: Line) -> Line:
+def scores_in(line: MetricsRecord) -> MetricsRecord:
     """The table's metrics, their coverages, and the user's own."""
     return {name: value for name, value in line.items() if name not in PROGRESS}
 
 
-def described(scores: Line) -> str:
+def described(scores: MetricsRecord) -> str:
     """For a person."""
     return ", ".join(
         f"{name.replace('_', ' ')} "
@@ -59,7 +59,7 @@ def described(scores: Line) -> str:
     )
 
 
-def ranked_steps(lines: Sequence[Line]) -> list[int]:
+def ranked_steps(lines: Sequence[MetricsRecord]) -> list[int]:
     """The validated steps, best first."""
     scores = [
         (-line[name] if metric.highest_first else line[name], line["step"])
@@ -70,18 +70,17 @@ def ranked_steps(lines: Sequence[Line]) -> list[int]:
     return [step for _, step in sorted(scores)]
 
 
-def best_steps(lines: Sequence[Line]) -> list[int]:
+def best_steps(lines: Sequence[MetricsRecord]) -> list[int]:
     """The epochs' ends, best first. Without validation, the later is the better."""
     return ranked_steps(lines) or [line["step"] for line in lines[::-1] if "train_loss" in line]
 
 
-def growth(lines: Sequence[Line], step: int) -> str | None:
+def growth(lines: Sequence[MetricsRecord], step: int) -> str | None:
     """Says so if the loss at an epoch's end is many times that of the starting weights."""
     line = next((line for line in lines if line["step"] == step and "train_loss" in line), None)
     if line is None:
         return None
-    start = next(line for line in lines if "loss" in line)
-    first = start["first_loss" if "first_loss" in start else "loss"]
+    first = next(line["first_loss"] for line in lines if "first_loss" in line)
     now = min(line["loss"], line["train_loss"])
     # From trained weights the first may be near 0, where a ratio means little.
     if first > 0 and now > max(_MANYFOLD * first, first + 1):
@@ -89,13 +88,13 @@ def growth(lines: Sequence[Line], step: int) -> str | None:
     return None
 
 
-def is_out_of_patience(lines: Sequence[Line], patience: int, since: int) -> bool:
+def is_out_of_patience(lines: Sequence[MetricsRecord], patience: int, since: int) -> bool:
     """Whether so many epochs have passed since the best of those after the step `since`."""
     ranked = ranked_steps([line for line in lines if line["step"] > since])
     return 0 < patience <= sum(step > ranked[0] for step in ranked)
 
 
-def epoch_summary(lines: Sequence[Line]) -> Line:
+def epoch_summary(lines: Sequence[MetricsRecord]) -> MetricsRecord:
     """Summed in Python's float64, which keeps moving where a float32 total would stall."""
     tokens = sum(line["tokens"] for line in lines)
     seconds = sum(line["train_seconds"] for line in lines)
@@ -106,7 +105,7 @@ def epoch_summary(lines: Sequence[Line]) -> Line:
     }
 
 
-def read_metrics(path: Path) -> list[Line]:
+def read_metrics(path: Path) -> list[MetricsRecord]:
     # What follows the last line break is nothing, or a line that is still being written.
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     try:
@@ -121,18 +120,18 @@ def read_metrics(path: Path) -> list[Line]:
 class MetricsLog:
     """Begins the file again with `lines`, and appends to it."""
 
-    def __init__(self, path: Path, lines: list[Line], events: Any) -> None:
+    def __init__(self, path: Path, lines: list[MetricsRecord], events: Any) -> None:
         self._path, self.lines, self._events = path, lines, events
         self._rewrite()
 
-    def append(self, line: Line) -> None:
+    def append(self, line: MetricsRecord) -> None:
         self.lines.append(line)
         if hosts.leads():
             with self._path.open("a") as file:
                 file.write(json.dumps(line) + "\n")
         self._announce(line)
 
-    def amend(self, more: Line) -> None:
+    def amend(self, more: MetricsRecord) -> None:
         """Adds to the last line, which then waits for nothing, unless `more` says so."""
         self.lines[-1].pop(PENDING, None)
         self.lines[-1] |= more
@@ -144,7 +143,7 @@ class MetricsLog:
             with replacing(self._path) as file:
                 file.writelines(json.dumps(line).encode() + b"\n" for line in self.lines)
 
-    def _announce(self, line: Line) -> None:
+    def _announce(self, line: MetricsRecord) -> None:
         if self._events:
             for name in line.keys() - {"step", PENDING}:
                 if line[name] is not None:
@@ -160,7 +159,7 @@ def tensorboard_writer() -> Any:
 
 
 @contextmanager
-def metrics_log(path: Path, lines: list[Line], tensorboard: bool) -> Iterator[MetricsLog]:
+def metrics_log(path: Path, lines: list[MetricsRecord], tensorboard: bool) -> Iterator[MetricsLog]:
     if not (tensorboard and hosts.leads()):
         yield MetricsLog(path, lines, None)
         return

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from nnlm_jax.data.batches.examples import Examples, batches
 from nnlm_jax.data.batches.windows import ShuffledWindows
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.kernels.base import Kernel
+from nnlm_jax.kernels import Kernel
 from nnlm_jax.layers.fast_paths import has_declared, tracing
 from nnlm_jax.models.base import Batch, TrainedModel
 from nnlm_jax.models.configs import TrainConfig, with_attributes

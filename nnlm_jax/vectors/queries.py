@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from nnlm_jax.data.hugging_face import download_file
+from nnlm_jax.data.read.hugging_face import download_file
+from nnlm_jax.data.vocab import for_a_file
+from nnlm_jax.evaluation import vector_tests
 from nnlm_jax.support.archives import one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import check_output, kind_of
-from nnlm_jax.vectors import benchmarks, writing
-from nnlm_jax.vectors.arrow import write_arrow
+from nnlm_jax.support.files import kind_of
+from nnlm_jax.support.outputs import check_output
+from nnlm_jax.vectors import writing
 from nnlm_jax.vectors.reading import VectorFile, metadata_of
 from nnlm_jax.vectors.similarities import Similarities
 from nnlm_jax.vectors.table import Matrix, most_frequent, unit
@@ -128,9 +130,9 @@ class Vectors(Similarities):
             encoding: The file's encoding.
         """
         table = self._table(restrict_vocab, case_insensitive)
-        result = benchmarks.analogies(table, Path(analogies), encoding, dummy4unknown)
-        log.info(result)
-        return result.accuracy, result.sections
+        result = vector_tests.analogies(table, Path(analogies), encoding, dummy4unknown)
+        log.info(result.summary)
+        return result.measures[0].figure, result.details
 
     def evaluate_word_pairs(
         self,
@@ -157,12 +159,15 @@ class Vectors(Similarities):
             column: The column of ratings, by name or by number from 1. It is needed only where
                 several columns could hold the ratings.
         """
+        from scipy import stats  # which takes a second to import
+
         table = self._table(restrict_vocab, case_insensitive)
-        result = benchmarks.word_pairs(
+        result = vector_tests.word_pairs(
             table, Path(pairs), encoding, delimiter, dummy4unknown, column
         )
-        log.info(result)
-        return result.pearson, result.spearman, 100 * (1 - result.covered / result.total)
+        log.info(result.summary)
+        both = result.measures[0].scores[result.measures[0].asked].T
+        return stats.pearsonr(*both), stats.spearmanr(*both), 100 * (1 - result.coverage)
 
     def save_word2vec_format(
         self, fname: File, *, binary: bool = False, write_header: bool = True
@@ -176,7 +181,13 @@ class Vectors(Similarities):
                 is GloVe's format.
         """
         write = writing.write_binary if binary else writing.write_text
-        write(Path(fname).expanduser(), self.index_to_key, self.vectors, write_header, self.inputs)
+        write(
+            Path(fname).expanduser(),
+            [*map(for_a_file, self.index_to_key)],
+            self.vectors,
+            write_header,
+            self.inputs,
+        )
 
     def export(self, file: File, format: str | None = None) -> None:
         """Writes the vectors for another program.
@@ -197,7 +208,7 @@ class Vectors(Similarities):
             metadata = writing.write_projector(path, self.index_to_key, self.vectors, self.inputs)
             log.info(f"wrote the words to {metadata}")
         elif format == "arrow":
-            write_arrow(path, self.index_to_key, self.vectors, self.inputs)
+            writing.write_arrow(path, self.index_to_key, self.vectors, self.inputs)
         elif format in ("word2vec", "word2vec-bin", "glove"):
             binary, header = format == "word2vec-bin", format != "glove"
             self.save_word2vec_format(path, binary=binary, write_header=header)
@@ -227,9 +238,11 @@ class Vectors(Similarities):
         one, two = (unit(wv.vectors[[wv.key_to_index[w] for w in words]]) for wv in (self, other))
         return words, one, two
 
-    def _table(self, most: int | None, case_insensitive: bool = True) -> benchmarks.Table:
+    def _table(self, most: int | None, case_insensitive: bool = True) -> vector_tests.Table:
         rows = most_frequent(most)
-        return benchmarks.Table(self.index_to_key[rows], unit(self.vectors[rows]), case_insensitive)
+        return vector_tests.Table(
+            self.index_to_key[rows], unit(self.vectors[rows]), case_insensitive
+        )
 
 
 def benchmarked(
@@ -239,9 +252,9 @@ def benchmarked(
     most: int | None,
     encoding: str = "utf-8",
     column: str | None = None,
-) -> list[Any]:
+) -> list[vector_tests.Result]:
     """The result on each benchmark file that is given, over the `most` most frequent words."""
-    tests: Any = (benchmarks.analogies, partial(benchmarks.word_pairs, column=column))
+    tests: Any = (vector_tests.analogies, partial(vector_tests.word_pairs, column=column))
     asked = zip(tests, (analogies, pairs), strict=True)
     return [test(wv._table(most), Path(file), encoding) for test, file in asked if file]
 
@@ -249,3 +262,11 @@ def benchmarked(
 def _rotation(start: Matrix, goal: Matrix) -> Matrix:
     U, _, Vt = np.linalg.svd(start.T.astype(float) @ goal)
     return (U @ Vt).astype(np.float32)
+
+
+def as_in_training(
+    wv: Vectors, analogies: str | None, pairs: str | None, encoding: str, column: str | None
+) -> list[vector_tests.Result]:
+    """As validation, sweeps and `compare` score vectors."""
+    results = benchmarked(wv, analogies, None, vector_tests.ANALOGY_WORDS, encoding)
+    return results + benchmarked(wv, None, pairs, None, encoding, column)

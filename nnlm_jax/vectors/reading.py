@@ -17,6 +17,7 @@ from nnlm_jax.support.console import log, progress
 from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.support.files import (
     ARROW,
+    COMPRESSIONS,
     FASTTEXT,
     NotText,
     check_encoding,
@@ -25,7 +26,6 @@ from nnlm_jax.support.files import (
     open_bytes,
     open_text,
 )
-from nnlm_jax.vectors.arrow import read_arrow
 from nnlm_jax.vectors.fasttext import read_fasttext
 from nnlm_jax.vectors.table import Compose, Matrix, Rows
 from nnlm_jax.vectors.text_rows import HEADER, NUMBER, NoWords, Row, checked_size, text_rows
@@ -187,3 +187,27 @@ class VectorFile:
             raise UserError(
                 f"{self.file}, row {number + 1}: cut off, or not word2vec's binary format.{rest}"
             )
+
+
+def read_arrow(file: File, limit: int | None) -> tuple[list[str], Matrix]:
+    """It is mapped from disk, and so opens at once, whatever its size."""
+    import pyarrow as pa
+
+    with open_bytes(file, ARROW) as stream:
+        is_plain = isinstance(file, Path) and file.suffix.lower() not in COMPRESSIONS
+        source = pa.memory_map(str(file)) if is_plain else pa.py_buffer(stream.read())
+    try:
+        table = pa.ipc.open_file(source).read_all().slice(0, limit)
+        table.validate(full=True)
+        words = [unicodedata.normalize("NFC", word) for word in table["word"].to_pylist()]
+        size = table["vector"].type.list_size
+        parts = [rows.flatten().to_numpy() for rows in table["vector"].chunks]
+        vectors = (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(len(words), size)
+    except (pa.ArrowException, OSError, KeyError, TypeError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"{file} is cut off, or is no Arrow table of vectors, whose columns are word and "
+            f"vector, a list of a fixed size ({error})."
+        ) from error
+    if not words or len(set(words)) < len(words):
+        raise UserError(f"{file} must have one vector for each word, but repeats some or has none.")
+    return words, vectors

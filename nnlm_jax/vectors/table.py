@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from nnlm_jax.data.vocab import DOTTED_I, JOINER, lowered
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import Inputs
+from nnlm_jax.support.outputs import Inputs
 
 Matrix = NDArray[np.float32]
 Key = str | int | np.integer

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.table_files import best_separator, filled_lines, split_line
+from nnlm_jax.data.read.table_files import best_separator, filled_lines, split_line
 from nnlm_jax.support.errors import UserError
 
 MAX_DIMENSIONS = 65_536

@@ -1,4 +1,4 @@
-"""Writes vectors in word2vec's, GloVe's or the projector's format, unless they wouldn't load."""
+"""Writes vectors as word2vec, GloVe, the projector or Arrow has them, unless they wouldn't load."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import Inputs, check_suffix, foreign_kind, replacing
+from nnlm_jax.support.files import foreign_kind
+from nnlm_jax.support.outputs import Inputs, check_suffix, replacing
 from nnlm_jax.vectors.reading import metadata_of
 from nnlm_jax.vectors.table import Matrix
 from nnlm_jax.vectors.text_rows import LINES_INSPECTED, text_rows
@@ -95,3 +96,21 @@ def _words_in(text: str) -> list[str] | None:
     with suppress(UserError):
         return [row.word for row in text_rows(text.removeprefix("\ufeff").split("\n"), "", None)[1]]
     return None
+
+
+def write_arrow(path: Path, words: Sequence[str], vectors: Matrix, inputs: Inputs) -> None:
+    """A table with the columns `word` and `vector`, in one batch."""
+    import pyarrow as pa
+
+    check_suffix(path, "an Arrow table", (".arrow", ".feather"))
+    rows = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    try:
+        batch = pa.record_batch({"word": pa.array(words, pa.large_string()), "vector": rows})
+    except UnicodeError as error:
+        raise UserError(f"Arrow can't hold the word {error.args[1]!a:.60}.") from error
+    options = pa.ipc.IpcWriteOptions(allow_64bit=True)
+    with (
+        replacing(path, inputs) as file,
+        pa.ipc.new_file(file, batch.schema, options=options) as to,
+    ):
+        to.write_batch(batch)

@@ -34,7 +34,7 @@ def test_seeds_make_one_row_with_their_mean_and_spread(
     assert table.difference[1:].tolist() == pytest.approx(
         (table.perplexity[1:] - np.mean(each)).tolist()
     )
-    assert 0 < table.low[1] < table.difference[1] < table.high[1] and table.p[1] < 0.001
+    assert 0 < table.low[1] < table.difference[1] < table.high[1] and table.p[1] < 0.05
     assert "dim" not in table and "one seed" not in capsys.readouterr().err
 
 

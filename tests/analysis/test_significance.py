@@ -3,13 +3,12 @@ import pytest
 from scipy import stats
 
 import nnlm_jax
-from nnlm_jax.analysis.language_measure import passages
-from nnlm_jax.analysis.significance import Scores, difference, means_less_one
+from nnlm_jax.evaluation.measures import Items, passages
+from nnlm_jax.evaluation.significance import difference, jackknifed
 
 
 def scores(values):
-    groups = np.arange(values.shape[1])
-    return Scores(values.mean(1), np.array([means_less_one(row, groups) for row in values]))
+    return jackknifed([Items("mean", "items", row) for row in values])[0]
 
 
 def test_with_one_seed_it_is_the_paired_t_test():

@@ -1,17 +1,14 @@
 import pytest
+from preparing import corpus_of
 
 from nnlm_jax.config import TextConfig
-from nnlm_jax.data.corpus import training_corpus
-from nnlm_jax.data.sources import open_source
-from nnlm_jax.data.tokenizer import Tokenizer
 
 
 @pytest.fixture(scope="session")
 def prepare():
     def prepared(data, **settings):
         config = TextConfig(**{"min_count": 1, "valid_share": 0} | settings)
-        tokenizer = Tokenizer.of(config)
-        return training_corpus(open_source(data, config), config, tokenizer)
+        return corpus_of(data, config)
 
     return prepared
 

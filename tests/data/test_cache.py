@@ -32,9 +32,12 @@ def root(tmp_path, monkeypatch):
 
 def test_a_killed_commands_folder_goes_and_a_living_ones_stays(prepare, root):
     (root / "partial-killed" / "entry").mkdir(parents=True)
-    with cache.filling(cache.entry("in the making"), "") as staged:
+
+    def fill(staged):
         prepare(["a b"])
         assert list(root.glob("partial-*")) == [staged.parent]
+
+    assert cache.kept("in the making", "", fill).exists()
     assert not list(root.glob("partial-*"))
 
 
@@ -42,8 +45,8 @@ def test_the_command_lists_and_clears(read, root, corpus, capsys):
     text = read(corpus)
     (root / "someone else's").mkdir()
     assert main(["cache"]) == 0
-    (row,) = capsys.readouterr().out.splitlines()
-    assert row.endswith(f"ids of {corpus}")
+    rows = [row.split("\t")[-1] for row in capsys.readouterr().out.splitlines()]
+    assert sorted(rows) == [f"ids of {corpus}", f"text of {corpus}"]
     assert main(["cache", "--clear"]) == 0
     assert [path.name for path in root.iterdir()] == ["someone else's"]
     assert read(corpus) == text

@@ -1,14 +1,8 @@
 import os
-from collections import Counter
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from nnlm_jax import UserError
-from nnlm_jax.data.holdout import hold_out
-from nnlm_jax.data.numbering import Numbering
 
 
 def test_the_vocabulary_comes_from_training_alone(prepare):
@@ -46,7 +40,8 @@ def test_the_cache_goes_by_content(read, tmp_path, monkeypatch):
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert read(path) == "New text </s>"
 
-    monkeypatch.delattr(Numbering, "read")
+    monkeypatch.setattr("nnlm_jax.data.read._write", pytest.fail)
+    monkeypatch.delattr("nnlm_jax.data.corpus.Preparation.stages")
     assert read(path.rename(tmp_path / "moved.txt")) == "New text </s>"
 
 
@@ -54,30 +49,6 @@ def test_ids_are_a_view_of_a_memory_mapped_dataset(prepare):
     split = prepare(["a b"]).splits["train"]
     assert split.dataset.cache_files and not split.ids.flags.owndata
     assert list(split.dataset["id"]) == split.ids.tolist() == [2, 3, 1]
-
-
-def test_whole_lines_are_held_out_whatever_the_files_form(prepare, read, lines, corpus):
-    def held(split):
-        return Counter(read(lines, split, valid_share=0.05).removesuffix(" </s>").split(" </s> "))
-
-    assert held("train") + held("valid") == Counter(lines)
-    assert 10 <= held("valid").total() <= 20
-    assert len({prepare(data, valid_share=0.05).fingerprint for data in (lines, corpus)}) == 1
-
-
-def test_spans_of_one_long_line_are_held_out(prepare):
-    corpus = prepare(["a b c d " * 25_000], valid_share=0.05)
-    train, valid = corpus.splits["train"], corpus.splits["valid"]
-    assert (len(train.ids), len(valid.ids), len(valid.starts)) == (95_001, 5_000, 5)
-
-
-@given(st.lists(st.integers(1, 3000), min_size=1, max_size=60), st.floats(0, 0.5))
-def test_holding_out_loses_nothing_and_leaves_text_to_train_on(lengths, share):
-    ids = np.concatenate([[2] * length + [1] for length in lengths])
-    train, valid = hold_out(ids, len(lengths), share)
-    covered = np.concatenate([np.arange(*span) for span in sorted(train + valid)])
-    assert np.array_equal(covered, np.arange(len(ids)))
-    assert sum(stop - start for start, stop in train) >= len(ids) / 5
 
 
 @pytest.mark.parametrize("copies", [1, 2])

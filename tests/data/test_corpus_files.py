@@ -1,14 +1,13 @@
 import json
 
 import pytest
+from preparing import corpus_of
 
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
-from nnlm_jax.config import TextConfig
-from nnlm_jax.data.corpus import training_corpus
-from nnlm_jax.data.sources import open_source
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.config import Rules, TextConfig
+from nnlm_jax.data.read.sources import open_source
 
 TEXT = "we can not row </s> # oars </s>"
 
@@ -43,14 +42,14 @@ def test_a_format_is_read_when_named_and_never_guessed(read, tmp_path, data_form
 def test_a_suffix_names_a_format_except_under_earlier_rules(tmp_path, data_format):
     (file := tmp_path / f"a.{data_format}").write_text(FILES[data_format])
     config = TextConfig(min_count=1, valid_share=0)
-    tokenizer = Tokenizer.of(config, rules=2)
 
-    def read(rules):
-        corpus = training_corpus(open_source(file, config, rules), config, tokenizer)
+    def read(**rules):
+        corpus = corpus_of(open_source(file, config, Rules(**rules)), config)
         return " ".join(corpus.vocab.decode(corpus.splits["train"].ids))
 
-    assert read(3) == TEXT
-    assert read(2) == "# oars </s>" if data_format == "tsv" else "2-3 cannot _ _" in read(2)
+    assert read() == TEXT
+    earlier = read(published_formats=False)
+    assert earlier == "# oars </s>" if data_format == "tsv" else "2-3 cannot _ _" in earlier
 
 
 def test_a_numbered_sentence_may_have_a_tab_or_a_quotation_mark(read, tmp_path):

@@ -3,13 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from preparing import corpus_of
 
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.config import VectorText
-from nnlm_jax.data.corpus import training_corpus
-from nnlm_jax.data.sources import open_source
-from nnlm_jax.data.tokenizer import Tokenizer
 
 BIG = 2**53 + 1
 SESSIONS = {"a": [7, 55, BIG, 7], "b": [55, 9], "c": [9, 7, 55, 55, 10, 7, 9, 10, 7, 55, 9]}
@@ -25,7 +23,7 @@ def log():
 def lines_of(data, **settings):
     """As training reads them."""
     config = VectorText(**COLUMNS | settings)
-    corpus = training_corpus(open_source(data, config), config, Tokenizer.of(config))
+    corpus = corpus_of(data, config)
     text = " ".join(corpus.vocab.decode(corpus.splits["train"].ids))
     return [[*map(int, line.split())] for line in text.split("</s>")[:-1]]
 

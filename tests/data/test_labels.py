@@ -2,13 +2,12 @@ import datasets
 import numpy as np
 import pandas as pd
 import pytest
+from preparing import corpus_of
 
 import nnlm_jax
 from nnlm_jax.data.batches.examples import batches
 from nnlm_jax.data.batches.texts import ShuffledTexts
-from nnlm_jax.data.corpus import training_corpus
-from nnlm_jax.data.sources import open_source
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.models import MODELS
 
 ROWS = {"text": ["so good", "bad\n\nreally", " ", "fine"], "label": ["né", "NA", None, "né"]}
@@ -16,7 +15,7 @@ ROWS = {"text": ["so good", "bad\n\nreally", " ", "fine"], "label": ["né", "NA"
 
 def read(data, **settings):
     config = MODELS["classifier"](**{"valid_share": 0} | settings)
-    corpus = training_corpus(open_source(data, config), config, Tokenizer("whitespace", False))
+    corpus = corpus_of(data, config, Tokenizer("whitespace", False))
 
     def examples(split):
         texts = " ".join(corpus.vocab.decode(split.ids)).removesuffix(" </s>").split(" </s> ")

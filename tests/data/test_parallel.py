@@ -1,34 +1,34 @@
 import os
 import sys
+from io import StringIO
+from itertools import chain
 
+import numpy as np
 import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nnlm_jax import UserError
-from nnlm_jax.data import numbering, parallel
-from nnlm_jax.data.numbering import Numbering
-from nnlm_jax.data.sources import Part
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.fit import numbering, parallel
+from nnlm_jax.data.fit.tokenizer import Tokenizer
 
 PIECES = st.lists(st.sampled_from(["a ", "b c\n", "\n", " ", "</s> ", "<s> ", ["d", "e"], []]))
 
 
-def spans_of(parts, scratch, tokenizer="whitespace"):
-    reader = Numbering(Tokenizer(tokenizer, lowercase=True), scratch)
-    text = reader.read([Part(lambda pieces=pieces: pieces) for pieces in parts], labelled=False)
-    types = reader.types
-    return [[types[i] for i in text.numbers[start:stop]] for start, stop in text.spans]
+def spans_of(parts, tokenizer="whitespace"):
+    pieces = chain.from_iterable(chain([parallel.BREAK], part, ["\n"]) for part in parts)
+    numbers, types, marks = numbering.number(parallel.tokenised(pieces, Tokenizer(tokenizer, True)))
+    return [[types[i] for i in span] for span in np.split(numbers, marks) if len(span)]
 
 
 @given(st.lists(PIECES, max_size=3), st.integers(1, 12))
-def test_where_portions_are_cut_makes_no_difference(tmp_path_factory, parts, size):
+def test_where_portions_are_cut_makes_no_difference(parts, size):
     whole = [sum(Tokenizer("whitespace", True).stream(pieces), []) for pieces in parts]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parallel, "PORTION_SIZE", size)
         patch.setattr(parallel, "PORTIONS_ALONE", 10**9)
-        assert spans_of(parts, tmp_path_factory.getbasetemp()) == [span for span in whole if span]
+        assert spans_of(parts) == [span for span in whole if span]
 
 
 ODD = st.text("aΣé\u0301\ufeff \n\t\x1c\x85\xa0\u200b\u3000\U0001f600") | st.sampled_from(
@@ -37,14 +37,17 @@ ODD = st.text("aΣé\u0301\ufeff \n\t\x1c\x85\xa0\u200b\u3000\U0001f600") | st.s
 
 
 @given(st.lists(ODD))
-def test_arrow_cuts_at_white_space_as_the_tokenizer_does(tmp_path_factory, pieces):
-    expected = sum(Tokenizer("whitespace", True).stream(pieces), [])
-    assert sum(spans_of([pieces], tmp_path_factory.getbasetemp()), []) == expected
+def test_arrow_cuts_at_white_space_as_the_tokenizer_does(pieces):
+    lines = chain.from_iterable(StringIO(piece, "\n") for piece in pieces)
+    expected = sum(Tokenizer("whitespace", True).stream(lines), [])
+    assert sum(spans_of([pieces]), []) == expected
 
 
-def test_arrow_and_python_agree_on_every_character(tmp_path):
-    text = " ".join(f"a{chr(c)}b" for c in range(1, 0x10000) if not 0xD800 <= c < 0xE000)
-    assert spans_of([[text]], tmp_path) == [[*Tokenizer("whitespace", True)(text), "</s>"]]
+def test_arrow_and_python_agree_on_every_character():
+    text = " ".join(
+        f"a{chr(c)}b" for c in range(1, 0x10000) if not 0xD800 <= c < 0xE000 and c != 10
+    )
+    assert spans_of([[text]]) == [[*Tokenizer("whitespace", True)(text), "</s>"]]
 
 
 @pytest.fixture
@@ -56,7 +59,7 @@ def workers(monkeypatch):
     return lambda: [child for child in psutil.Process().children() if child not in before]
 
 
-def test_workers_give_the_same_tokens_and_leave(lines, tmp_path, workers):
+def test_workers_give_the_same_tokens_and_leave(lines, workers):
     pieces, seen = [f"{line.title()}!\n" for line in lines], []
 
     def watched():
@@ -64,22 +67,22 @@ def test_workers_give_the_same_tokens_and_leave(lines, tmp_path, workers):
         seen.extend(workers())
 
     expected = [token for line in lines for token in [*line.split(), "!", "</s>"]]
-    assert spans_of([watched(), pieces], tmp_path, "words") == [expected] * 2
+    assert spans_of([watched(), pieces], "words") == [expected] * 2
     assert len(seen) == 3 and not workers()
 
 
-def test_a_dead_worker_is_a_message(lines, tmp_path, workers):
+def test_a_dead_worker_is_a_message(lines, workers):
     def fatal():
         yield from lines
         workers()[0].kill()
         yield from lines
 
     with pytest.raises(UserError, match="has died"):
-        spans_of([fatal()], tmp_path, "words")
+        spans_of([fatal()], "words")
     assert not workers()
 
 
-def test_too_many_different_tokens_are_refused(tmp_path, monkeypatch):
+def test_too_many_different_tokens_are_refused(monkeypatch):
     monkeypatch.setattr(numbering, "MAX_TYPES", 4)
     with pytest.raises(UserError, match="over 4 different tokens"):
-        spans_of([["a b c"]], tmp_path)
+        spans_of([["a b c"]])

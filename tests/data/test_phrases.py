@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import nnlm_jax
 from nnlm_jax.cli import main
-from nnlm_jax.data import numbering
-from nnlm_jax.data.phrases import find_phrases, with_phrases
+from nnlm_jax.data.fit import phrases
+from nnlm_jax.data.fit.numbering import Numbered
+from nnlm_jax.data.fit.phrases import find_phrases, with_phrases
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def run(text, tmp_path_factory):
 
 
 def test_the_score_is_the_papers(monkeypatch):
-    monkeypatch.setattr(numbering, "_CHUNK", 7)
+    monkeypatch.setattr(phrases, "CHUNK", 7)
     types = ["<unk>", "</s>", *"abcdefgh"]
     ids = np.random.default_rng(0).integers(1, 10, 3000, np.int32)
     tokens = [types[i] for i in ids]
@@ -39,7 +40,7 @@ def test_the_score_is_the_papers(monkeypatch):
         if "</s>" not in (a, b) and (n - 5) * size / count[a] / count[b] > 0.8
     }
     assert 5 < len(expected) < 50
-    assert find_phrases(numbering.Numbered(ids, [(0, 3000)]), types, 0.8) == expected
+    assert find_phrases(Numbered(ids, types, np.array([0]), np.array([True])), 0.8) == expected
 
 
 @given(st.lists(st.lists(st.sampled_from("abc"))))

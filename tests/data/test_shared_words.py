@@ -13,9 +13,9 @@ import pytest
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.data.batches.windows import split_windows
+from nnlm_jax.data.split.lines import lines_of as lines_in
 from nnlm_jax.models import MODELS
 from nnlm_jax.runs.folder import RunFolder
-from nnlm_jax.runs.splits import leak_in, own_corpus
 
 slow = pytest.mark.slow
 
@@ -119,15 +119,14 @@ def test_a_share_that_the_text_is_too_short_for(prepare, caplog):
 
 
 def test_a_share_knows_only_its_own_text(whole, quarter):
-    part, full = own_corpus(quarter.spec), own_corpus(whole.spec)
+    part, full = quarter.text.corpus(), whole.text.corpus()
     check_counts(quarter.vocab, own := set(lines_of(part)))
-    train = full.splits["train"]
-    seen = leak_in(quarter.sketches, train, full.vocab)[train.ids == 1]
+    seen = quarter.text.own.found_in(lines_in(full.splits["train"].text)).surely
     assert seen.tolist() == [line in own for line in lines_of(full)]
 
 
 def test_only_the_runs_own_training_text_is_cut(whole, quarter, text, other):
-    size = len(spelt(own_corpus(quarter.spec)))
+    size = len(spelt(quarter.text.corpus()))
     assert quarter.evaluate(split="train")["predictions"] == size
     assert quarter.evaluate(text, "train")["predictions"] == size
     for data, split in ((None, "valid"), (text, None), (other, None), (other, "train")):
@@ -156,10 +155,10 @@ def test_kneser_ney_with_words_that_never_occur(quarter, tmp_path):
 def test_shares_and_corpora_compare_and_mix(ngram, whole, quarter, other):
     second = ngram(other, vocab=whole)
     assert set(second.vocab) == set(whole.vocab) and second.config.vocab == str(whole.path)
-    check_counts(second.vocab, lines_of(own_corpus(second.spec)))
+    check_counts(second.vocab, lines_of(second.text.corpus()))
     table = nnlm_jax.compare(whole, quarter, second)
     assert table["train_share"].tolist() == [1, 0.25, 1]
-    alone = [run.evaluate(whole.spec.source, "valid") for run in (whole, quarter, second)]
+    alone = [run.evaluate(whole.text.source, "valid") for run in (whole, quarter, second)]
     assert table["perplexity"].tolist() == pytest.approx([each["perplexity"] for each in alone])
     mixed = nnlm_jax.mix(quarter, second)
     assert mixed["perplexities"] == pytest.approx(table["perplexity"][1:].tolist())
@@ -231,13 +230,7 @@ def test_phrases_are_the_whole_texts_or_the_runs(ngram):
 def test_windows_are_those_of_training(whole, ngram, other):
     found = nnlm_jax.windows(other, vocab=whole, train_share=0.5)["train"][:]["target"]
     run = ngram(other, vocab=whole, train_share=0.5)
-    assert found == own_corpus(run.spec).splits["train"].ids.tolist()
-
-
-def test_a_text_prepared_for_vectors_lends_no_empty_sketch(prepare, ngram, tmp_path):
-    text = saved(tmp_path / "c.txt", numbered(50, 16, seed=5))
-    prepare(text, min_count=None, valid_share=0.05)
-    assert len(ngram(text).sketches[0])
+    assert found == run.text.corpus().splits["train"].ids.tolist()
 
 
 def test_a_run_of_the_first_format_gives_its_words(ngram):
@@ -267,7 +260,7 @@ def test_a_classifier_takes_a_share_of_each_class(tmp_path):
         nnlm_jax.train("classifier", table, tmp_path / str(x), train_share=x, epochs=1, dim=4)
         for x in (1, 0.4, 0.1)
     ]
-    corpora = [own_corpus(run.spec) for run in runs]
+    corpora = [run.text.corpus() for run in runs]
     for larger, part in pairwise(corpora):
         assert set(lines_of(part)) < set(lines_of(larger))
         assert spelt(part, "valid") == spelt(larger, "valid")
@@ -284,17 +277,17 @@ def test_extending_and_starting_from_a_run_whose_vocab_has_gone(text, whole, tmp
     first = nnlm_jax.train("nnlm", text, tmp_path / "a", vocab=words, train_share=0.3, **small)
     words.unlink()
     longer = nnlm_jax.train("nnlm", out=first.path, extend=True, epochs=2)
-    assert longer.spec.fingerprint == first.spec.fingerprint
+    assert longer.text.fingerprint == first.text.fingerprint
 
     child = nnlm_jax.train("nnlm", out=tmp_path / "b", init_from=first.path, epochs=1)
-    assert child.spec.fingerprint == first.spec.fingerprint
+    assert child.text.fingerprint == first.text.fingerprint
     grown = nnlm_jax.train(
         "nnlm", out=tmp_path / "c", init_from=first.path, grow_vocab=True, train_share=0.6, epochs=1
     )
     assert set(grown.vocab) == set(whole.vocab)
-    part = own_corpus(grown.spec)
+    part = grown.text.corpus()
     assert grown.vocab.counts.sum() == first.vocab.counts.sum() + len(spelt(part))
-    assert spelt(part, "valid") == spelt(own_corpus(first.spec), "valid")
+    assert spelt(part, "valid") == spelt(first.text.corpus(), "valid")
     with pytest.raises(UserError, match="fixes --vocab"):
         nnlm_jax.train("nnlm", out=tmp_path / "d", init_from=first.path, vocab=whole)
 

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from nnlm_jax import UserError
-from nnlm_jax.config import TextConfig
+from nnlm_jax.config import Rules, TextConfig
 from nnlm_jax.data import cache
-from nnlm_jax.data.builtin import builtin_lines
-from nnlm_jax.data.hugging_face import rows_of
-from nnlm_jax.data.sources import open_source
+from nnlm_jax.data.read.corpus_files import builtin_lines
+from nnlm_jax.data.read.hugging_face import rows_of
+from nnlm_jax.data.read.sources import open_source
 
 
 def write(folder, files):
@@ -183,8 +183,9 @@ def test_a_streamed_label_has_its_name():
 def test_an_archive_reads_as_what_it_unpacks_to(prepare, tmp_path, monkeypatch, form, files):
     folder = write(tmp_path / "dev-data", files)
     archive = shutil.make_archive(tmp_path / "a", form, tmp_path, "dev-data")
-    monkeypatch.setattr(cache, "content_of", lambda source: None)  # so that both are read
-    packed, plain = prepare(archive), prepare(folder if len(files) > 1 else folder / "test-set")
+    packed = prepare(archive)
+    monkeypatch.setattr(cache, "_LAYOUT", None)  # so that both are read
+    plain = prepare(folder if len(files) > 1 else folder / "test-set")
     assert packed.vocab.tokens == plain.vocab.tokens
     assert {name: split.digest for name, split in packed.splits.items()} == {
         name: split.digest for name, split in plain.splits.items()
@@ -221,7 +222,10 @@ def test_names_that_differ_only_in_their_mark_are_splits(read, tmp_path):
 
 def test_under_earlier_rules_a_title_still_marks_a_split(tmp_path):
     write(tmp_path, {"cats.txt": "a", "test cricket.txt": "b"})
-    assert open_source(tmp_path, TextConfig(), rules=2).splits.keys() == {"train", "test"}
+    assert open_source(tmp_path, TextConfig(), Rules(titles=False)).splits.keys() == {
+        "train",
+        "test",
+    }
 
 
 def test_a_hub_csv_may_have_na_among_its_numbers(read, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nnlm_jax import UserError
-from nnlm_jax.data import text
+from nnlm_jax.data.read import text
 
 CLEAN = "she saw the café\nit was shut\n"
 EXPECTED = "she saw the café </s> it was shut </s>"

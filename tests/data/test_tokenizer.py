@@ -6,7 +6,7 @@ import pytest
 import tokenizers
 
 import nnlm_jax
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.fit.tokenizer import Tokenizer
 
 
 @pytest.mark.parametrize(

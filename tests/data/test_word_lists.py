@@ -6,7 +6,7 @@ import pytest
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.config import TextConfig
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.data.fit.tokenizer import Tokenizer
 
 
 def tokenizer(tmp_path, name, **lists):

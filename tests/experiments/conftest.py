@@ -36,7 +36,10 @@ def script(monkeypatch):
 def data(lines, tmp_path):
     folder = tmp_path / "data" / "brown"
     folder.mkdir(parents=True)
-    for split, part in {"train": lines[60:], "valid": lines[:30], "test": lines[30:60]}.items():
+    kinds = sorted(set(lines))  # the splits share no sentence
+    valid, test = ([line for line in lines if line in kinds[first::9]] for first in (0, 6))
+    train = [line for line in lines if line not in valid + test]
+    for split, part in {"train": train, "valid": valid, "test": test}.items():
         (folder / f"{split}.txt").write_text("\n".join(part), "utf-8")
     return folder
 

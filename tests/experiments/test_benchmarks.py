@@ -6,7 +6,6 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import numpy as np
 import pandas as pd
 import pytest
 from scripts import EXPERIMENTS, experiment
@@ -279,11 +278,9 @@ def test_regression_finds_another_versions_weights(script, corpus, tmp_path):
     assert row["largest gap in a vector"] == pytest.approx(gap) and gap > 0
 
 
-def test_sketch_cost(script, tmp_path):
-    """A sketch has 8 bytes for every 16th token or so."""
-    words = np.random.default_rng(0).integers(2000, size=20_000)
-    (text := tmp_path / "text.txt").write_text(" ".join(f"w{word}" for word in words))
-    flags = "--data", text, "--other", EXPERIMENTS.parent, "--turns=1"
-    script("benchmarks/sketch_cost.py", *flags, "--out", tmp_path / "out")
-    row = pd.read_csv(tmp_path / "out" / "sketch_cost.csv").iloc[0]
-    assert row["bytes a token"] == pytest.approx(0.5, abs=0.1) and row.this > 0 < row.other
+def test_preparing(script, corpus, tmp_path):
+    flags = "--data", corpus, "--other", EXPERIMENTS.parent, "--turns=1", "--copies=2"
+    script("benchmarks/preparing.py", *flags, "--forms=lines", "--models=nnlm", "--out", tmp_path)
+    (_, row), *others = pd.read_csv(tmp_path / "preparing.csv").iterrows()
+    assert row.ratio == pytest.approx(row["this seconds"] / row["other seconds"], 0.01)
+    assert not others and row["this GB"] > 0.1

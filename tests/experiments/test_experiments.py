@@ -76,7 +76,7 @@ def test_heads(script, data, tmp_path):
     cbow = table[table.model == "cbow"].set_index("head").valid_perplexity
     for head in ("full", "hierarchical"):  # whose training loss is the same quantity
         loss = nnlm_jax.load(tmp_path / f"cbow-{head}").metrics[-1]["train_loss"]
-        assert cbow[head] == pytest.approx(np.exp(loss), rel=0.1)
+        assert 0.9 < cbow[head] / np.exp(loss) < 1.35  # on sentences that it hasn't seen
     assert (pd.read_csv(tmp_path / "step_cost.csv").milliseconds > 0).sum() == 6
     assert len(list(tmp_path.glob("*.png"))) == 3
 

@@ -12,7 +12,7 @@ import nnlm_jax
 
 FILES = sorted([*EXPERIMENTS.rglob("*.py"), *EXPERIMENTS.glob("*.ipynb")])
 ALLOWED = {
-    "intervals.py": {"nnlm_jax.analysis.significance"},  # which it simulates
+    "intervals.py": {"nnlm_jax.evaluation.significance"},  # which it simulates
     "gpu_step.py": {  # it compiles the step, and runs nothing
         *("nnlm_jax.runs.folder", "nnlm_jax.runs.resolve", "nnlm_jax.training.devices", "spec")
     },
@@ -61,7 +61,7 @@ def test_only_public_names_are_used(file):
     [
         "import nnlm_jax.models",
         "from nnlm_jax import config",
-        "from nnlm_jax.data.sources import read_lines",
+        "from nnlm_jax.data.read.sources import read_lines",
         "nnlm_jax.models.MODELS",
         "nnlm_jax.prepare()._setup",
         "run.spec.tokenizer",

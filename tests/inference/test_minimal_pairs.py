@@ -114,7 +114,9 @@ def test_the_interval_is_that_of_a_paired_t_test(run, counted, lines):
 
     good = [" ".join(np.random.default_rng(n).permutation(x.split())) for n, x in enumerate(lines)]
     pairs = pd.DataFrame({"sentence_good": good[:150], "sentence_bad": good[150:]})
-    wins = [np.sign(x.scores(good[:150]) - x.scores(good[150:])) / 2 for x in (run, counted)]
+    wins = [
+        np.sign((x.scores(good[:150]) - x.scores(good[150:])).round(5)) / 2 for x in (run, counted)
+    ]
     row = nnlm_jax.compare(counted, run, minimal_pairs=pairs).iloc[1]
     assert (row.low, row.high) == pytest.approx(stats.ttest_rel(*wins).confidence_interval(), 0.02)
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from nnlm_jax.data.tokenizer import Tokenizer
+from nnlm_jax.analysis.mixtures import MixtureScorer
+from nnlm_jax.data.fit.reader import Reader
+from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.inference import language, scoring
-from nnlm_jax.inference.mixing import MixtureScorer
-from nnlm_jax.inference.reader import Reader
+from nnlm_jax.inference import scoring
+from nnlm_jax.inference.language import LanguageQueries
 from nnlm_jax.inference.scoring import Scorer, Sequences, score
 from nnlm_jax.inference.stimuli import surprisal_table
 
@@ -43,6 +44,13 @@ class Recurrent(Scorer):
         return text.ids[text.starts[text.starts <= at][-1] : at]
 
 
+class Asked(LanguageQueries):
+    reader, vocab, scorer = Recurrent.reader, VOCAB, None
+
+    def __init__(self, scorer):
+        self.scorer = scorer
+
+
 def by_hand(line):
     ids = VOCAB.encode([*line.replace(" ", "▁"), "</s>"])
     return [after(ids[:i])[word] for i, word in enumerate(ids)]
@@ -55,12 +63,10 @@ def test_every_question_has_the_same_numbers(monkeypatch, chunk):
     mixture.params["weights"] = np.array([0.3, 0.7])
     nats = [sum(by_hand(line)) for line in lines]
     for scorer in (Recurrent(), mixture):
-        assert language.line_scores(scorer, lines, False) * math.log(10) == pytest.approx(nats)
+        assert Asked(scorer).scores(lines, False) * math.log(10) == pytest.approx(nats)
         table = surprisal_table(scorer, lines, None, "line", None, None, False, False)
         assert table.surprisal.to_numpy() * -math.log(2) == pytest.approx(nats)
-        log10s, lengths, _ = zip(
-            *language.full_scores(scorer, "ab", True, True, False), strict=True
-        )
+        log10s, lengths, _ = zip(*Asked(scorer).full_scores("ab", True, True, False), strict=True)
         assert np.array(log10s) * math.log(10) == pytest.approx(by_hand("ab"))
         assert lengths == (2, 3, 4)
 

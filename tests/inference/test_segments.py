@@ -109,7 +109,9 @@ def test_it_mixes_and_compares_with_an_ngram(recurrent, corpus, long_line, tmp_p
 def test_a_pointer_longer_than_a_segment_copies_under_every_head(head, tmp_path):
     random = np.random.default_rng(0)
     heroes = [f"hero{n}" for n in random.integers(60, size=1400)]
-    lines = [f"{hero} came to the old town and then {hero} sang" for hero in heroes]
+    lines = [
+        f"{hero} came to the old town and then {hero} sang {random.integers(99)}" for hero in heroes
+    ]
     settings = SETTINGS | {"head": head, "samples": 20, "context": 4}
     run = nnlm_jax.train(Recurrent, lines, tmp_path, pointer=12, valid_share=0.5, **settings)
     prompt = "hero7 came to the old town and then"

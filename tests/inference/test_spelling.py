@@ -12,7 +12,7 @@ import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
 from nnlm_jax.data.vocab import Vocab
-from nnlm_jax.inference.spelling import spelling_log_probs
+from nnlm_jax.evaluation.spelling import spelling_log_probs
 
 
 def by_the_formula(words, word):

@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
-from nnlm_jax.layers.word_ngrams import repeated_ngrams, with_ngrams
+from nnlm_jax.models.classifier import repeated_ngrams, with_ngrams
 
 SMALL = {"dim": 8, "hidden": 8, "network_rate": 0.01, "dropout": 0.1, "epochs": 5}
 

@@ -3,8 +3,8 @@ import pytest
 from scipy.special import log_expit, log_softmax
 
 import nnlm_jax
+from nnlm_jax.evaluation.texts import TextChoice
 from nnlm_jax.models.lbl import mean_predictions
-from nnlm_jax.runs.splits import split_to_score
 
 SMALL = {"context": 3, "dim": 8, "batch_size": 50}
 
@@ -45,7 +45,7 @@ def test_the_learned_tree_groups_words_that_follow_the_same_windows(corpus, tmp_
 
 def test_a_words_mean_prediction(tmp_path):
     run = nnlm_jax.train("hlbl", ["a b", "c b"], tmp_path, tree="random", min_count=1, context=1)
-    text = split_to_score(run.spec, ["a b", "c b"], None, None, None)[1]
+    text = run.text.chosen(TextChoice(["a b", "c b"])).split
     expected = run.wv["a", "c"].mean(0) * run.params["encoder"]["C"][0]
     b = run.vocab.encode(["b"])[0]
     np.testing.assert_allclose(mean_predictions(run, text)[b], expected, atol=1e-6)

@@ -16,9 +16,10 @@ SETTINGS = {"context": 2, "dim": 8, "across_lines": True, "epochs": 2, "batch_si
 def stories():
     """Each has a hero of its own, whom only a look back can name."""
     random = np.random.default_rng(0)
-    deeds = ["so then {} ran", "and later {} slept", "but soon {} sang"]
+    deeds = ["then {} ran", "later {} slept", "soon {} sang"]
+    openings = ["so", "and", "but", *(f"w{n}" for n in range(200))]  # so that few lines recur
     heroes = random.integers(100, size=400).repeat(6)
-    return [deeds[random.integers(3)].format(f"hero{n}") for n in heroes]
+    return [f"{random.choice(openings)} {random.choice(deeds)}".format(f"hero{n}") for n in heroes]
 
 
 @pytest.fixture(scope="module")

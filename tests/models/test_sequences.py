@@ -113,9 +113,16 @@ def test_row_updates_learn_as_well_as_whole_tables(name, head, corpus, small, tm
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["lstm", "transformer"])
 def test_it_sweeps_and_remembers_more_with_a_longer_segment(name, optimised, tmp_path):
-    heroes = np.random.default_rng(0).integers(8, size=2000)
-    lines = [f"hero{n} came to the town and sang song{n}" for n in heroes]
-    table = nnlm_jax.sweep(name, {"context": [4, 12]}, tmp_path, data=lines).set_index("context")
-    # One choice of 8 in nine tokens, or two.
-    assert table["valid_perplexity"][12] == pytest.approx(8 ** (1 / 9), 0.03)
-    assert table["valid_perplexity"][4] == pytest.approx(8 ** (2 / 9), 0.03)
+    random = np.random.default_rng(0)
+    coins = [
+        [f"toss{i}{side}" for i, side in enumerate(row)]
+        for row in random.integers(2, size=(2000, 8))
+    ]
+    lines = [
+        f"{' '.join(tosses)} hero{n} came to the town and sang song{n}"
+        for tosses, n in zip(coins, random.integers(8, size=2000), strict=True)
+    ]
+    table = nnlm_jax.sweep(name, {"context": [4, 20]}, tmp_path, data=lines).set_index("context")
+    # In 17 tokens, eight tosses that keep the lines apart, and then one choice of 8, or two.
+    assert table["valid_perplexity"][20] == pytest.approx((256 * 8) ** (1 / 17), 0.03)
+    assert table["valid_perplexity"][4] == pytest.approx((256 * 64) ** (1 / 17), 0.03)

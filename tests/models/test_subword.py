@@ -81,8 +81,11 @@ def test_a_lone_mark_is_no_ngram(tmp_path):
 def test_a_run_that_was_saved_with_lone_marks_keeps_its_rows(tmp_path, monkeypatch):
     text, settings = [["ab", "b"]] * 9, {"dim": 4, "min_n": 1, "max_n": 1}
     with monkeypatch.context() as patch:
-        patch.setattr(MODELS["subword"], "make_artifacts", lambda *given: {})
+        patch.setattr(
+            MODELS["subword"], "make_artifacts", lambda *_: {"lone_marks": np.array(True)}
+        )
         nnlm_jax.train("subword", text, tmp_path, epochs=1, **settings)
+    np.savez(tmp_path / "artifacts.npz")  # as format 1 had none
     run = nnlm_jax.train("subword", text, tmp_path, epochs=2, extend=True, **settings)
     assert [*run.model.bags] == ["<", "b", ">", "a"]
     rows = np.asarray(run.params["E"])[[run.vocab.tokens.index("b"), 4, 5, 6]]

@@ -19,6 +19,7 @@ from nnlm_jax.models.language import LanguageConfig, LanguageModel
 
 RELEASED = sorted((Path(__file__).parents[1] / "released").glob("format-*"))
 FIRST = RELEASED[0]
+ONLY_FORMAT_2 = pytest.mark.parametrize("texts", RELEASED[1:2], indirect=True, ids=["format-2"])
 UNFINISHED = json.loads((FIRST / "unfinished.json").read_text())
 LINES = (FIRST / "corpus.txt").read_text("utf-8").splitlines()
 
@@ -96,7 +97,7 @@ def test_an_unfinished_run_ends_as_it_did_in_its_release(unfinished, capsys, nam
     model = ConvolutionConfig if name == "convolution" else was["model"]
     run = nnlm_jax.train(model, data, name, **was["settings"])
     assert "resuming at step" in capsys.readouterr().err and run.step == was["step"]
-    assert json.loads(Path(name, "config.json").read_text())["format_version"] == 2
+    assert json.loads(Path(name, "config.json").read_text())["format_version"] == 3
     if "radius" in run.spec.retired:  # it has gone on with the drawn one
         assert run.metrics[-1]["train_loss"] == pytest.approx(was["loss"], 0.05)
         return
@@ -213,3 +214,40 @@ def test_each_division_of_a_text_resumes_on_its_own_split(texts, capsys, name):
 
 def test_a_sweeps_later_trials_keep_its_split(texts):
     assert text_samples.resumed_sweep() == pytest.approx(texts["sweep"], 1e-6)
+
+
+@ONLY_FORMAT_2
+def test_a_run_without_a_sketch_makes_it_again_or_says_that_it_cannot(texts, capsys):
+    record, seen = json.loads(Path("parent/config.json").read_text()), texts["opened"]["parent"]
+    del record["sketches"]  # as format 1 had none
+    Path("parent/config.json").write_text(json.dumps(record))
+    assert nnlm_jax.load("parent").evaluate("other.txt")["seen"] == seen["other seen"]
+    Path("book.txt").unlink()
+    assert nnlm_jax.load("parent").evaluate("other.txt")["seen"] is None
+    assert "can't tell whether it has trained on this" in capsys.readouterr().err
+
+
+@ONLY_FORMAT_2
+def test_old_and_new_runs_of_one_text_are_compared_only_on_what_neither_has_seen(texts):
+    old, new = nnlm_jax.load("parent"), nnlm_jax.train("ngram", "book.txt", "new")
+    for runs in ((old, new), (new, old)):
+        with pytest.raises(UserError, match="have trained on"):
+            nnlm_jax.compare(*runs)
+    fresh = Path("other.txt").read_text().splitlines()[50:]
+    table = nnlm_jax.compare(old, new, data="other.txt")
+    assert table.perplexity[1] == pytest.approx(new.evaluate(fresh)["perplexity"], 0.02)
+
+
+@pytest.mark.slow
+@ONLY_FORMAT_2
+def test_a_new_child_keeps_an_old_parents_split_only_on_its_text(texts):
+    parent = nnlm_jax.load("parent")
+    same, grown = (
+        nnlm_jax.train("nnlm", data, f"on-{data}", init_from="parent", epochs=1)
+        for data in ("book.txt", "grown.txt")
+    )
+    assert same.metrics[0]["valid_perplexity"] == pytest.approx(parent.evaluate()["perplexity"])
+    trained = " ".join(parent.text.corpus().splits["train"].spelt(parent.vocab))
+    held = " ".join(grown.text.corpus().splits["valid"].spelt(grown.vocab)).split("</s>")[:-1]
+    assert len(held) > 10 and not [line for line in held if line.strip() in trained]
+    assert (grown.path / "held-out.npz").exists() and grown.evaluate("book.txt")["seen"] > 0.9

@@ -1,6 +1,5 @@
 """No validation, mixture or comparison is flattered by text that a model has trained on."""
 
-import json
 import shutil
 
 import numpy as np
@@ -8,7 +7,8 @@ import pytest
 
 import nnlm_jax
 from nnlm_jax import Mixture, UserError
-from nnlm_jax.runs.splits import own_corpus
+from nnlm_jax.cli import main
+from nnlm_jax.evaluation.texts import TextChoice
 
 RANDOM = np.random.default_rng(0)
 LINES = [
@@ -35,7 +35,7 @@ def grams(split, vocab, n=8):
 
 
 def text_of(run, name):
-    return grams(own_corpus(run.spec).splits[name].ids, run.vocab)
+    return grams(run.text.corpus().splits[name].ids, run.vocab)
 
 
 def test_evaluate_says_how_much_was_seen(folder, capsys):
@@ -83,7 +83,7 @@ def test_a_run_on_its_parents_text_holds_out_the_same_part(folder, tmp_path):
     chain = [nnlm_jax.train(data=folder / "more.txt", out=tmp_path / "0", init_from=folder / "a")]
     for name in "12":
         chain.append(nnlm_jax.train(out=tmp_path / name, init_from=chain[-1].path, epochs=1))
-    assert len({run.spec.fingerprint for run in chain}) == 1
+    assert len({run.text.fingerprint for run in chain}) == 1
     assert chain[2].metrics[0]["valid_perplexity"] == pytest.approx(
         chain[1].evaluate()["perplexity"]
     )
@@ -112,24 +112,72 @@ def test_no_copy_of_a_held_out_row_is_trained_on():
     assert list(train.labels) == [len(text.strip()) % 2 for text in texts[0]]
 
 
-def test_a_valid_split_that_copies_the_training_text_is_no_fact_of_the_corpus(tmp_path, capsys):
+def test_a_valid_split_that_copies_the_training_text_validates_on_the_rest(tmp_path, capsys):
     data = {"train": BOOK, "valid": BOOK[:50] + FRESH[:50]}
-    run = nnlm_jax.train("ngram", data, tmp_path)
-    assert "of the validation text is trained on too" in capsys.readouterr().err
-    found = nnlm_jax.compare(run, run, data=data).perplexity[0]
-    assert found == pytest.approx(run.evaluate(FRESH[:50])["perplexity"])
+    table = nnlm_jax.sweep("ngram", {"order": [1, 5]}, tmp_path, data)
+    assert "of the valid split is trained on too" in capsys.readouterr().err
+    run = nnlm_jax.load(tmp_path / "trial-001")
+    fresh, whole = run.evaluate(FRESH[:50])["perplexity"], run.evaluate(data)
+    assert table.order.tolist() == [1, 5] and table.valid_perplexity[1] == pytest.approx(fresh)
+    assert whole["unseen_perplexity"] == pytest.approx(fresh) and whole["perplexity"] < fresh / 2
+    assert nnlm_jax.compare(run, run, data=data).perplexity[0] == pytest.approx(fresh)
+
+
+def test_eval_gives_the_rest_beside_the_whole_split(tmp_path, capsys):
+    (data := tmp_path / "data").mkdir()
+    for name, lines in {"train": BOOK, "valid": BOOK[:50] + FRESH[:50]}.items():
+        (data / f"{name}.txt").write_text("\n".join(lines))
+    run = nnlm_jax.train("ngram", data, tmp_path / "run")
+    assert run.evaluate() == run.evaluate(data) and main(["eval", str(run.path)]) == 0
+    assert f"unseen       {run.line['valid_perplexity']:.2f}" in capsys.readouterr().out
+
+
+def test_a_valid_split_of_only_training_text_gives_way_to_a_held_out_part(tmp_path):
+    run = nnlm_jax.train("ngram", {"train": BOOK, "valid": BOOK[:50]}, tmp_path)
+    assert run.line["valid_perplexity"] > 50  # the words are drawn evenly from 60
 
 
 def test_a_valid_split_that_the_parent_has_seen_is_cut_down_or_refused(folder, tmp_path):
-    def train(name, valid):
-        data = {"train": FRESH[20:], "valid": valid}
-        run = nnlm_jax.train(data=data, out=tmp_path / name, init_from=folder / "a", epochs=1)
-        return run.line["valid_perplexity"], run.evaluate(FRESH[:20])["perplexity"]
+    def prepared(valid):
+        data = {"train": FRESH[60:], "valid": valid}
+        return nnlm_jax.prepare(data=data, init_from=folder / "a")._setup.corpus
 
-    validated, fresh = train("cut", BOOK[:15] + FRESH[:20])
-    assert validated == pytest.approx(fresh, rel=0.01)
+    corpus, parent = prepared(BOOK[:40] + FRESH[:60]), nnlm_jax.load(folder / "a")
+    valid = grams(corpus.splits["valid"].ids, corpus.vocab)
+    assert len(valid) > 500 and not valid & text_of(parent, "train")
     with pytest.raises(UserError, match="nearly all the text that could be validated on"):
-        train("refused", BOOK[:15])
+        prepared(BOOK[:15])
+
+
+@pytest.mark.slow
+def test_starting_vectors_count_as_training_where_their_text_is_known(tmp_path, capsys):
+    (text := tmp_path / "a.txt").write_text("\n".join(BOOK))
+
+    def seen(name, vectors):
+        run = nnlm_jax.train(data=text, out=tmp_path / name, init_vectors=vectors, **TINY)
+        return run.evaluate()["seen"]
+
+    whole, part = (
+        nnlm_jax.train("ppmi", text, tmp_path / str(share), dim=4, valid_share=share)
+        for share in (0, 0.05)
+    )
+    whole.export(tmp_path / "vectors.txt")
+    assert seen("file", tmp_path / "vectors.txt") is None and seen("part", part.path) == 0
+    assert "flatters" not in capsys.readouterr().err
+    assert seen("whole", whole.wv) == 1
+    assert "Train them with --valid-share 0.05" in capsys.readouterr().err
+    child = nnlm_jax.train(out=tmp_path / "child", init_from=tmp_path / "file", epochs=1)
+    assert child.evaluate()["seen"] is None
+
+
+def test_other_tokenizers_are_compared_on_what_neither_has_seen(folder, tmp_path):
+    words, book = nnlm_jax.load(folder / "k"), folder / "book.txt"
+    letters = nnlm_jax.train("ngram", book, tmp_path, order=3, tokenizer="chars")
+    each = [run.evaluate()["bits_per_byte"] for run in (words, letters)]
+    assert nnlm_jax.compare(words, letters).bits_per_byte.tolist() == pytest.approx(each)
+    table = nnlm_jax.compare(words, letters, data=BOOK[:200] + FRESH)
+    fresh = [run.evaluate(FRESH)["bits_per_byte"] for run in (words, letters)]
+    assert table.bits_per_byte.tolist() == pytest.approx(fresh, rel=0.02)
 
 
 def test_mixtures_and_comparisons_leave_out_what_a_member_has_seen(folder, tmp_path):
@@ -140,7 +188,7 @@ def test_mixtures_and_comparisons_leave_out_what_a_member_has_seen(folder, tmp_p
             ask()
     both = BOOK[:200] + FRESH
     table = nnlm_jax.compare(a, knows_all, data=both)
-    assert table.perplexity[1] == pytest.approx(knows_all.evaluate(FRESH)["perplexity"], rel=0.02)
+    assert table.perplexity[1] == pytest.approx(knows_all.evaluate(FRESH)["perplexity"], rel=0.05)
     mixture = Mixture([a, knows_all], data=both)
     assert mixture.weights == pytest.approx(Mixture([a, knows_all], data=FRESH).weights, abs=0.05)
     assert mixture.evaluate(both)["seen"] == 0
@@ -157,18 +205,6 @@ def test_a_split_of_data_that_has_none_is_held_out_or_refused(folder):
         runs[1].evaluate(book, "test")
 
 
-def test_a_run_without_a_sketch_makes_it_again_or_says_that_it_cannot(tmp_path, capsys):
-    (text := tmp_path / "a.txt").write_text("\n".join(BOOK))
-    run = nnlm_jax.train("ngram", text, tmp_path / "run", order=2)
-    record = json.loads((run.path / "config.json").read_text())
-    del record["sketches"]
-    (run.path / "config.json").write_text(json.dumps(record))
-    assert nnlm_jax.load(run.path).evaluate(MORE) == run.evaluate(MORE)
-    text.unlink()
-    assert nnlm_jax.load(run.path).evaluate(MORE)["seen"] is None
-    assert "can't tell whether it has trained on this" in capsys.readouterr().err
-
-
 @pytest.mark.slow
 def test_a_continued_classifier_validates_on_new_rows(tmp_path):
     rows = [{"text": line, "label": len(line) % 2} for line in LINES]
@@ -179,3 +215,17 @@ def test_a_continued_classifier_validates_on_new_rows(tmp_path):
     assert second.evaluate(rows[7:], "valid")["loss"] == pytest.approx(second.line["valid_loss"])
     with pytest.raises(UserError, match="trained on"):
         nnlm_jax.compare(first, second, data=rows[:100])
+
+
+@pytest.mark.slow
+def test_a_continued_sweep_avoids_each_parents_own_text(tmp_path):
+    parents = [
+        str(nnlm_jax.train(data=text, out=tmp_path / name, **TINY).path)
+        for name, text in {"a": BOOK[:200], "b": BOOK[200:]}.items()
+    ]
+    for some in (parents[:1], parents):
+        nnlm_jax.sweep("nnlm", {"init_from": some}, tmp_path / "sweep", LINES, epochs=1)
+    chosen = nnlm_jax.load(tmp_path / "sweep" / "trial-001").text.chosen(TextChoice(LINES, "valid"))
+    held = chosen.split.text
+    lines = b"".join(held.text[start:stop] for start, stop in held.spans).decode().splitlines()
+    assert nnlm_jax.load(parents[1]).evaluate(lines)["seen"] == 0

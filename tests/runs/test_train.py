@@ -9,7 +9,6 @@ import pytest
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
-from nnlm_jax.inference import language
 from nnlm_jax.training.checkpoints import Checkpoints
 
 
@@ -30,7 +29,7 @@ from nnlm_jax.training.checkpoints import Checkpoints
         ({"dim": 16_384, "hidden": 65_536, "context": 256, "pools": 0}, "GB"),
         ({"head": "fast"}, "--head must be one of"),
         ({"lowercase": "no"}, "--lowercase"),
-        ({"tokenizer": "bpe"}, "--tokenizer must be"),
+        ({"tokenizer": "unigram"}, "--tokenizer must be"),
         ({"encoding": "klingon"}, "--encoding"),
         ({"column": "text"}, "--column is for tables"),
         ({"init_from": "missing"}, "not a run"),
@@ -130,9 +129,8 @@ def test_extend_trains_on_in_place_and_survives_a_stop(
     assert same_bits(nnlm_jax.load(broken, longer.step), longer)
 
 
-def test_patience_starts_afresh_in_an_extension(corpus, tmp_path, monkeypatch, capsys):
-    scores = iter([5.0, 6.0, 9.0, 8.0, 7.0])
-    monkeypatch.setattr(language, "evaluate", lambda *_: {"perplexity": next(scores)})
+def test_patience_starts_afresh_in_an_extension(corpus, tmp_path, validated_as, capsys):
+    validated_as(5.0, 6.0, 9.0, 8.0, 7.0)
     first = nnlm_jax.train(data=corpus, out=tmp_path, dim=4, hidden=4, epochs=3, patience=1)
     longer = nnlm_jax.train(out=tmp_path, epochs=5, extend=True)
     assert (first.metrics[-1]["epoch"], longer.metrics[-1]["epoch"]) == (2, 5)

@@ -9,16 +9,16 @@ import pytest
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
-from nnlm_jax.data.numbering import Numbering
+from nnlm_jax.data.corpus import Preparation
 from nnlm_jax.sweeps import worker
 from nnlm_jax.training.checkpoints import Checkpoints
 
 
 def test_a_grid_is_ranked_and_its_best_opens(lines, tmp_path, monkeypatch):
-    reads, read = [], Numbering.read
-    monkeypatch.setattr(Numbering, "read", lambda *a: reads.append(1) or read(*a))
+    reads, stages = [], Preparation.stages
+    monkeypatch.setattr(Preparation, "stages", lambda *a: reads.append(1) or stages(*a))
     search = {"order": [1, 3], "across-lines": "true,false"}
-    table = nnlm_jax.sweep("ngram", search, tmp_path, iter(lines))
+    table = nnlm_jax.sweep("ngram", search, tmp_path, iter([*lines, "the grid"]))
     assert len(reads) == 1 and len(table.groupby(["order", "across_lines"])) == 4
     assert table["rank"].tolist() == [1, 2, 3, 4] and table.valid_perplexity.is_monotonic_increasing
     best = nnlm_jax.load(tmp_path)
@@ -39,7 +39,9 @@ def test_a_range_goes_on_with_new_points(corpus, tmp_path):
     with pytest.raises(UserError, match="another sweep: search is"):
         nnlm_jax.sweep("ngram", {"order": "1..9"}, tmp_path, corpus, trials=9)
     with pytest.raises(UserError, match="another sweep: data is"):
-        nnlm_jax.sweep("ngram", {"order": "log:1..200"}, tmp_path, ["a b c"] * 99, trials=9)
+        nnlm_jax.sweep(
+            "ngram", {"order": "log:1..200"}, tmp_path, [f"a b {n}" for n in range(99)], trials=9
+        )
 
 
 def test_a_range_tries_no_point_twice_and_ends_when_it_is_used_up(corpus, tmp_path, capsys):
@@ -98,7 +100,7 @@ def test_a_poor_trial_is_pruned(corpus, small, tmp_path, monkeypatch):
 
 def test_different_vocabularies_are_ranked_apart(lines, tmp_path):
     search = {"max_vocab": [5, 99], "order": [1, 2], "min_count": [1, 10**6]}
-    table = nnlm_jax.sweep("ngram", search, tmp_path, iter(lines))
+    table = nnlm_jax.sweep("ngram", search, tmp_path, iter([*lines, "the grid"]))
     ranked = table[table.status == "complete"]
     assert ranked[["max_vocab", "rank", "order"]].values.tolist() == [
         [size, rank, 3 - rank] for size in (5, 99) for rank in (1, 2)

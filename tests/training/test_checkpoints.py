@@ -6,7 +6,6 @@ import pytest
 
 import nnlm_jax
 from nnlm_jax import UserError
-from nnlm_jax.inference import language
 from nnlm_jax.training import checkpoints
 
 
@@ -75,9 +74,10 @@ def test_a_deleted_best_checkpoint_is_named(run, copy, capsys):
 
 
 @pytest.mark.parametrize("share", [0, 0.5, 0.9])
-def test_the_best_is_found_though_the_metrics_are_cut(corpus, tmp_path, monkeypatch, capsys, share):
-    scores = iter([9.0, 8.0, 5.0, 7.0])
-    monkeypatch.setattr(language, "evaluate", lambda *_: {"perplexity": next(scores)})
+def test_the_best_is_found_though_the_metrics_are_cut(
+    corpus, tmp_path, validated_as, capsys, share
+):
+    validated_as(9.0, 8.0, 5.0, 7.0)
     run = nnlm_jax.train(data=corpus, out=tmp_path, dim=4, hidden=4, epochs=4, keep=3)
     whole = (tmp_path / "metrics.jsonl").read_bytes()
     (tmp_path / "metrics.jsonl").write_bytes(whole[: int(share * len(whole))])

@@ -9,7 +9,7 @@ from tensorboardX.proto.event_pb2 import Event
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.data.batches.windows import ShuffledWindows
-from nnlm_jax.inference import language
+from nnlm_jax.runs import validation
 from nnlm_jax.training.metrics import MetricsLog, epoch_summary
 from nnlm_jax.training.step import State
 from nnlm_jax.training.updaters import Feed
@@ -36,9 +36,10 @@ def test_seven_predictions_at_any_batch_size_and_device_count(tmp_path, small, b
     assert run.step == 2 * math.ceil(7 / batch_size)
 
 
-def test_early_stopping_keeps_the_best_and_the_latest(corpus, small, tmp_path, monkeypatch, capsys):
-    scores = iter([9.0, 5.0, 6.0, 7.0, 8.0])
-    monkeypatch.setattr(language, "evaluate", lambda *_: {"perplexity": next(scores)})
+def test_early_stopping_keeps_the_best_and_the_latest(
+    corpus, small, tmp_path, validated_as, capsys
+):
+    validated_as(9.0, 5.0, 6.0, 7.0, 8.0)
     settings = small | {"epochs": 20, "patience": 3, "keep": 1}
     run = nnlm_jax.train(data=corpus, out=tmp_path, **settings)
     steps = [line["step"] for line in epochs(run)]
@@ -82,7 +83,7 @@ def test_ctrl_c_saves_first(run, corpus, small, tmp_path, monkeypatch, same_bits
 
 @pytest.mark.parametrize("epoch", [1, 3])
 def test_a_signal_does_not_wait_for_validation(run, corpus, small, tmp_path, monkeypatch, epoch):
-    evaluate, calls = language.evaluate, []
+    evaluate, calls = validation.items_on, []
 
     def interrupted(*arguments):
         calls.append("began")
@@ -91,7 +92,7 @@ def test_a_signal_does_not_wait_for_validation(run, corpus, small, tmp_path, mon
             calls.append("went on")
         return evaluate(*arguments)
 
-    monkeypatch.setattr(language, "evaluate", interrupted)
+    monkeypatch.setattr(validation, "items_on", interrupted)
     with pytest.raises(KeyboardInterrupt):
         nnlm_jax.train(data=corpus, out=tmp_path, **small)
     assert "went on" not in calls

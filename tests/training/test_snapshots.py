@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnlm_jax
-from nnlm_jax.training.checkpoints import Checkpoints
-from nnlm_jax.training.snapshots import snapshot_steps
+from nnlm_jax.training.checkpoints import Checkpoints, snapshot_steps
 
 
 @pytest.fixture(scope="module")

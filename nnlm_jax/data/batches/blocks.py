@@ -1,13 +1,12 @@
 """word2vec's examples: blocks of neighbouring words, from text thinned of its frequent ones."""
 
 import math
-import tempfile
 import threading
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data import cache, mapped
+from nnlm_jax.data import mapped
 from nnlm_jax.data.batches.examples import Batches, Places, shuffled
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID
 from nnlm_jax.support.errors import Unworkable
@@ -91,11 +90,9 @@ class ShuffledBlocks:
         """The epoch's text, with `<unk>` as padding around it. On disk, as it is corpus-sized."""
         random = np.random.default_rng([self._seed, epoch, 1])
         length = self.steps_per_epoch * self.batch_size + 2 * self._margin
-        with tempfile.TemporaryFile(dir=cache.cache_root()) as file:
-            file.write(np.zeros(self._margin, np.int32).data)
-            for ids in mapped.chunks(self._ids, _CHUNK):
-                kept = random.random(len(ids), np.float32) < self._keep.take(ids)
-                file.write(ids.compress(kept).data)
-            file.truncate(4 * length)
-            file.flush()
-            return np.asarray(np.memmap(file, np.int32, "r"))
+        text = mapped.Spool(np.int32)
+        text.append(np.zeros(self._margin))
+        for ids in mapped.chunks(self._ids, _CHUNK):
+            text.append(ids.compress(random.random(len(ids), np.float32) < self._keep.take(ids)))
+        text.append(np.zeros(max(length - text.size, 0)))
+        return text.array()[:length]

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from nnlm_jax.data import cache
 from nnlm_jax.data.batches.examples import Batches, Places, shuffled
-from nnlm_jax.data.corpus import Split
+from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID
 from nnlm_jax.support.console import progress
 from nnlm_jax.support.errors import UserError
@@ -57,16 +57,18 @@ def cell_groups(text: Split, vocab_size: int, window: int) -> np.ndarray:
 
     As in GloVe's own program, words outside the vocabulary are dropped before distances are taken.
     """
-    folder = cache.entry("cooccurrences", text.digest, window)
-    if not folder.exists():
-        about = f"co-occurrences of {vocab_size:,} words, within {window}"
-        with cache.filling(folder, about) as staged, (staged / "groups").open("wb") as file:
+
+    def write(folder: Path) -> None:
+        with (folder / "groups").open("wb") as file:
             # Scratch files go beside the entry, and vanish once it is whole.
-            ids = _spaced(text.ids, window, staged.parent / "ids")
-            for groups in _rows(ids, vocab_size, window, staged.parent / "positions"):
+            ids = _spaced(text.ids, window, folder.parent / "ids")
+            for groups in _rows(ids, vocab_size, window, folder.parent / "positions"):
                 file.write(groups.tobytes())
             if not file.tell():
                 raise UserError("No line of the text has two words of the vocabulary.")
+
+    about = f"co-occurrences of {vocab_size:,} words, within {window}"
+    folder = cache.kept(("cooccurrences", text.digest, window), about, write)
     return np.asarray(np.memmap(folder / "groups", GROUP, "r"))
 
 

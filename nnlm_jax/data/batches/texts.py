@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.examples import Batches, Places, shuffled
-from nnlm_jax.data.labels import line_edges
+from nnlm_jax.data.encode import line_edges
 from nnlm_jax.data.vocab import UNK_ID
 
 

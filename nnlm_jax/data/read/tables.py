@@ -1,0 +1,111 @@
+"""The text of a table's rows, and their labels, whether from a file, a Dataset or Python."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from numbers import Real
+from typing import Any
+
+from nnlm_jax.data.read.text import Document, Piece, as_tokens, string_pieces
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.files import NOT_TEXT
+
+Row = Mapping[str, Any]
+
+_ROWS_INSPECTED = 1000
+_NUMBER_OR_DATE = re.compile(r"[\s\d.,:/eETZ%+-]*\d[\s%Z]*|\s*")
+
+
+def row_documents(
+    rows: Iterable[Any], column: str | None, label: str | None, name: str
+) -> Iterator[Document]:
+    """A row is a string, a token list, or a record of those. A `label` needs some text."""
+    rows = iter(rows)
+    first = list(islice(rows, _ROWS_INSPECTED))
+    records, label_key = [row for row in first if isinstance(row, Mapping)], None
+    if label is not None and first:
+        if len(records) < len(first):
+            raise no_labels(name)
+        label_key = column_named(records, label, name, "--label")
+        records = [{key: row[key] for key in row if key != label_key} for row in records]
+    key = text_column(records, column, name) if records else None
+    for number, row in enumerate(chain(first, rows), 1):
+        pieces = list(_pieces(row, key, place := f"{name}, row {number}"))
+        others = {x: row[x] for x in row if x != key} if isinstance(row, Mapping) else {}
+        if label_key is None:
+            yield Document(pieces, others)
+        elif any(piece and not str(piece).isspace() for piece in pieces):
+            yield Document(pieces, others | {label: _label(row, label_key, place)})
+
+
+def no_labels(name: object) -> UserError:
+    return UserError(
+        f"{name} has no labels. Give --data a table, such as a CSV file, with a column of text and "
+        "a column of labels, or fastText's __label__ lines with --data-format fasttext."
+    )
+
+
+def _pieces(cell: Any, key: str | None, place: str) -> Iterator[Piece]:
+    if isinstance(cell, Mapping):
+        if key is None or key not in cell:
+            raise UserError(f"{place}: no {key!r} among {listed(cell) or 'its keys'}.")
+        cell = cell[key]
+    if isinstance(cell, str):
+        if found := NOT_TEXT.search(cell):
+            raise UserError(f"{place}: {found[0]!r} is not text.")
+        yield from string_pieces(cell + "\n")
+    elif (tokens := as_tokens(cell)) is not None:
+        yield from (tokens, "\n")
+    elif not is_missing(cell):
+        raise UserError(f"{place}: expected text or a list of tokens, found {cell!r:.60}.")
+
+
+def _label(row: Any, key: str, place: str) -> str:
+    cell = row.get(key) if isinstance(row, Mapping) else None
+    if not (isinstance(cell, str | Real) or is_missing(cell)):
+        raise UserError(f"{place}: a text needs one label, but has {cell!r:.60}.")
+    if is_missing(cell) or not (label := " ".join(str(cell).split())):
+        raise UserError(f"{place}: the text has no {key!r}. Label the row, or remove it.")
+    return unicodedata.normalize("NFC", label)
+
+
+def text_column(rows: Sequence[Row], column: str | None, name: str) -> str:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    if column is None and not any(str(key).strip().lower() == "text" for key in keys):
+        named = [key for key in keys if key != ""]
+        found = [key for key in named if any(_is_text(row.get(key)) for row in rows)]
+        # Lists of integers are tokens only if no column has text. Beside text, they are its tags.
+        found = found or [key for key in named if any(as_tokens(row.get(key)) for row in rows)]
+        if len(found) == 1:
+            log.info(f"{name}: reading the column under the header {listed(found)}")
+            return found[0]
+    return column_named(rows, column or "text", name, "--column")
+
+
+def column_named(rows: Sequence[Row], wanted: str, name: str, flag: str) -> str:
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    if wanted in columns:
+        return wanted
+    if not columns:
+        raise UserError(f"{name} has no column that could be {wanted!r}.")
+    found = [key for key in columns if str(key).strip().lower() == wanted.lower()]
+    if len(found) != 1:
+        raise UserError(
+            f"{name} has no column {wanted!r}. Choose one of {listed(columns)} with {flag}. "
+            "If those aren't its columns, make the header the first row."
+        )
+    log.info(f"{name}: reading the column {listed(found)}")
+    return found[0]
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether the cell is None, or one of pandas' missing values."""
+    return cell is None or (not isinstance(cell, Iterable) and str(cell) in ("nan", "<NA>", "NaT"))
+
+
+def _is_text(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not _NUMBER_OR_DATE.fullmatch(cell[:100])
+    return bool(as_tokens(cell)) and isinstance(next(iter(cell)), str)

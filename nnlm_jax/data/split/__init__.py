@@ -1,0 +1,98 @@
+"""The second stage: which text is trained on, and which validates. It knows nothing of tokens."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from nnlm_jax.config import TextConfig
+from nnlm_jax.data.read.documents import Documents, Places
+from nnlm_jax.data.split.holdout import held_out, take_share
+from nnlm_jax.data.split.lines import Lines, lines_of
+from nnlm_jax.data.split.seen import FEWEST_LETTERS, OWN_SPLITS, Seen, found_in, overlap
+from nnlm_jax.support.console import log
+from nnlm_jax.support.errors import UserError
+
+ALL_SEEN = (
+    "The run of --init-from has trained on nearly all the text that could be validated on. "
+    "Give a valid split that it has not seen, or give none and --valid-share 0."
+)
+
+
+class Holdout(NamedTuple):
+    """How a text was divided, as spans of its bytes. A run saves it, and never decides again."""
+
+    of: str  # stands for the text and --valid-share
+    whole: Places  # the training text, before --train-share
+    valid: Places
+    is_held_out: bool  # whether `valid` is of the training text, and not of a valid split
+    train_share: float
+    train: Places
+
+    def save(self, file: Path) -> None:
+        np.savez_compressed(file, allow_pickle=False, **self._asdict())
+
+    @classmethod
+    def load(cls, file: Path) -> "Holdout":
+        with np.load(file, allow_pickle=False) as saved:
+            return cls(**{name: x if x.ndim else x.item() for name, x in saved.items()})
+
+
+def split(
+    texts: Mapping[str, Documents],
+    config: TextConfig,
+    ancestors: Sequence[Seen] = (),
+    decided: Holdout | None = None,
+) -> tuple[Holdout, Seen]:
+    """Divides the text so that no line which validates a run has trained it or its ancestors.
+
+    Args:
+        texts: The splits that the source has: "train", and perhaps "valid".
+        config: The settings, of which the two shares are used.
+        ancestors: What the runs before this one have trained on.
+        decided: An earlier division, which stands if it is of the same text.
+
+    Returns:
+        The division, and the hashes of the text that it trains on.
+    """
+    text, given, lines = texts["train"], texts.get("valid"), lines_of(texts["train"])
+    of = f"{text.digest} {given and given.digest} {config.valid_share}"
+    if decided is None or decided.of != of:
+        whole, valid = text, given and _unseen(given, lines, config, ancestors)
+        if is_held_out := not valid:
+            whole, valid = _hold_out(lines, config.valid_share, ancestors)
+        assert valid is not None
+        decided = Holdout(of, whole.spans, valid.spans, is_held_out, 1, whole.spans)
+    if (share := config.train_share) != decided.train_share:
+        whole = text.within(decided.whole)
+        train = take_share(whole, share) if share < 1 else whole
+        decided = decided._replace(train_share=share, train=train.spans)
+    return decided, Seen.of(lines, lines.among(text.within(decided.train)))
+
+
+def _unseen(
+    valid: Documents, train: Lines, config: TextConfig, ancestors: Sequence[Seen]
+) -> Documents | None:
+    """A valid split stays whole while it overlaps as little as the splits of public corpora do."""
+    if not config.valid_metrics:
+        return valid
+    found = overlap([Seen.of(train, np.ones(len(train), bool)), *ancestors], valid, OWN_SPLITS)
+    if not found.is_leak:
+        return valid
+    if not found.unseen and ancestors and not overlap(ancestors, valid, OWN_SPLITS).unseen:
+        raise UserError(ALL_SEEN)
+    instead = "only the rest" if found.unseen else "a held-out part of the training text"
+    log.warning(f"{found.share:.0%} of the valid split is trained on too, so {instead} validates")
+    return found.unseen
+
+
+def _hold_out(lines: Lines, share: float, ancestors: Sequence[Seen]) -> tuple[Documents, Documents]:
+    if not share:
+        return lines.text, lines.text.within(lines.spans[:0])
+    seen = found_in(ancestors, lines).perhaps
+    valid, train = held_out(lines, share, seen)
+    wanted = share * lines.letters.sum()
+    if seen.any() and lines.letters[valid].sum() < FEWEST_LETTERS <= wanted / 2:
+        raise UserError(ALL_SEEN)
+    return lines.documents(train), lines.documents(valid)
