@@ -65,7 +65,7 @@ def main(
             for model in models:
                 found = measure(text, model, times, other, turns if times == 1 else 1)
                 rows.append({"form": form, "copies": times, "model": model} | found)
-    save_table(rows, out / "preparing.csv")
+        save_table(rows, out / "preparing.csv")
 
 
 if __name__ == "__main__":

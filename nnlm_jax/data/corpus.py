@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from nnlm_jax.data.split.seen import Seen
 from nnlm_jax.data.vocab import Vocab, read_vocab, vocab_json
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
+from nnlm_jax.support.machine import in_the_background
 
 # Text that is set aside: a valid split as it was given, where only a part of it validates; and the
 # lines that copy held-out ones.
@@ -58,7 +60,7 @@ class Tokenised(NamedTuple):
     reader: Reader
     splits: dict[str, tuple[Documents, Numbered]]
     holdout: Holdout | None
-    seen: Seen
+    seen: Future[Seen]
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class Preparation:
         """Splits the documents, and fits the reader on the training part."""
         config, train = self.config, texts["train"]
         holdout, seen = split(texts, config, self.ancestors, self.holdout)
+        coming = in_the_background(seen)  # as the later stages leave a core idle
         whole, train = train.within(holdout.whole), train.within(holdout.train)
         reader, tokens = fit(
             whole, train, config, self.tokenizer, self.vocab, self.use, source.name
@@ -99,7 +102,7 @@ class Preparation:
         if holdout.is_held_out and (copies := texts["train"].without(whole, valid)):
             others[COPIES] = copies
         splits = {name: (text, tokens_of(text, reader, config)) for name, text in others.items()}
-        return Tokenised(reader, {"train": (train, tokens)} | splits, holdout, seen)
+        return Tokenised(reader, {"train": (train, tokens)} | splits, holdout, coming)
 
     def corpus(self, source: Source) -> Corpus:
         """Every split of the source. The cache keeps it, by the text and all that is given here."""
@@ -144,7 +147,7 @@ class Preparation:
         return [self.division, self.config.reading, self.tokenizer.recipe, words, earlier]
 
     def _write(self, source: Source, texts: dict[str, Documents], folder: Path) -> None:
-        reader, splits, holdout, seen = self.stages(source, texts)
+        reader, splits, holdout, coming = self.stages(source, texts)
         for name, (text, tokens) in splits.items():
             if not len(tokens.numbers):
                 raise no_text(source, name)
@@ -152,7 +155,7 @@ class Preparation:
         (folder / "vocab.json").write_text(vocab_json(reader.vocab))
         if holdout:
             holdout.save(folder / "held-out.npz")
-        if seen.hashes is not None:
+        if (seen := coming.result()).hashes is not None:
             np.save(folder / "seen.npy", seen.hashes)
         origins = {
             name: "train" if text.text is texts["train"].text else name.removeprefix("whole-")

@@ -32,6 +32,7 @@ from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.migration import sketch
 from nnlm_jax.support.console import each_message_once
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.machine import in_the_background
 
 Span = tuple[int, int]
 
@@ -157,7 +158,9 @@ class ByTokens(Preparation):
             words = choose_words(whole, part, config, pieces, vocab, self.use, source.name)
             vocab = Vocab(words.tokens, words.counts, phrases, words.classes)
         seen = Seen(_sketch(parts), sketch.TOKENS) if config.valid_metrics else Seen()
-        return Tokenised(Reader(self.tokenizer, vocab), splits, None, seen)
+        return Tokenised(
+            Reader(self.tokenizer, vocab), splits, None, in_the_background(lambda: seen)
+        )
 
     def validation_key(self, corpus: Corpus) -> str:
         valid = corpus.splits["valid"]

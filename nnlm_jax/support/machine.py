@@ -62,3 +62,9 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
                 yield begun.popleft().result()
         while begun:
             yield begun.popleft().result()
+
+
+def in_the_background(function: Callable[[], R]) -> Future[R]:
+    coming = (pool := ThreadPoolExecutor(1)).submit(function)
+    pool.shutdown(wait=False)
+    return coming

@@ -16,6 +16,7 @@ from nnlm_jax.data.read.text import Piece
 from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, UNK
 from nnlm_jax.support.console import progress
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.machine import release_memory
 
 MAX_TOKEN_CHARS = 100_000
 MAX_TYPES = 100_000_000  # about 15 GB of strings
@@ -116,6 +117,7 @@ def number(
             marks.append(spool.size + at - blank.searchsorted(at))
             spool.append(np.delete(chunk, blank) if len(blank) else chunk)
             bar.update(len(chunk))
+            release_memory()
     return spool.array(), list(numbers)[-_MARK:], np.concatenate(marks)
 
 

@@ -1,6 +1,7 @@
 """The second stage: which text is trained on, and which validates. It knows nothing of tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ def split(
     config: TextConfig,
     ancestors: Sequence[Seen] = (),
     decided: Holdout | None = None,
-) -> tuple[Holdout, Seen]:
+) -> tuple[Holdout, Callable[[], Seen]]:
     """Divides the text so that no line which validates a run has trained it or its ancestors.
 
     Args:
@@ -54,29 +55,32 @@ def split(
         decided: An earlier division, which stands if it is of the same text.
 
     Returns:
-        The division, and the hashes of the text that it trains on.
+        The division, and a function that hashes the text which it trains on.
     """
-    text, given, lines = texts["train"], texts.get("valid"), lines_of(texts["train"])
+    text, given, lines = (
+        texts["train"],
+        texts.get("valid"),
+        cache(partial(lines_of, texts["train"])),
+    )
     of = f"{text.digest} {given and given.digest} {config.valid_share}"
     if decided is None or decided.of != of:
-        whole, valid = text, given and _unseen(given, lines, config, ancestors)
-        if is_held_out := not valid:
-            whole, valid = _hold_out(lines, config.valid_share, ancestors)
-        assert valid is not None
-        decided = Holdout(of, whole.spans, valid.spans, is_held_out, 1, whole.spans)
+        whole, valid = text, given
+        if given and config.valid_metrics:
+            valid = _unseen(given, lines(), ancestors)
+        if (is_held_out := not valid) and config.valid_share:
+            whole, valid = _hold_out(lines(), config.valid_share, ancestors)
+        spans = valid.spans if valid else text.spans[:0]
+        decided = Holdout(of, whole.spans, spans, is_held_out, 1, whole.spans)
     if (share := config.train_share) != decided.train_share:
         whole = text.within(decided.whole)
         train = take_share(whole, share) if share < 1 else whole
         decided = decided._replace(train_share=share, train=train.spans)
-    return decided, Seen.of(lines, lines.among(text.within(decided.train)))
+    trained = text.within(decided.train)
+    return decided, lambda: Seen.of(lines(), lines().among(trained))
 
 
-def _unseen(
-    valid: Documents, train: Lines, config: TextConfig, ancestors: Sequence[Seen]
-) -> Documents | None:
+def _unseen(valid: Documents, train: Lines, ancestors: Sequence[Seen]) -> Documents | None:
     """A valid split stays whole while it overlaps as little as the splits of public corpora do."""
-    if not config.valid_metrics:
-        return valid
     found = overlap([Seen.of(train, np.ones(len(train), bool)), *ancestors], valid, OWN_SPLITS)
     if not found.is_leak:
         return valid
@@ -88,8 +92,6 @@ def _unseen(
 
 
 def _hold_out(lines: Lines, share: float, ancestors: Sequence[Seen]) -> tuple[Documents, Documents]:
-    if not share:
-        return lines.text, lines.text.within(lines.spans[:0])
     seen = found_in(ancestors, lines).perhaps
     valid, train = held_out(lines, share, seen)
     wanted = share * lines.letters.sum()
