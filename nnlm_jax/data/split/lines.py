@@ -23,7 +23,7 @@ from nnlm_jax.support.machine import map_ahead
 Hashes = NDArray[np.uint64]
 
 STRETCH_BIT = np.uint64(1 << 63)  # set in a stretch's hash, and in no line's
-_BLOCK = 1 << 19  # bytes that are hashed at a time
+_BLOCK = 1 << 18  # bytes that are hashed at a time, which a core's cache can hold
 _ANCHOR = np.uint64(2**64 // 64)  # one place in 64 has a hash below this
 _STRETCH = 96  # letters, which are too many to recur by chance
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
