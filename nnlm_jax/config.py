@@ -28,6 +28,7 @@ class Rules:
     invisible_marks: bool = True  # `words` and `jieba` drop them, and Hebrew's don't cut a word
     dotted_i: bool = True  # İ is lower-cased to a plain i
     all_pieces: bool = True  # a vocabulary has all of a tokenizer's pieces, and [UNK] is <unk>
+    published_cells: bool = True  # a log's `NA` is missing and `55.0` is 55; a label is one label
 
 
 RULES = Rules()

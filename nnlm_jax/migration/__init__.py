@@ -32,6 +32,7 @@ FORMAT_VERSION = 3
 # The version of a run's `text_rules` from which each rule has held.
 _SINCE = dict.fromkeys(("long_split_names", "hub_cells_as_typed", "invisible_marks", "dotted_i"), 2)
 _SINCE |= dict.fromkeys(("titles", "published_formats", "all_pieces"), 3)
+_SINCE |= {"published_cells": 4}
 
 
 def migrated_run(record: Record, own_class: str | None = None) -> Record:
