@@ -3,6 +3,7 @@
 import hashlib
 import json
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from nnlm_jax.data.fit.reader import Reader
 from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.data.read import no_text, read
 from nnlm_jax.data.read.documents import Documents
+from nnlm_jax.data.read.labels import NoLabels, check_single
 from nnlm_jax.data.read.sources import Source
 from nnlm_jax.data.split import Holdout, split
 from nnlm_jax.data.split.seen import Seen
@@ -112,7 +114,7 @@ class Preparation:
                 f"{source.name} has no training text, only the splits {listed(splits)}."
             )
         source = replace(source, splits=splits)
-        texts = {name: read(source, name) for name in splits}
+        texts = self._texts(source)
         key = self.key, {name: text.folder.name for name, text in texts.items()}
         about = f"ids of {source.address or source.name}"
         with cache.opening(folder := cache.kept(key, about, partial(self._write, source, texts))):
@@ -146,7 +148,26 @@ class Preparation:
         words = self.vocab and vocab_json(self.vocab), self.use
         return [self.division, self.config.reading, self.tokenizer.recipe, words, earlier]
 
+    def _texts(self, source: Source) -> dict[str, Documents]:
+        """The splits, less any whose labels are hidden, as those of a benchmark's test are."""
+        texts, rules = {"train": read(source, "train")}, self.tokenizer.rules
+        for name in (name for name in source.splits if name != "train"):
+            with suppress(NoLabels):
+                text = read(source, name)
+                # A hidden label may be -1 or `?`. An earlier run goes on validating as it began.
+                is_checked = source.label and (name == "test" or rules.published_cells)
+                if not is_checked or not {*text.labels}.isdisjoint(texts["train"].labels):
+                    texts[name] = text
+            if name not in texts:
+                log.warning(
+                    f"the {name} split is left out, as its labels are missing or are none of the "
+                    f"training text's: {listed((part.name for part in source.splits[name]), 3)}"
+                )
+        return texts
+
     def _write(self, source: Source, texts: dict[str, Documents], folder: Path) -> None:
+        if source.label and self.tokenizer.rules.published_cells:
+            check_single(np.unique(texts["train"].labels).tolist(), source.name)
         reader, splits, holdout, coming = self.stages(source, texts)
         for name, (text, tokens) in splits.items():
             if not len(tokens.numbers):

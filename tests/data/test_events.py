@@ -3,15 +3,18 @@
 import numpy as np
 import pandas as pd
 import pytest
-from preparing import corpus_of
 
 import nnlm_jax
 from nnlm_jax import UserError
-from nnlm_jax.config import VectorText
+from nnlm_jax.config import RULES, Rules, VectorText
+from nnlm_jax.data.corpus import Preparation
+from nnlm_jax.data.fit.tokenizer import Tokenizer
+from nnlm_jax.data.read.sources import open_source
 
 BIG = 2**53 + 1
 SESSIONS = {"a": [7, 55, BIG, 7], "b": [55, 9], "c": [9, 7, 55, 55, 10, 7, 9, 10, 7, 55, 9]}
 COLUMNS = {"column": "item", "group": "session", "order": "time", "min_count": 1}
+EARLIER = Rules(published_cells=False)
 
 
 @pytest.fixture
@@ -20,12 +23,12 @@ def log():
     return pd.DataFrame(rows, columns=["session", "time", "item"]).sample(frac=1, random_state=0)
 
 
-def lines_of(data, **settings):
+def lines_of(data, rules=RULES, item=int, **settings):
     """As training reads them."""
     config = VectorText(**COLUMNS | settings)
-    corpus = corpus_of(data, config)
+    corpus = Preparation(config, Tokenizer.of(config)).corpus(open_source(data, config, rules))
     text = " ".join(corpus.vocab.decode(corpus.splits["train"].ids))
-    return [[*map(int, line.split())] for line in text.split("</s>")[:-1]]
+    return [[*map(item, line.split())] for line in text.split("</s>")[:-1]]
 
 
 @pytest.mark.parametrize("dated", [False, True])
@@ -55,9 +58,65 @@ def test_ids_stay_whole_where_a_gap_has_made_them_floats(log, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d %H:%M:%S UTC",
+        "%Y-%m-%d %I:%M:%S %p",
+        "%m/%d/%Y %H:%M",
+        "%m/%d/%Y %I:%M %p",
+        "%d/%m/%Y",
+        "%d.%m.%Y %H:%M:%S",
+        "%d %b %Y",
+    ],
+)
+def test_dates_with_one_reading_give_the_order(log, form):
+    dates = pd.Timestamp("2023-12-02 01:00") + pd.to_timedelta(log["time"] * 149, "h")
+    assert lines_of(log.assign(time=dates.dt.strftime(form))) == [*SESSIONS.values()]
+
+
+def test_a_date_that_begins_with_its_year_has_the_month_next(log):
+    dates = [f"2024-{1 + n // 3:02}-{1 + n % 3:02} 10:00:00 AM" for n in log["time"]]
+    assert lines_of(log.assign(time=dates)) == [*SESSIONS.values()]
+
+
+@pytest.mark.parametrize("missing", ["NA", "NULL", "nan", "#N/A"])
+def test_a_missing_cell_is_missing_as_in_pandas(tmp_path, missing):
+    (file := tmp_path / "log.csv").write_text(f"session,time,item\n1,0,7\n1,1,{missing}\n1,2,9\n")
+    assert lines_of(file) == lines_of(pd.read_csv(file)) == [[7, 9]]
+    assert lines_of(file, EARLIER, str) == [["7", missing, "9"]]
+    file.write_text(f"session,time,item\n1,0,7\n{missing},1,8\n{missing},2,9\n")
+    for data in file, pd.read_csv(file):
+        with pytest.raises(UserError, match="row 2: it has no 'session'"):
+            lines_of(data)
+    assert sorted(lines_of(file, EARLIER)) == [[7], [8, 9]]
+
+
+def test_an_id_is_one_id_though_only_some_files_have_floats(tmp_path):
+    (tmp_path / "1.csv").write_text("session,time,item\n1,0,55\n1,1,x\n")
+    (tmp_path / "2.csv").write_text("session,time,item\n1.0,2,55.0\n")
+    assert lines_of(tmp_path, item=str) == [["55", "x", "55"]]
+    assert lines_of(tmp_path, EARLIER, str) == [["55", "x"], ["55.0"]]
+    (tmp_path / "3.csv").write_text("session,time,item\n1,3,55.01\n")
+    assert lines_of(tmp_path, item=str) == [["55", "x", "55.0", "55.01"]]
+
+
+def test_a_log_under_another_suffix_is_told_the_flag(log, tmp_path):
+    log.to_csv(file := tmp_path / "log.dat", sep="\t")
+    with pytest.raises(UserError, match="log.dat is read as plain text.*--data-format csv or tsv"):
+        lines_of(file)
+    assert lines_of(file, data_format="tsv") == [*SESSIONS.values()]
+    file.write_text("1::52::4::900\n1::51::2::960\n")
+    for data_format in None, "csv":
+        with pytest.raises(UserError, match="'::' between its cells.*header.*--data-format tsv"):
+            lines_of(file, data_format=data_format)
+
+
+@pytest.mark.parametrize(
     ("change", "settings", "cause"),
     [
-        ({"time": "03/04/2024"}, {}, "numbers, or of dates .* '03/04/2024'"),
+        ({"time": "03/04/2024"}, {}, "'03/04/2024', where the day or the month may come first"),
+        ({"time": "03/04/24"}, {}, "numbers, or of dates .* '03/04/24'"),
+        ({"time": ["13/01/2024", "01/13/2024"] * 8 + ["13/01/2024"]}, {}, "form.* '01/13/2024'"),
         ({"session": None}, {}, "row 1: it has no 'session'"),
         ({"item": float(BIG)}, {}, "lost their last digits"),
         ({}, {"group": "user"}, "no column 'user'.*--group"),

@@ -2,20 +2,25 @@ import datasets
 import numpy as np
 import pandas as pd
 import pytest
-from preparing import corpus_of
 
 import nnlm_jax
+from nnlm_jax.config import RULES, Rules
 from nnlm_jax.data.batches.examples import batches
 from nnlm_jax.data.batches.texts import ShuffledTexts
+from nnlm_jax.data.corpus import Preparation
 from nnlm_jax.data.fit.tokenizer import Tokenizer
+from nnlm_jax.data.read.sources import open_source
 from nnlm_jax.models import MODELS
 
 ROWS = {"text": ["so good", "bad\n\nreally", " ", "fine"], "label": ["né", "NA", None, "né"]}
+EARLIER = Rules(published_cells=False)
+TRAIN = "text,label\nwarm pie,1\ncold soup,0\n"
 
 
-def read(data, **settings):
+def read(data, rules=RULES, **settings):
     config = MODELS["classifier"](**{"valid_share": 0} | settings)
-    corpus = corpus_of(data, config, Tokenizer("whitespace", False))
+    how = Preparation(config, Tokenizer("whitespace", False, rules=rules))
+    corpus = how.corpus(open_source(data, config, rules))
 
     def examples(split):
         texts = " ".join(corpus.vocab.decode(split.ids)).removesuffix(" </s>").split(" </s> ")
@@ -70,7 +75,10 @@ def test_each_class_gives_its_share_to_validation(phrases):
         ("a.csv", "label\nyes\nno", "has no column that could be 'text'"),
         ("a.jsonl", '{"text": "a", "label": ["x", "y"]}', "needs one label"),
         ("a.jsonl", '"a"\n"b"', "has no labels"),
-        ("a.txt", "a,yes\nb,no", "has no labels"),
+        ("a.txt", "a,yes\nb,no", "has no labels.*--data-format"),
+        ("a.txt", "__label__a b\n\nc d", "row 3: the text has no 'label'"),
+        ("a.csv", "text,label\na,\nb,yes", "row 1: the text has no 'label'"),
+        ("a.csv", "text,label\na,\nb,", "has no labels"),
     ],
 )
 def test_bad_tables_leave_no_run(tmp_path, name, content, message):
@@ -81,12 +89,118 @@ def test_bad_tables_leave_no_run(tmp_path, name, content, message):
 
 
 def test_labels_that_may_be_slips_are_named_and_kept(capsys):
-    labels = ["Yes", "yes.", "1", "1.0", "A+", "A-"] * 2 + ["#DIV/0!"]
+    labels = ["Yes", "yes.", "A+", "A-"] * 2 + ["#DIV/0!"]
     assert [
         label for _, label in read(pd.DataFrame({"text": "a b", "label": labels}))["train"]
     ] == labels
     said = capsys.readouterr().err
-    assert "separate classes: '1', '1.0', 'Yes', 'yes.'\n" in said and "slip: '#DIV/0!'\n" in said
+    assert "separate classes: 'Yes', 'yes.'\n" in said and "slip: '#DIV/0!'\n" in said
+
+
+def labels_of(data, rules=RULES):
+    return [label for _, label in read(data, rules)["train"]]
+
+
+def table(labels):
+    return [{"text": "a b", "label": label} for label in labels]
+
+
+def test_a_whole_number_is_one_class_however_it_was_stored():
+    rows = table([1, 1.0, "1.0", "-1.0", -1, 1.5])
+    assert labels_of(rows) == ["1", "1", "1", "-1", "-1", "1.5"]
+    assert labels_of(rows, EARLIER) == ["1", "1.0", "1.0", "-1.0", "-1", "1.5"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["3", "7", "3,7"],
+        ["3", "5", "12", "3,5", "3,12", "3,27,40"],
+        ["3", "7", "3 7"],
+        ["joy", "fear", "joy, fear"],
+        ["joy", "fear", "fear|joy"],
+        ["['joy']", "['fear']", "['joy', 'fear']"],
+    ],
+)
+def test_several_labels_in_a_cell_are_refused(labels):
+    with pytest.raises(nnlm_jax.UserError, match="several labels in one cell"):
+        read(table(labels))
+    assert labels_of(table(labels), EARLIER) == labels
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Arts, Culture", "Arts", "Sport"],
+        ["science", "fiction", "science fiction"],
+        ["3", "3,5", "4", "4,5", "5"],
+        ["3", "3,4", "3,7", "4"],
+        ["3,0", "3,5"],
+    ],
+)
+def test_a_comma_may_be_part_of_one_label(labels, tmp_path):
+    assert labels_of(table(labels)) == labels
+    labels = [label.replace(" ", "_") for label in labels]
+    (tmp_path / "a.txt").write_text("".join(f"__label__{label} a b\n" for label in labels))
+    assert labels_of(tmp_path) == labels
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ("a", "a__label__b", "line 2: the text has several labels, 'a', 'b'"),
+        ("good,the", "poor,10", "runs on past a comma.*'good,the'"),
+    ],
+)
+def test_a_fasttext_label_that_runs_on_is_refused(tmp_path, first, second, cause):
+    (tmp_path / "a.txt").write_text(f"__label__{first} soup\n__label__{second} pies\n")
+    with pytest.raises(nnlm_jax.UserError, match=cause):
+        read(tmp_path)
+    assert labels_of(tmp_path, EARLIER) == [first, second]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("test.csv", "index,text\n0,a pie\n"),
+        ("test.csv", "text,label\na pie,-1\na soup,-1\n"),
+        ("test.csv", "text,label\na pie,\na soup,\n"),
+        ("test.jsonl", '{"text": "a pie", "label": null}'),
+        ("test.txt", "a pie\n"),
+        ("valid.csv", "text,label\na pie,?\n"),
+    ],
+)
+def test_a_split_with_hidden_labels_is_left_out(tmp_path, capsys, name, content):
+    (tmp_path / "train.csv").write_text(TRAIN)
+    (tmp_path / name).write_text(content)
+    assert read(tmp_path).keys() == {"train"}
+    said = capsys.readouterr().err
+    assert f"the {name.partition('.')[0]} split is left out" in said and name in said
+
+
+def test_hidden_labels_give_no_accuracy(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "train.csv").write_text(TRAIN)
+    (data / "dev.csv").write_text("text,label\nwarm tart,1\ncold stew,0\n")
+    (data / "test.csv").write_text("text,label\nwarm jam,-1\n")
+    run = nnlm_jax.train("classifier", data, tmp_path / "run", epochs=1, dim=4)
+    assert run.evaluate() == run.evaluate(split="valid")
+    for hidden in data, data / "test.csv":
+        with pytest.raises(nnlm_jax.UserError, match="None of these texts"):
+            run.evaluate(hidden)
+
+
+def test_minus_one_is_a_class_except_in_a_class_label_column(capsys):
+    assert read({"train": table([1, -1]), "test": table([-1])})["test"] == [("a b", "-1")]
+    train, test = (
+        datasets.Dataset.from_list(table(labels)).cast_column(
+            "label", datasets.ClassLabel(names=["no", "yes"])
+        )
+        for labels in ([1, -1, 0], [-1, -1])
+    )
+    assert read({"train": train, "test": test}) == {"train": [("a b", "yes"), ("a b", "no")]}
+    assert "1 rows have -1" in capsys.readouterr().err
+    assert labels_of(train, EARLIER) == ["yes", "-1", "no"]
 
 
 def test_a_short_text_is_whole_and_a_long_one_sampled_evenly():

@@ -179,7 +179,9 @@ def test_a_list_without_capitals_warns(ngram, tmp_path, caplog):
 @pytest.mark.parametrize(
     ("entries", "settings", "message"),
     [
-        (["w1 20", "w2 9"], {}, "line 1: expected one word a line"),
+        (["word count", "w1 20"], {}, "line 1: expected one word a line.*no header"),
+        (["7 20", "8 9"], {}, "line 1: expected one word a line"),
+        (["w1", "route 66"], {}, "line 2: expected one word a line"),
         (["w1,20", "w2,9"], {}, "none of the words of --vocab"),
         (["w1"], {"tokenizer": "chars"}, "none of the words of --vocab"),
         ([""], {}, "has no words"),

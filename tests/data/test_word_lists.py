@@ -7,6 +7,7 @@ import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data.fit.tokenizer import Tokenizer
+from nnlm_jax.data.fit.word_lists import vocabulary_in
 
 
 def tokenizer(tmp_path, name, **lists):
@@ -53,6 +54,20 @@ def test_stopwords_are_read_as_they_are_published(tmp_path, capsys, content):
     found = tokenizer(tmp_path, "whitespace", stopwords=content)
     assert found("a cup of | # to an end") == ["cup", "|", "#", "to", "end"]
     assert found.lists.dropped == ("a", "an", "of") and not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "the 41\n# 17\n| 9\n7 3\n",
+        "the\t0\r\n#\t-3.5\r\n|\t-4.25\r\n7\t-1e-05\r\n",
+        "     41 the\n     17 #\n      9 |\n      3 7\n",
+        '{"the": 0, "#": 1, "|": 2, "7": 3}',
+    ],
+)
+def test_a_vocabulary_may_have_counts_or_ids(tmp_path, content):
+    (tmp_path / "vocab").write_bytes(content.encode())
+    assert vocabulary_in(tmp_path / "vocab") == ["the", "#", "|", "7"]
 
 
 def test_marks_of_punctuation_start_no_comment_and_no_json(tmp_path):

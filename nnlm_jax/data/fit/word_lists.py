@@ -12,6 +12,7 @@ from nnlm_jax.support.errors import UserError, listed
 from nnlm_jax.support.files import NotText, checked, kind_of, open_text
 
 _JIEBA_ENTRY = re.compile(r"(.+?)(?:\s+(\d+))?(?:\s+[a-z]+)?")  # a word, its count and its tag
+_NUMBER = re.compile(r"-?\d[\d.,]*(e[-+]\d+)?")
 _JSON_START = re.compile(r'\s*[\[{]\s*"[^\n]*"')
 _SEVERAL_WORDS = re.compile(r"""[^\W\d]["']?[,;，、]\s*["']?[^\W\d].*[,;，、]""")
 # A letter of a script that has spaces between its words.
@@ -76,10 +77,18 @@ class Finder:
 
 def vocabulary_in(name: str) -> list[str]:
     """No entry is left out with only a warning, as each one changes every perplexity."""
-    entries = _entries(name, has_commas=True)
+    entries = _entries(name, is_vocab=True)
+    rows = [entry.split() for _, entry in entries]
+    if {*map(len, rows)} == {2}:  # a word and its count or id, in either order
+        words = [
+            column for column in zip(*rows, strict=True) if not all(map(_NUMBER.fullmatch, column))
+        ]
+        if len(words) == 1:
+            return list(words[0])
     if spaced := [(place, entry) for place, entry in entries if len(entry.split()) > 1]:
         raise UserError(
-            f"{name}, {spaced[0][0]}: expected one word a line, found {_quoted(spaced)}."
+            f"{name}, {spaced[0][0]}: expected one word a line, found {_quoted(spaced)}. A count "
+            "or an id may stand beside every word, with no header, unless all words are numbers."
         )
     return [entry for _, entry in entries]
 
@@ -127,10 +136,10 @@ def _quoted(entries: list[tuple[str, str]]) -> str:
     return listed((entry for _, entry in entries), 5)
 
 
-def _entries(name: str, has_commas: bool = False) -> list[tuple[str, str]]:
+def _entries(name: str, is_vocab: bool = False) -> list[tuple[str, str]]:
     """The entries of a JSON list or of a text file, each after its place for a message.
 
-    With `has_commas`, a line such as `f(a,b),` is one token, and no mistaken list of several.
+    In a vocabulary, `f(a,b),` is one token and no mistaken list, and `# 12` is a token's count.
     """
     path = Path(name).expanduser()
     try:
@@ -139,7 +148,7 @@ def _entries(name: str, has_commas: bool = False) -> list[tuple[str, str]]:
     except NotText as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     is_json = kind_of(path) == ".json" or _JSON_START.match(text)
-    found = _json_entries(text, path) if is_json else _text_entries(text, path, has_commas)
+    found = _json_entries(text, path) if is_json else _text_entries(text, path, is_vocab)
     if not (entries := [(place, entry.strip()) for place, entry in found if entry.strip()]):
         raise UserError(f"{path} has no words.")
     return entries
@@ -151,20 +160,23 @@ def _json_entries(text: str, path: Path) -> list[tuple[str, str]]:
         words = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}. {advice}") from error
+    if isinstance(words, dict) and all(isinstance(x, int | float) for x in words.values()):
+        words = list(words)  # each with its id or its count
     if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
         raise UserError(f"{path} holds {words!r:.60}, which is no list of words. {advice}")
     return [(f"entry {number}", word) for number, word in enumerate(words, 1)]
 
 
-def _text_entries(text: str, path: Path, has_commas: bool) -> Iterator[tuple[str, str]]:
+def _text_entries(text: str, path: Path, is_vocab: bool) -> Iterator[tuple[str, str]]:
     """`|` and `#` may be stopwords, so each starts comments only in a file that has such a one."""
-    is_snowball = re.search(r"(?m)(^|\s)\|[ \t]+\w", text)
-    has_hashes = re.search(r"(?m)(^|\s)#+[ \t]+\w", text)
+    comment = r"[ \t]+(?!\d+[ \t]*$)\w" if is_vocab else r"[ \t]+\w"
+    is_snowball = re.search(rf"(?m)(^|\s)\|{comment}", text)
+    has_hashes = re.search(rf"(?m)(^|\s)#+{comment}", text)
     for number, line in enumerate(text.split("\n"), 1):
         entry = re.sub(r"(^|\s)#+(\s.*|$)", "", line) if has_hashes else line
         # In Snowball's format a line may have several words.
         for word in entry.partition("|")[0].split() if is_snowball else [entry]:
-            if not has_commas and _SEVERAL_WORDS.search(word):
+            if not is_vocab and _SEVERAL_WORDS.search(word):
                 raise UserError(
                     f"{path}, line {number}: expected one word a line, found {line!r:.60}."
                 )

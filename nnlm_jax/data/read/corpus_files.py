@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pydoc_data.topics import topics
 
-from nnlm_jax.config import TextConfig
+from nnlm_jax.config import Rules, TextConfig
 from nnlm_jax.data.read.table_files import is_header
 from nnlm_jax.support.archives import File
 from nnlm_jax.support.errors import UserError, listed
@@ -48,29 +48,35 @@ def conllu_rows(file: File, config: TextConfig) -> Iterator[Row]:
             words.append(found[3])
 
 
-def fasttext_rows(file: File, config: TextConfig) -> Iterator[Row]:
+def fasttext_rows(file: File, config: TextConfig, rules: Rules) -> Iterator[Row]:
     """Each line's text and, for a classifier, its label. As in fastText, that may stand anywhere.
 
     Args:
         file: A file of lines such as "__label__fresh a crisp salad".
         config: The settings, of which `encoding` and `label_column` are used.
+        rules: Whether a label that runs on into another, or into the text, is noticed.
     """
+    met: dict[str, None] = {}
     for number, line in _lines(file, config):
-        row, labels = {"text": _LABEL.sub("", line).strip()}, dict.fromkeys(_LABEL.findall(line))
-        if line and config.label_column is not None:
+        row, found = {"text": _LABEL.sub("", line).strip()}, _LABEL.findall(line)
+        if rules.published_cells:
+            found = [label for glued in found for label in glued.split("__label__")]
+        met |= (labels := dict.fromkeys(found))
+        if config.label_column is not None:
             if len(labels) > 1:
                 raise UserError(
                     f"{file}, line {number}: the text has several labels, {listed(labels)}, and a "
                     "classifier learns one for each text. Keep one of them."
                 )
-            if not labels:
-                raise UserError(
-                    f"{file}, line {number}: the text has no labels. Begin the line with one, as "
-                    "in __label__good, or give a table with a column of text and one of labels."
-                )
-            row[config.label_column] = next(iter(labels))
-        if line:
+            yield row | {config.label_column: "".join(labels)}  # if blank too, to count as lines do
+        elif line:
             yield row
+    ends = [re.split("[,;]", label, maxsplit=1)[1:] for label in met]
+    if rules.published_cells and all(ends) and any(re.search(r"\D", end) for (end,) in ends):
+        raise UserError(
+            f"{file}: every label runs on past a comma or a semicolon, as in {listed(met, 3)}. "
+            "Only a space or a tab ends a label, so put one between the label and its text."
+        )
 
 
 def is_numbered(file: File, config: TextConfig) -> bool:

@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nnlm_jax.data.read.labels import NoClass
+from nnlm_jax.data.read.tables import MISSING
 from nnlm_jax.support.errors import UserError, is_a
 
 _ROWS_AT_ONCE = 1000
-_MISSING_NUMBERS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
 
 
 def download(address: str, cells_as_typed: bool) -> Any:
@@ -27,7 +28,7 @@ def download(address: str, cells_as_typed: bool) -> Any:
                     # A column of numbers has `NA`, so only the columns of text are read as typed.
                     columns = next(iter(load().values())).features
                     missing = {
-                        name: [""] if "string" in str(column.pa_type) else _MISSING_NUMBERS
+                        name: [""] if "string" in str(column.pa_type) else sorted(MISSING)
                         for name, column in columns.items()
                     }
                     return load(keep_default_na=False, na_values=missing)
@@ -70,9 +71,9 @@ def load_saved(folder: Path) -> Any:
 
 
 def rows_of(dataset: Any) -> Iterator[dict[str, Any]]:
-    """With a `ClassLabel`'s names in place of its numbers. -1, which marks no class, stays."""
+    """With a `ClassLabel`'s names in place of its numbers."""
     classes = {
-        column: dict(enumerate(feature.names))
+        column: {-1: NoClass(-1), **dict(enumerate(feature.names))}
         for column, feature in (dataset.features or {}).items()
         if is_a(feature, "datasets", "ClassLabel")
     }

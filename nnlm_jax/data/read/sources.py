@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ BUILTIN = "builtin:"
 _ROWS_AT_ONCE = 1 << 16
 _UNSPACED = ("chars", "jieba")  # the tokenizers for text without spaces
 _DOCUMENTS = {".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub", ".xls", ".xlsx", ".ods"}
-_READERS = READERS | {".conllu": corpus_files.conllu_rows, ".fasttext": corpus_files.fasttext_rows}
+_READERS = READERS | {".conllu": corpus_files.conllu_rows}
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ def open_source(data: Data | Source, config: TextConfig, rules: Rules = RULES) -
         return data
     source = _opened(data, config, rules)
     if grouping := config.grouping:
-        splits = {name: [_grouped(parts, grouping[0])] for name, parts in source.splits.items()}
+        splits = {name: [_grouped(x, grouping[0], rules)] for name, x in source.splits.items()}
         source = replace(source, splits=splits)
     reading = config.encoding, config.data_format, config.column, config.label_column, grouping
     return replace(
@@ -76,11 +77,11 @@ def open_source(data: Data | Source, config: TextConfig, rules: Rules = RULES) -
     )
 
 
-def _grouped(parts: list[Part], group: str) -> Part:
+def _grouped(parts: list[Part], group: str, rules: Rules) -> Part:
     """A session may run on from one day's file into the next, so a log's files are one part."""
 
     def read() -> Iterator[Document]:
-        return events.sequences(chain.from_iterable(part.read() for part in parts), group)
+        return events.sequences(chain.from_iterable(part.read() for part in parts), group, rules)
 
     are_files = all(part.files for part in parts)
     return Part("the log", read, tuple(file for part in parts for file in part.files if are_files))
@@ -89,7 +90,7 @@ def _grouped(parts: list[Part], group: str) -> Part:
 def _opened(data: Data, config: TextConfig, rules: Rules) -> Source:
     address = address_of(data)
     if address == BUILTIN:
-        part = _rows_part(list(builtin_lines()), config, "the built-in text")
+        part = _rows_part(list(builtin_lines()), config, rules, "the built-in text")
         return Source("the built-in text", {"all": [part]}, address)
     if address and address.startswith("hf:"):
         stored = hugging_face.download(address, rules.hub_cells_as_typed)
@@ -98,9 +99,11 @@ def _opened(data: Data, config: TextConfig, rules: Rules) -> Source:
         splits = _path_splits(Path(data).expanduser(), config, rules)
         return Source(str(data), splits, address)
     if isinstance(data, Mapping):
-        parts = {str(name): _rows_part(rows, config, str(name)) for name, rows in data.items()}
+        parts = {
+            str(name): _rows_part(rows, config, rules, str(name)) for name, rows in data.items()
+        }
         return Source("the data", by_split(parts, rules))
-    return Source("the data", {"all": [_rows_part(data, config, "the data")]})
+    return Source("the data", {"all": [_rows_part(data, config, rules, "the data")]})
 
 
 def readable_again(data: Any) -> Any:
@@ -148,7 +151,8 @@ def tables_at(path: Path, config: TextConfig) -> Iterator[tuple[str, list[Any]]]
     tables = [file for file in files or [path] if kind_of(file) in READERS]
     if not tables:
         raise UserError(
-            f"{path} is no table, and holds none. A table's name ends in one of {listed(READERS)}."
+            f"{path} is no table, and holds none. A table is known by its suffix, so rename it to "
+            f"end in one of {listed(READERS)}."
         )
     return ((str(file), list(READERS[kind_of(file)](file, config))) for file in tables)
 
@@ -176,6 +180,8 @@ def _reader(
     may_be_numbered = kind == ".tsv" and (rules.published_formats or config.data_format)
     if may_be_numbered and corpus_files.is_numbered(file, config):
         return corpus_files.numbered_rows
+    if kind == ".fasttext":
+        return partial(corpus_files.fasttext_rows, rules=rules)
     return _READERS.get(kind)
 
 
@@ -223,15 +229,16 @@ def _path_splits(path: Path, config: TextConfig, rules: Rules) -> dict[str, list
 def _file_part(file: File, config: TextConfig, rules: Rules) -> Part:
     def read() -> Content:
         if reader := _reader(file, config, rules):
-            return _content(reader(file, config), config, str(file))
+            return _content(reader(file, config), config, rules, str(file))
         if config.label_column is not None:
             raise tables.no_labels(file)
         if config.grouping:
-            raise events.no_table(file)
-        if config.column is not None:
+            events.check_separator(next(read_text(file, config.encoding), ""), file)
+        if config.grouping or config.column is not None:
             raise UserError(
-                f"--column is for tables, but {file} is read as plain text. "
-                f"Give --data-format, or end its name in one of {listed(READERS)}."
+                f"{'--group' if config.grouping else '--column'} is for a table, but {file} is "
+                "read as plain text. If it is a table with a header, give --data-format csv or "
+                f"tsv, or end its name in one of {listed(READERS)}."
             )
         return [Document(_plain_text(file, config, rules))]
 
@@ -254,12 +261,14 @@ def _plain_text(file: File, config: TextConfig, rules: Rules) -> Iterator[str]:
     yield from chain(start, pieces)
 
 
-def _rows_part(rows: Any, config: TextConfig, name: str, files: tuple[Path, ...] = ()) -> Part:
+def _rows_part(
+    rows: Any, config: TextConfig, rules: Rules, name: str, files: tuple[Path, ...] = ()
+) -> Part:
     if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
         raise UserError(f"{name}: expected lines, token lists or a dataset, found {rows!r:.60}.")
     if config.data_format not in (None, "text"):
         raise UserError(f"--data-format is for files, but {name} is no file. Leave it out.")
-    return Part(name, lambda: _content(rows_in(rows), config, name), files)
+    return Part(name, lambda: _content(rows_in(rows), config, rules, name), files)
 
 
 def rows_in(data: Any) -> Iterable[Any]:
@@ -272,10 +281,10 @@ def rows_in(data: Any) -> Iterable[Any]:
     return sorted(data, key=str) if isinstance(data, set | frozenset) else data
 
 
-def _content(rows: Any, config: TextConfig, name: str) -> Content:
+def _content(rows: Any, config: TextConfig, rules: Rules, name: str) -> Content:
     if config.grouping:
-        return events.events_in(rows, config.column, *config.grouping, name)
-    return tables.row_documents(rows, config.column, config.label_column, name)
+        return events.events_in(rows, config.column, *config.grouping, name, rules)
+    return tables.row_documents(rows, config.column, config.label_column, name, rules)
 
 
 def _stored_splits(
@@ -285,7 +294,7 @@ def _stored_splits(
 
     def part(rows: Any) -> Part:
         files = tuple(Path(file["filename"]) for file in rows.cache_files)
-        return _rows_part(rows, config, name, files)
+        return _rows_part(rows, config, rules, name, files)
 
     if is_a(stored, "datasets", "Dataset"):
         return {"all": [part(stored)]}

@@ -7,6 +7,8 @@ from itertools import chain, islice
 from numbers import Real
 from typing import Any
 
+from nnlm_jax.config import Rules
+from nnlm_jax.data.read.labels import NoClass, NoLabels, as_whole
 from nnlm_jax.data.read.text import Document, Piece, as_tokens, string_pieces
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
@@ -14,12 +16,16 @@ from nnlm_jax.support.files import NOT_TEXT
 
 Row = Mapping[str, Any]
 
+# What `pandas.read_csv` takes for a missing value. In a column of text, these are words.
+MISSING = {"", "NA", "N/A", "n/a", "#NA", "#N/A", "#N/A N/A", "<NA>", "NULL", "null", "None"}
+MISSING |= {sign + nan for sign in ("", "-") for nan in ("NaN", "nan", "1.#IND", "1.#QNAN")}
+
 _ROWS_INSPECTED = 1000
 _NUMBER_OR_DATE = re.compile(r"[\s\d.,:/eETZ%+-]*\d[\s%Z]*|\s*")
 
 
 def row_documents(
-    rows: Iterable[Any], column: str | None, label: str | None, name: str
+    rows: Iterable[Any], column: str | None, label: str | None, name: str, rules: Rules
 ) -> Iterator[Document]:
     """A row is a string, a token list, or a record of those. A `label` needs some text."""
     rows = iter(rows)
@@ -28,22 +34,36 @@ def row_documents(
     if label is not None and first:
         if len(records) < len(first):
             raise no_labels(name)
-        label_key = column_named(records, label, name, "--label")
+        try:
+            label_key = column_named(records, label, name, "--label")
+        except UserError as error:
+            raise NoLabels(str(error)) from None
         records = [{key: row[key] for key in row if key != label_key} for row in records]
     key = text_column(records, column, name) if records else None
+    has_labels, gap, hidden = False, None, 0
     for number, row in enumerate(chain(first, rows), 1):
         pieces = list(_pieces(row, key, place := f"{name}, row {number}"))
         others = {x: row[x] for x in row if x != key} if isinstance(row, Mapping) else {}
         if label_key is None:
             yield Document(pieces, others)
+        elif isinstance(cell := others.get(label_key), NoClass) and rules.published_cells:
+            hidden += 1
         elif any(piece and not str(piece).isspace() for piece in pieces):
-            yield Document(pieces, others | {label: _label(row, label_key, place)})
+            if found := _label(cell, place):
+                has_labels, found = True, as_whole(found) if rules.published_cells else found
+                yield Document(pieces, others | {label: found})
+            if (gap := gap or (None if found else place)) and has_labels:
+                raise UserError(f"{gap}: the text has no {label!r}. Label the row, or remove it.")
+    if (gap or hidden) and not has_labels:
+        raise no_labels(name)
+    if hidden:
+        log.warning(f"{name}: {hidden:,} rows have -1, which marks no class, and are left out")
 
 
-def no_labels(name: object) -> UserError:
-    return UserError(
-        f"{name} has no labels. Give --data a table, such as a CSV file, with a column of text and "
-        "a column of labels, or fastText's __label__ lines with --data-format fasttext."
+def no_labels(name: object) -> NoLabels:
+    return NoLabels(
+        f"{name} has no labels. A classifier needs a table with a column of them, or fastText's "
+        "__label__ lines. If a file's suffix doesn't say what it is, give --data-format."
     )
 
 
@@ -62,13 +82,11 @@ def _pieces(cell: Any, key: str | None, place: str) -> Iterator[Piece]:
         raise UserError(f"{place}: expected text or a list of tokens, found {cell!r:.60}.")
 
 
-def _label(row: Any, key: str, place: str) -> str:
-    cell = row.get(key) if isinstance(row, Mapping) else None
+def _label(cell: Any, place: str) -> str:
+    """Empty if the text has none."""
     if not (isinstance(cell, str | Real) or is_missing(cell)):
         raise UserError(f"{place}: a text needs one label, but has {cell!r:.60}.")
-    if is_missing(cell) or not (label := " ".join(str(cell).split())):
-        raise UserError(f"{place}: the text has no {key!r}. Label the row, or remove it.")
-    return unicodedata.normalize("NFC", label)
+    return "" if is_missing(cell) else " ".join(unicodedata.normalize("NFC", str(cell)).split())
 
 
 def text_column(rows: Sequence[Row], column: str | None, name: str) -> str:
