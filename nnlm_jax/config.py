@@ -197,6 +197,9 @@ class VectorTests:
 class SentenceTests:
     """The test set on which a language model is scored during training."""
 
-    #: After each epoch, score these minimal pairs: a table with the columns sentence_good and
-    #: sentence_bad, or a folder of such tables, as BLiMP is.
+    #: After each epoch, score these minimal pairs: a table, or a folder of tables, as BLiMP is.
     minimal_pairs: str | None = setting(None, role="free")
+    #: The minimal pairs' column of acceptable sentences.
+    good: str = setting("sentence_good", role="free")
+    #: Their column of unacceptable ones.
+    bad: str = setting("sentence_bad", role="free")

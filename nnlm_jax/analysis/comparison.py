@@ -1,30 +1,27 @@
 """`compare` and `gains`: settings side by side, over their seeds."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nnlm_jax.analysis.common_text import CommonText
-from nnlm_jax.analysis.rows import Entry, Row, add_to_row, entries
+from nnlm_jax.analysis.common_terms import OnPairs, OnText, OnWords, Terms, as_its_run_reads
+from nnlm_jax.analysis.rows import Row, add_to_row, entries
 from nnlm_jax.config import DataFormat
 from nnlm_jax.data.encode import Split
 from nnlm_jax.data.read.sources import Data
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.evaluation.measures import Items
-from nnlm_jax.evaluation.minimal_pairs import BAD, GOOD, MinimalPairs, read_pairs
+from nnlm_jax.evaluation.minimal_pairs import BAD, GOOD, read_pairs
 from nnlm_jax.evaluation.significance import Difference, Scores, difference, jackknifed
-from nnlm_jax.evaluation.texts import TextChoice
+from nnlm_jax.evaluation.texts import TextChoice, TrainingText
 from nnlm_jax.inference.predictor import Predictor
 from nnlm_jax.runs.run import Folder, Models, Run, has_other_code
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.vectors.queries import Vectors, as_in_training
-
-Test = Callable[[Any], list[Items]]  # gives a model's scores under each of its measures
+from nnlm_jax.vectors.queries import Vectors
 
 _NEED_A_TEST_SET = "Word vectors are compared on a test set: give --pairs or --analogies."
 By = Literal["frequency", "word", "distance"]
@@ -43,12 +40,13 @@ def compare(
     minimal_pairs: Any = None,
     good: str = GOOD,
     bad: str = BAD,
+    own_text: bool = False,
 ) -> pd.DataFrame:
     """A row for each setting, in the order given. Runs that differ only in seed are one row.
 
     Language models are scored on the text that none of them has trained on: by `perplexity`, or by
-    `bits_per_byte` if their vocabularies or tokens differ. Word vectors are scored on the
-    items that all of them know, which the columns `pairs` and `analogies` count.
+    `bits_per_byte` if their vocabularies or tokens differ. The column `text` names it. Word vectors
+    are scored on the items that all of them know, which the columns `pairs` and `analogies` count.
 
     A row has the settings that differ, `parameters`, training `seconds`, `seeds`, the metric's mean
     under its own name, and its `sd` over the seeds. Against the first row it has `difference`, the
@@ -57,7 +55,7 @@ def compare(
     Args:
         *runs: Runs, mixtures, their folders, or sweeps' folders, which give their finished trials.
             Also what else `load` opens; and with `pairs` or `analogies`, `Vectors` and their files.
-        data: As for `evaluate`. By default, the first run's text.
+        data: As for `evaluate`. By default, the text that all the runs hold out.
         split: As for `evaluate`. While you are still choosing, give "valid".
         pairs: Compare word vectors on this file of rated pairs.
         analogies: Or on this one. With both, the pairs' columns begin with `pairs_`.
@@ -68,9 +66,11 @@ def compare(
         minimal_pairs: Compare language models on these, as `evaluate_minimal_pairs` takes them.
         good: Their column of acceptable sentences.
         bad: That of the unacceptable ones.
+        own_text: Score each run on its own held-out text, as for models of different languages.
     """
     text = TextChoice(data, split, encoding, column, data_format)._asdict()
-    return Comparison(runs, pairs, analogies, model, minimal_pairs, good, bad, **text).table()
+    tests = pairs, analogies, model, minimal_pairs, good, bad, own_text
+    return Comparison(runs, *tests, **text).table()
 
 
 def gains(*runs: Predictor | Folder, by: By = "frequency", **options: Any) -> pd.DataFrame:
@@ -101,49 +101,51 @@ class Comparison:
         minimal_pairs: Any = None,
         good: str = GOOD,
         bad: str = BAD,
+        own_text: bool = False,
         **text: Any,
     ) -> None:
         choice = TextChoice(**text)
-        encoding, test = choice.encoding or "utf-8", None
-        if minimal_pairs is not None:
-            if choice.data is not None or choice.split or pairs or analogies:
-                raise UserError(
-                    "Compare on --minimal-pairs and on other data in separate commands."
-                )
-            test = _on_minimal_pairs(read_pairs(minimal_pairs, None, good, bad, encoding))
-        if not (given := list(entries(runs, model, encoding, bool(pairs or analogies)))):
+        encoding, of_vectors = choice.encoding or "utf-8", bool(pairs or analogies)
+        asked = choice.data is not None, own_text, minimal_pairs is not None, of_vectors
+        if sum(asked) > 1 or (choice.split and minimal_pairs is not None):
+            raise UserError(
+                "Compare on --data, --own-text, --minimal-pairs and the vectors' test sets in "
+                "separate commands."
+            )
+        if not (given := list(entries(runs, model, encoding, of_vectors))):
             raise UserError(
                 "There is nothing to compare: name runs, or a sweep with finished trials."
             )
-        self._first = first = given[0].open()
-        self._test = test = test or _test_for(first, given, choice, pairs, analogies)
+        texts = [] if of_vectors else [text for entry in given for text in entry.texts()]
+        self._first = first = as_its_run_reads(given[0].open(), texts)
+        self._terms = terms = (
+            _terms_for(first, texts, choice, own_text, pairs, analogies)
+            if minimal_pairs is None
+            else OnPairs(read_pairs(minimal_pairs, None, good, bad, encoding))
+        )
         self._rows: list[Row] = []
-        self._counts, found = np.zeros(0, int), list[list[Items]]()
-        for entry in given:
-            run = entry.open() if found else first
+        self._counts, self._has_one_text = np.zeros(0, int), not own_text
+        for number, entry in enumerate(given):
+            run = as_its_run_reads(entry.open(), texts) if number else first
             if isinstance(run, Run) and has_other_code(run.spec, run.model):
                 raise UserError(
                     f"{run.path} was trained with other code for {run.name}. Give that version of "
                     "the class too, as in model=[Old, New], or train it again."
                 )
-            if isinstance(run, Vectors) and (
-                minimal_pairs is not None or isinstance(test, CommonText)
-            ):
+            if isinstance(run, Vectors) and not isinstance(terms, OnWords):
                 raise UserError(_NEED_A_TEST_SET)
-            if isinstance(test, CommonText) and not self._counts.any():  # an ARPA file has none
+            if isinstance(terms, OnText) and not self._counts.any():  # an ARPA file has none
                 self._counts = run.vocab.counts[run.vocab.encode(first.vocab)]
-            add_to_row(self._rows, entry.name, run).runs.append(len(found))
-            found.append(test(run))
-        # By measure, and then by run.
-        self._items = [*zip(*found, strict=True)]
-        where = ""
-        if isinstance(test, CommonText):
-            self._items, where = self._items[test.measures], f" (split: {test.name})"
-        self._scores = [jackknifed(items) for items in self._items]
-        for (items, *_), (_, count) in zip(self._items, self._scores, strict=True):
-            of = "" if items.asked is None else f" of {len(items.asked):,}"
-            known = "" if items.asked is None else ", which all the vectors know"
-            log.info(f"{items.name} on {count:,}{of} {items.unit}{known}{where}")
+            add_to_row(self._rows, entry.name, run).runs.append(number)
+            terms.add(run)
+        self._items = terms.measures()
+        self._scores = [*map(jackknifed, self._items)]
+        for items, *_ in self._items if self._has_one_text else ():
+            where = f" of {terms.names[0]}" if isinstance(terms, OnText) else ""
+            count = f"{len(items.scores):,} {items.unit}{where}"
+            if items.asked is not None:
+                count = f"{items.asked.sum():,} of {count}, which all the vectors know"
+            log.info(f"{items.name} on {count}")
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -160,7 +162,7 @@ class Comparison:
 
     @property
     def has_gains(self) -> bool:
-        return self._items[0][0].name == "perplexity" and len(self) > 1
+        return self._items[0][0].name == "perplexity" and len(self) > 1 and self._has_one_text
 
     @property
     def rivals(self) -> str:
@@ -178,7 +180,7 @@ class Comparison:
         for row in self._rows:
             cells = {"parameters": row.parameters, "seconds": np.mean(row.seconds)}
             cells |= {"seeds": len(row.seeds)}
-            for i, (items, (_, count)) in enumerate(zip(self._items, self._scores, strict=True)):
+            for i, items in enumerate(self._items):
                 scores, prefix, first = self._of(row, i), "pairs_" if i else "", items[0]
                 against = Difference(*[math.nan] * 4)
                 if row is not self._rows[0]:
@@ -186,8 +188,10 @@ class Comparison:
                 spread = {"sd": scores.whole.std(ddof=1) if len(row.seeds) > 1 else math.nan}
                 cells[first.name] = scores.whole.mean()
                 cells |= {prefix + name: x for name, x in (spread | against._asdict()).items()}
-                cells |= {} if first.asked is None else {first.unit: count}
+                cells |= {} if first.asked is None else {first.unit: int(first.asked.sum())}
                 cells |= {x: np.mean([items[n].beside[x] for n in row.runs]) for x in first.beside}
+            if isinstance(self._terms, OnText):
+                cells["text"] = self._terms.names[row.runs[0]]
             rows.append(cells)
         if self.caveat:
             log.warning(self.caveat)
@@ -198,51 +202,39 @@ class Comparison:
         return pd.concat([*(_tidy(settings[name]) for name in settings), scores_table], axis=1)
 
     def gains(self, by: By) -> pd.DataFrame:
-        if not (self.has_gains and isinstance(self._test, CommonText)):
+        if not (self.has_gains and isinstance(self._terms, OnText)):
             raise UserError(
-                "Gains by word need two settings of language models, over one vocabulary."
+                "Gains by word need two settings of language models, over one vocabulary and text."
             )
         was, now = (
             np.mean([self._items[0][n].scores for n in row.runs], 0)
             for row in (self._rows[0], self._best)
         )
         vocab = Vocab(self._first.vocab.tokens, self._counts)
-        return gains_table((now - was) / math.log(2), self._test.split, vocab, by)
+        return gains_table((now - was) / math.log(2), self._terms.split, vocab, by)
 
     @property
     def _best(self) -> Row:
         return min(self._rows[1:], key=lambda row: self._of(row, 0).whole.mean())
 
     def _of(self, row: Row, measure: int) -> Scores:
-        return Scores(*(figures[row.runs] for figures in self._scores[measure][0]))
+        return Scores(*(figures[row.runs] for figures in self._scores[measure]))
 
 
-def _test_for(
-    first: Any, given: list[Entry], choice: TextChoice, pairs: Any, analogies: Any
-) -> Test:
+def _terms_for(
+    first: Any, texts: list[TrainingText], choice: TextChoice, own: bool, pairs: Any, analogies: Any
+) -> Terms:
     column = choice.column
     if isinstance(first, Predictor) and not (pairs or analogies):
         if not isinstance(first, Run) or first.config.valid_metrics:
-            return CommonText(first, [text for x in given[1:] for text in x.texts()], choice)
-        own = first.config.as_saved()
-        pairs, analogies, column = own["pairs"], own["analogies"], column or own["pairs_column"]
+            return OnText(first, texts, choice, own)
+        if choice.data is None and not own:
+            saved = first.config.as_saved()
+            pairs, analogies = saved["pairs"], saved["analogies"]
+            column = column or saved["pairs_column"]
     if not (pairs or analogies):
         raise UserError(_NEED_A_TEST_SET)
-    if choice.data is not None:
-        raise UserError("Compare on --data and on the vectors' test sets in separate commands.")
-
-    def test(run: Predictor | Vectors) -> list[Items]:
-        wv = run if isinstance(run, Vectors) else run.wv
-        results = as_in_training(wv, analogies, pairs, choice.encoding or "utf-8", column)
-        if pairs and run is first:
-            log.info(f"{pairs}: ratings from column {results[-1].details}")
-        return [result.measures[0] for result in results]
-
-    return test
-
-
-def _on_minimal_pairs(pairs: MinimalPairs) -> Test:
-    return lambda run: [pairs.items(run.scores, pairs.unknown(run.scorer.reader))]
+    return OnWords(analogies, pairs, choice.encoding or "utf-8", column)
 
 
 def _tidy(column: pd.Series) -> pd.Series:

@@ -27,6 +27,10 @@ MinimalPairs = Annotated[
 ]
 Good = Annotated[str, tyro.conf.arg(help="The minimal pairs' column of acceptable sentences.")]
 Bad = Annotated[str, tyro.conf.arg(help="Their column of unacceptable ones.")]
+OwnText = Annotated[
+    tyro.conf.FlagCreatePairsOff[bool],
+    tyro.conf.arg(help="Score each run on its own held-out text, as for different languages."),
+]
 
 _PERPLEXITY = """\
 perplexity   {perplexity:.2f}
@@ -110,7 +114,8 @@ def evaluate(
         loaded = nnlm_jax.load(run, step, model=model, encoding=(encoding := encoding or "utf-8"))
         groups = loaded.evaluate_minimal_pairs(minimal_pairs, by, good, bad, encoding=encoding)
         groups = groups.reset_index(names=groups.index.name or "group")
-        print(dumps(groups.to_dict("records")) if json else formatted(groups, "markdown"))
+        rows = groups.astype(object).where(groups.notna(), None).to_dict("records")
+        print(dumps(rows) if json else formatted(groups, "markdown"))
         return
     if analogies or pairs:
         if data or split or label or mix or data_format or (column and not pairs):
@@ -165,6 +170,7 @@ def compare(
     good: Good = "sentence_good",
     bad: Bad = "sentence_bad",
     format: Literal["markdown", "latex", "csv"] = "markdown",
+    own_text: OwnText = False,
     where: tyro.conf.FlagCreatePairsOff[bool] = False,
     encoding: str | None = None,
     column: str | None = None,
@@ -179,7 +185,7 @@ def compare(
     Args:
         runs: Folders from `train` or `sweep`, ARPA files, hf:NAME, or with --pairs or --analogies
             files of vectors. The first setting is the baseline.
-        data: The text to score. By default, the first run's.
+        data: The text to score. By default, the text that all the runs hold out.
         split: By default, test, or valid if there is none. While you are still choosing, use valid.
         pairs: Compare word vectors on this file of rated pairs.
         analogies: Compare word vectors on this file of analogies.
@@ -194,7 +200,9 @@ def compare(
     from nnlm_jax.reports.tables import formatted
 
     text = TextChoice(data, split, encoding, column, data_format)._asdict()
-    comparison = Comparison(runs, pairs, analogies, model, minimal_pairs, good, bad, **text)
+    comparison = Comparison(
+        runs, pairs, analogies, model, minimal_pairs, good, bad, own_text, **text
+    )
     tables = [comparison.table()]
     if where:
         tables += [comparison.gains("frequency"), extremes(comparison.gains("word"))]
@@ -207,6 +215,8 @@ def compare(
 def report(
     runs: Annotated[Positional[list[str]], tyro.conf.arg(metavar="RUN_OR_SWEEP...")],
     out: Annotated[str, tyro.conf.arg(metavar="FILE")] = "report.html",
+    data: str | None = None,
+    own_text: OwnText = False,
     model: Models = (),
 ) -> None:
     """Draw runs or a sweep in one HTML file that works offline.
@@ -216,5 +226,6 @@ def report(
     Args:
         runs: Folders from `train` or `sweep`. The map is of the first, or of the sweep's best.
         out: The HTML file to write.
+        data: The text on which to compare them. By default, the text that they all validate on.
     """
-    nnlm_jax.report(*runs, out=out, model=model)
+    nnlm_jax.report(*runs, out=out, model=model, data=data, own_text=own_text)

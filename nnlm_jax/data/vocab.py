@@ -25,7 +25,8 @@ class Vocab:
 
     Attributes:
         tokens: in the order of their ids.
-        counts: how often the training text has each.
+        counts: how often the training text has each, or after `init_from` the parents' texts.
+        own_counts: how often the run's own training text has each.
         phrases: the pairs that each round of joining makes one token of.
         classes: the labels of labelled text.
     """
@@ -36,9 +37,11 @@ class Vocab:
         counts: ArrayLike,
         phrases: Iterable[Iterable[Sequence[str]]] = (),
         classes: Sequence[str] = (),
+        own_counts: ArrayLike | None = None,
     ) -> None:
         self.tokens = list(tokens)
         self.counts = np.asarray(counts, np.int64)
+        self.own_counts = self.counts if own_counts is None else np.asarray(own_counts, np.int64)
         self.phrases = [frozenset((a, b) for a, b in pairs) for pairs in phrases]
         self.classes = list(classes)
 
@@ -71,7 +74,7 @@ class Vocab:
 
 def for_a_file(token: str) -> str:
     """A piece's leading space as ▁, since the files of vectors and of n-grams split at spaces."""
-    return SPACE + token[1:] if token.startswith(" ") else token
+    return JOINER.join(SPACE + x[1:] if x[:1] == " " else x for x in token.split(JOINER))
 
 
 def lowered(text: str) -> str:
@@ -94,9 +97,12 @@ def frequent_tokens(
 
 def recounted(words: Vocab, types: Sequence[str], counts: NDArray[np.int64]) -> Vocab:
     """The same words, under the counts of a text's types, and in the order of those."""
-    totals = np.zeros(len(words), np.int64)
-    np.add.at(totals, words.encode(types), counts)
-    return Vocab(*frequent_tokens(words.tokens, totals, 0, None))
+    return Vocab(*frequent_tokens(words.tokens, counts_of(words, types, counts), 0, None))
+
+
+def counts_of(words: Vocab, types: Sequence[str], counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """How often a text has each of the words, from the counts of its types."""
+    return np.bincount(words.encode(types), counts, len(words)).astype(np.int64)
 
 
 def grown(
@@ -121,11 +127,12 @@ def grown(
 
 def vocab_json(vocab: Vocab) -> str:
     some = {"phrases": [sorted(pairs) for pairs in vocab.phrases], "classes": vocab.classes}
+    some["own_counts"] = [] if vocab.own_counts is vocab.counts else vocab.own_counts.tolist()
     saved = {"tokens": vocab.tokens, "counts": vocab.counts.tolist()}
     return json.dumps(saved | {name: value for name, value in some.items() if value})
 
 
 def read_vocab(path: Path) -> Vocab:
     saved = json.loads(path.read_bytes())
-    more = {name: saved[name] for name in ("phrases", "classes") if name in saved}
+    more = {name: saved[name] for name in ("phrases", "classes", "own_counts") if name in saved}
     return Vocab(saved["tokens"], saved["counts"], **more)

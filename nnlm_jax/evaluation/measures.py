@@ -35,7 +35,7 @@ class Items:
         summary: makes the figure of any of those rows.
         asked: the items that count. Word vectors are asked only about the words that they have.
         clusters: a number for each item, which those that stand or fall together share.
-        beside: facts that the figure must be read with.
+        beside: masks of the items, whose shares the figure must be read with.
     """
 
     name: str
@@ -93,11 +93,10 @@ def loss(log_y: Floats, labels: Places) -> Items:
     return Items("loss", "texts", -log_y[np.arange(len(labels)), labels], asked=known)
 
 
-def minimal_pairs_accuracy(good: Floats, bad: Floats, has_unknown: Mask) -> Items:
+def minimal_pairs_accuracy(good: Floats, bad: Floats) -> Items:
     """Over pairs of sentences: 1 if the good one has the higher score, and a half for a tie."""
     credit = np.where(np.abs(good - bad) <= _ROUNDING, 0.5, good > bad)
-    shares = {"tie_share": np.mean(credit == 0.5), "unknown_share": has_unknown.mean()}
-    return Items("minimal_pairs_accuracy", "pairs", credit, beside=shares)
+    return Items("minimal_pairs_accuracy", "pairs", credit, beside={"tie_share": credit == 0.5})
 
 
 def analogy_accuracy(given: Places, answers: Places, asked: Mask) -> Items:

@@ -81,23 +81,27 @@ def difference(first: Scores, other: Scores) -> Difference:
     return Difference(gap, gap - margin(0.05), gap + margin(0.05), _p_value(margin, abs(gap)))
 
 
-def jackknifed(tests: Sequence[Items]) -> tuple[Scores, int]:
-    """Several models' figures on the items that all of them were asked, and how many those are."""
-    first = tests[0]
-    asked = np.all(
-        [np.ones(len(first.scores), bool), *(x.asked for x in tests if x.asked is not None)], 0
-    )
-    count = int(asked.sum())
-    if first.asked is not None and count < (4 if first.unit == "pairs" else 1):
-        raise UserError(f"All the vectors know only {count} {first.unit}, too few for an interval.")
-    clusters = np.arange(count) if first.clusters is None else first.clusters[asked]
-    names, clusters = np.unique(clusters, return_inverse=True)
+def jackknifed(tests: Sequence[Items]) -> Scores:
+    """Several models' figures. Where their texts differ, each loses a like part of its own."""
+    rows = [x.scores if x.asked is None else x.scores[x.asked] for x in tests]
+    if tests[0].asked is not None and len(rows[0]) < (4 if tests[0].unit == "pairs" else 1):
+        raise UserError(
+            f"All the vectors know only {len(rows[0])} {tests[0].unit}, too few for an interval."
+        )
+    clusters = [_numbered_clusters(items) for items in tests]
+    count = min(each.max() + 1 for each in clusters)
     # At random, as a file may be sorted, and then neighbours make no fair group.
-    groups = (np.random.default_rng(0).permutation(len(names)) % _GROUPS)[clusters]
-    left_out = range(-1, groups.max() + 1 if groups.any() else 0)
-    rows = [(x.summary, x.scores[asked]) for x in tests]
-    figures = np.array([[summary(x[groups != g]) for g in left_out] for summary, x in rows], float)
-    return Scores(figures[:, 0], figures[:, 1:]), count
+    deal = np.random.default_rng(0).permutation(count) % _GROUPS
+    left_out, figures = range(-1, deal.max() + 1 if count > 1 else 0), []
+    for items, scores, each in zip(tests, rows, clusters, strict=True):
+        groups = deal[each * count // (each.max() + 1)]
+        figures.append([items.summary(scores[groups != group]) for group in left_out])
+    return Scores(np.array(figures, float)[:, 0], np.array(figures, float)[:, 1:])
+
+
+def _numbered_clusters(items: Items) -> NDArray[np.int64]:
+    clusters = np.arange(len(items.scores)) if items.clusters is None else items.clusters
+    return np.unique(clusters[... if items.asked is None else items.asked], return_inverse=True)[1]
 
 
 def _between_seeds(settings: list[NDArray[np.float64]]) -> tuple[float, float]:

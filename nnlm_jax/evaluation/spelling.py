@@ -6,13 +6,20 @@ discounting. Below the single bytes it is uniform, so any character has some pro
     p(b | c) = (max(n(cb) - D, 0) + D |{b' : n(cb') > 0}| p(b | c without its first byte)) / n(c)
 """
 
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.vocab import EOS_ID, UNK, Vocab
+from nnlm_jax.data.encode import Split
+from nnlm_jax.data.fit.reader import Reader
+from nnlm_jax.data.fit.tokenizer import PRETRAINED
+from nnlm_jax.data.vocab import EOS, EOS_ID, UNK, Vocab
+from nnlm_jax.support.errors import listed
 
 _ORDER, _DISCOUNT = 5, 0.75
 _MOST_WORDS = 100_000  # the rarest, which unknown words are most like
@@ -40,6 +47,26 @@ def spelling_log_probs(vocab: Vocab, words: Sequence[str]) -> NDArray[np.float64
             p = np.where(total, (kept + _DISCOUNT * (last - first) * p) / np.maximum(total, 1), p)
         found |= zip(distinct, np.add.reduceat(np.log(p), starts).tolist(), strict=True)
     return np.array([found[word] for word in words], np.float64)
+
+
+def unspelt(reader: Reader, text: Split) -> str | None:
+    """Why a model would get some of the text for free, so that it has no bits per byte."""
+    tokenizer = reader.tokenizer
+    if tokenizer.lists.dropped:
+        return "--stopwords drops words"
+    if not tokenizer.name.startswith(("hf:", PRETRAINED)):  # the others keep every letter
+        return None
+
+    def letters(parts: Iterable[str]) -> Counter[str]:
+        plain = (unicodedata.normalize("NFKD", x.replace(UNK, "")).casefold() for x in parts)
+        return Counter(chain.from_iterable(plain))
+
+    spans = text.text.spans.tolist()
+    written = letters("".join(piece) for span in spans for piece in text.text.pieces(*span))
+    kept = letters([tokenizer.join([x for x in text.spelt(reader.vocab) if x != EOS])])
+    # As with capitals, a tokenizer may fold accents and marks that are never seen.
+    lost = [x for x, _ in (written - kept).most_common() if unicodedata.category(x)[0] in "LNPS"]
+    return f"the tokenizer has no pieces for {listed(lost, 5)}" if lost else None
 
 
 @lru_cache(4)

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from nnlm_jax.config import RULES, DataFormat
 from nnlm_jax.data.corpus import WHOLE_VALID, Corpus, Preparation
 from nnlm_jax.data.encode import Split
 from nnlm_jax.data.read import no_text, read
-from nnlm_jax.data.read.sources import Data, Source, address_of, open_source
+from nnlm_jax.data.read.sources import BUILTIN, Data, Source, address_of, open_source
 from nnlm_jax.data.read.split_names import SPLITS
-from nnlm_jax.data.split.seen import OTHER_TEXT, OWN_SPLITS, Overlap, Seen, overlap
+from nnlm_jax.data.split.lines import lines_of
+from nnlm_jax.data.split.seen import OTHER_TEXT, OWN_SPLITS, Overlap, Seen, counts_in, overlap
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
+
+_NEXT_TO_NOTHING = 0.1  # of the smaller of two texts
 
 
 class TextChoice(NamedTuple):
@@ -30,6 +36,12 @@ class TestText(NamedTuple):
     name: str  # of its split, or "all"
     split: Split
     tolerated: float  # the share of it that a model may have seen
+    source: str
+
+    @property
+    def title(self) -> str:
+        name = self.source if self.source.startswith("hf:") else Path(self.source).name
+        return name if self.name == "all" else f"{name}, {self.name}"
 
 
 @dataclass(frozen=True)
@@ -91,7 +103,8 @@ class TrainingText:
         if choice.split is not None and choice.split not in SPLITS:
             raise UserError(f"--split must be train, valid or test, not {choice.split!r}.")
         if choice.data is None:
-            return _split_of(self.corpus(), choice.split, "The run's text")
+            name = "the built-in text" if self.source == BUILTIN else str(self.source)
+            return _split_of(self.corpus(), choice.split, name)
 
         config, rules = self.preparation.config, self.preparation.tokenizer.rules
         reading = {name: getattr(choice, name) for name in ("encoding", "column", "data_format")}
@@ -119,7 +132,7 @@ class TrainingText:
             return _split_of(how.corpus(replace(source, splits=divided)), name, source.name)
         if not len((text := how.encoded(read(source, name))).ids):
             raise no_text(source, name)
-        return TestText(name, text, OTHER_TEXT if name == "all" else OWN_SPLITS)
+        return TestText(name, text, OTHER_TEXT if name == "all" else OWN_SPLITS, source.name)
 
     def overlap(self, test: TestText) -> Overlap:
         return overlap(self.seen, test.split.text, test.tolerated)
@@ -142,13 +155,54 @@ class TrainingText:
         return test._replace(split=rest)
 
 
+def held_out_by_all(test: TestText, own: TrainingText, others: Iterable[TrainingText]) -> TestText:
+    """The part of one model's held-out text that the models of other texts hold out too."""
+    distinct = {x.fingerprint: x for x in others if x.fingerprint not in (None, own.fingerprint)}
+    lines = lines_of(test.split.text)
+    shared = np.ones(len(lines), bool)
+    for other in distinct.values():
+        try:
+            theirs = other.chosen(TextChoice(split=test.name)).split.text
+        except UserError:  # it is gone, came from Python, or has no such split
+            if not _have_trained_alike(own, other):
+                raise _unlike(own, other) from None
+            continue
+        if theirs.digest != test.split.text.digest:
+            theirs_lines = lines_of(theirs)
+            shared &= Seen.of(theirs_lines, np.ones(len(theirs_lines), bool)).found_in(lines).surely
+            least = min(lines.letters.sum(), theirs_lines.letters.sum())
+            if lines.letters[shared].sum() < _NEXT_TO_NOTHING * least:
+                raise _unlike(own, other)
+    if shared.all():
+        return test
+    split = own.preparation.encoded(lines.documents(shared))
+    log.info(f"the runs' texts differ, so the {split.lines:,} lines that all hold out are scored")
+    return test._replace(split=split, source=f"the part of {Path(test.source).name} that all have")
+
+
+def _have_trained_alike(*texts: TrainingText) -> bool:
+    one, other = (text.seen[0] for text in texts)
+    if one.hashes is None or other.hashes is None or one.kind != other.kind:
+        return False
+    fewer, more = sorted((one.hashes, other.hashes), key=len)
+    return float(np.mean(counts_in(more, fewer) > 0)) >= _NEXT_TO_NOTHING
+
+
+def _unlike(*texts: TrainingText) -> UserError:
+    one, other = (text.source or "text from Python" for text in texts)
+    return UserError(
+        f"The runs on {one} and on {other} hold out next to none of the same text. Name one text "
+        "for all with --data, or score each on its own with --own-text."
+    )
+
+
 def _split_of(corpus: Corpus, split: str | None, source: str) -> TestText:
     given = corpus.aside.get(WHOLE_VALID)
     splits = corpus.splits | ({"valid": given} if given else {})
     name = _choose(split, set(splits), source)
     # No published figure is of a text that was held out here, so none of it may have been seen.
     is_ours = name == "valid" and corpus.holdout and corpus.held_out and not given
-    return TestText(name, splits[name], 0 if is_ours else OWN_SPLITS)
+    return TestText(name, splits[name], 0 if is_ours else OWN_SPLITS, source)
 
 
 def _choose(split: str | None, names: set[str], source: str) -> str:

@@ -1,8 +1,10 @@
 """Analogies and rated word pairs. Every score comes with its coverage of the test set."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ class Table:
     """Unit vectors by word. Under `fold_case`, a word has its most frequent spelling's vector."""
 
     def __init__(self, words: Sequence[str], units: NDArray[np.float32], fold_case: bool) -> None:
-        self.units, self._fold_case = units, fold_case
+        self.words, self.units, self._fold_case = words, units, fold_case
         self.rows: dict[str, int] = {}
         spellings = map(self.spelling, words)
         self.first = np.array([self.rows.setdefault(word, i) for i, word in enumerate(spellings)])
@@ -36,6 +38,19 @@ class Table:
         """The word's row, or -1 if it is unknown. "new york" finds the phrase new_york."""
         word = self.spelling(word)
         return self.rows.get(word, self.rows.get(word.replace(" ", JOINER), -1))
+
+
+def with_common_words(tables: Sequence[Table]) -> Iterator[Table]:
+    """Each with only the words that all have, in as many spellings, so all have like candidates."""
+
+    def keys(table: Table) -> list[tuple[str, int]]:
+        so_far = defaultdict[str, Iterator[int]](count)
+        return [(word, next(so_far[word])) for word in map(table.spelling, table.words)]
+
+    common = set.intersection(*(set(keys(table)) for table in tables))
+    for table in tables:
+        rows = [row for row, key in enumerate(keys(table)) if key in common]
+        yield Table([table.words[row] for row in rows], table.units[rows], fold_case=True)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from nnlm_jax.data.fit.reader import Reader, Text, several
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK_ID, Vocab
 from nnlm_jax.evaluation import measures
 from nnlm_jax.evaluation.minimal_pairs import BAD, GOOD, read_pairs
+from nnlm_jax.evaluation.texts import TrainingText
 from nnlm_jax.inference.explanation import Explanation, explain
 from nnlm_jax.inference.scoring import Penalty, Scorer, Sequences, after, score
 from nnlm_jax.support.errors import UserError
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 class LanguageQueries(ABC):
     vocab: Vocab
     reader: Reader
+    text: TrainingText
     #: Whether another program made it. It then keeps that program's numbers for unknown words.
     is_foreign = False
 
@@ -214,26 +216,26 @@ class LanguageQueries(ABC):
         bad: str = BAD,
         *,
         encoding: str = "utf-8",
-        unknown_penalty: Penalty | None = None,
+        unknown_penalty: Penalty = True,
     ) -> "pd.DataFrame":
         """How often the good sentence has the higher `score`: a row for each group, and the total.
 
         A row has its number of `pairs`, their `accuracy`, the number of `ties`, which count as
-        half, and `unknown_share`, the share of pairs with a word outside the vocabulary.
+        half, `unknown_share`, the share of pairs with a word outside the vocabulary, and
+        `seen_share`, the share whose good sentence was trained on, if that can be known.
 
         Args:
             pairs: A table's file, such as one of BLiMP's; a folder or an archive of such files; a
                 DataFrame; or a `Dataset`.
-            by: The column to group by. By default, BLiMP's "linguistics_term", if there is one.
-                Its paradigms are in "UID".
+            by: The column to group by. By default, BLiMP's "linguistics_term", if there is one,
+                or else "file". BLiMP's paradigms are in "UID".
             good: The column of acceptable sentences.
             bad: The column of their unacceptable twins.
             encoding: The files'.
-            unknown_penalty: As for `score`.
+            unknown_penalty: As for `score`, but True for an ARPA file too.
         """
-        unknown = (read := read_pairs(pairs, by, good, bad, encoding)).unknown(self.scorer.reader)
-        items = read.items(lambda sentences: self.scores(sentences, unknown_penalty), unknown)
-        return read.table(items, unknown)
+        _, read = self.scorer, read_pairs(pairs, by, good, bad, encoding)
+        return read.table(read.test_of(self.text)(lambda each: self.scores(each, unknown_penalty)))
 
     def _alone(self, lines: list[Text]) -> Sequences:
         """Each line as a sequence of its own. An empty one still has its `</s>`."""

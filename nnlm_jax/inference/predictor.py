@@ -21,6 +21,7 @@ from nnlm_jax.data.read.sources import Data
 from nnlm_jax.data.vocab import EOS_ID, UNK
 from nnlm_jax.evaluation import measures
 from nnlm_jax.evaluation.measures import Items
+from nnlm_jax.evaluation.spelling import unspelt
 from nnlm_jax.evaluation.texts import TestText, TextChoice, TrainingText
 from nnlm_jax.inference import documents
 from nnlm_jax.inference.arpa import write_arpa
@@ -93,7 +94,7 @@ class Predictor(LanguageQueries):
             np.array(model.word_vectors(self.params))[words],
             model.composer(self.params),
         )
-        lowercase, counts = self.reader.tokenizer.lowercase, vocab.counts[words]
+        lowercase, counts = self.reader.tokenizer.lowercase, vocab.own_counts[words]
         return Vectors(vocab.tokens[words], table, lowercase, compose, counts, self.inputs)
 
     @property
@@ -166,6 +167,7 @@ class Predictor(LanguageQueries):
         """Exact `perplexity`, with `predictions`, `unknown`, `vocab_size`, `split` and `step`.
 
         `bits_per_byte` spells the unknown words, and so compares over vocabularies and tokenizers.
+        It is None if the tokenizer drops any of the text.
         `seen` is the share of the text that the model or a parent has trained on, or None if that
         can't be known. Where that is much, `unseen_perplexity` or `unseen_accuracy` is the figure
         on the rest. A classifier has `accuracy`, `loss` and `texts` in the perplexity's place, and
@@ -211,8 +213,9 @@ class Predictor(LanguageQueries):
             found |= {"texts": text.lines, "classes": classes}
         else:
             bits = measures.bits_per_byte(items[0].scores, text, self.vocab).figure
-            drops_words = self.reader.tokenizer.lists.dropped
-            found |= {"predictions": len(text.ids), "bits_per_byte": None if drops_words else bits}
+            if cause := unspelt(self.reader, text):
+                log.info(f"there are no bits per byte, as {cause}")
+            found |= {"predictions": len(text.ids), "bits_per_byte": None if cause else bits}
             if text.unknown - text.unknown_words.count(UNK) > _MANY_UNKNOWN * len(text.ids):
                 log.warning(
                     f"{text.unknown / text.tokens:.0%} of the text is {UNK}, a likely token, which "

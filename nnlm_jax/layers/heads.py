@@ -35,6 +35,7 @@ class Head(nn.Module):
 
     vocab: Vocab
     dtype: DTypeLike = jnp.float32
+    knows_counts: bool = field(default=True, kw_only=True)  # at the start: see `output_bias`
 
     rows_are_words: ClassVar[bool] = True  # else U can't be tied to the word vectors
 
@@ -84,7 +85,8 @@ class FullSoftmax(Head):
     def setup(self) -> None:
         # From the unigram distribution, so that no step is spent on learning frequencies.
         smoothed = self.vocab.counts + 1.0
-        self.b2 = self.param("b2", lambda _: jnp.float32(np.log(smoothed / smoothed.sum())))
+        start = np.log(smoothed / smoothed.sum()) if self.knows_counts else 0 * smoothed
+        self.b2 = self.param("b2", lambda _: jnp.float32(start))
 
     def __call__(self, h: States, U: Table) -> Float[Array, "batch vocab"]:
         return nn.log_softmax(product(h, U[: len(self.vocab)], self.dtype) + self.b2)
@@ -150,11 +152,12 @@ class HierarchicalSoftmax(Head):
     rows_are_words: ClassVar[bool] = False
 
     def setup(self) -> None:
-        def unigram_odds(_: object) -> Array:
-            up, down = (self.tree.mass(self.vocab.counts + 1.0, sign) for sign in (1, -1))
-            return jnp.float32(np.log(up / down))
+        def odds(_: object) -> Array:
+            # Zeros would favour the words with short paths, which are the frequent ones.
+            counts = self.vocab.counts * self.knows_counts + 1.0
+            return jnp.float32(np.log(self.tree.mass(counts, 1) / self.tree.mass(counts, -1)))
 
-        self.b2 = self.param("b2", unigram_odds)
+        self.b2 = self.param("b2", odds)
 
     def __call__(self, h: States, U: Table) -> Float[Array, "batch vocab"]:
         logits = product(h, U[: self.tree.size], self.dtype) + self.b2

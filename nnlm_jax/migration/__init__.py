@@ -46,6 +46,7 @@ def migrated_run(record: Record, own_class: str | None = None) -> Record:
         if "own_model" not in record and record["model"] not in MODELS:
             # A script added it to MODELS, under a name that says nothing of its class.
             record |= {"own_model": {}, "model": own_class or record["model"]}
+    _with_new_settings(record["settings"])
     rules, sketches = record.pop("text_rules"), [TOKENS] * record.pop("sketches", 0)
     borrowed = [None] * bool(record["settings"].get("init_vectors"))
     return record | {
@@ -64,6 +65,7 @@ def migrated_sweep(record: Record, has_trials: bool, own_class: str | None = Non
         _without_dropped_settings(plan["settings"], plan["search"])  # which `settings` leaves out
         if plan["model"] not in MODELS and "highest first" not in plan:
             plan["model"] = own_class or plan["model"]
+    _with_new_settings(plan["settings"], plan["search"])
     gone = ["text_rules"] if has_trials else ["text_rules", "data"]
     plan = {name: value for name, value in plan.items() if name not in gone}
     return record | {"format_version": FORMAT_VERSION, "plan": plan}
@@ -139,6 +141,12 @@ def migrated_metrics(records: list[Record]) -> list[Record]:
 def repaired_journal(journal: bytes) -> bytes:
     """Format 1's first release appended records to a torn line. Each line's last one is whole."""
     return re.sub(rb'(?m)^.+(?=\{"op_code":.*\n)', b"", journal)
+
+
+def _with_new_settings(settings: Record, searched: Any = ()) -> None:
+    """Those whose default is not what older runs did."""
+    if {"head", "samples", "context"} <= {*settings, *searched}:
+        settings["output_bias"] = "unigram"
 
 
 def _without_dropped_settings(settings: Record, searched: Any = ()) -> Record:

@@ -64,7 +64,7 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
     precision: Literal["float32", "tf32", "bfloat16"] | None = setting(None)
     #: Start from this run's weights, with its vocabulary and architecture: to train on, or to adapt
     #: it to new text. Without --data, the text is that run's. On that text, the rate is by
-    #: default a quarter of the usual one.
+    #: default a quarter of the usual one. In Python it may be a `Run`.
     init_from: str | None = setting(None)
     #: With --init-from and --data, add the new text's words to the run's. --min-count and
     #: --max-vocab may then be given anew.

@@ -37,6 +37,7 @@ from nnlm_jax.support.errors import Mistake, UserError
 from nnlm_jax.support.settings import setting
 
 _B2 = 0.99
+_STEPS_OF_A_SHORT_EPOCH = 384
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,10 @@ class LanguageConfig(SentenceTests, TrainConfig):
     """
 
     valid_metrics: ClassVar[tuple[str, ...]] = ("valid_perplexity",)
-    kept_on_resume: ClassVar[tuple[str, ...]] = (*TrainConfig.kept_on_resume, "table_updates")
+    kept_on_resume: ClassVar[tuple[str, ...]] = (
+        *TrainConfig.kept_on_resume,
+        *("table_updates", "output_bias"),
+    )
     model_class: ClassVar[type[LanguageModel]] = LanguageModel
 
     #: The window: how many tokens before a prediction the model sees.
@@ -69,6 +73,9 @@ class LanguageConfig(SentenceTests, TrainConfig):
     #: The words that the sampled head scores in a step: a quarter the most frequent, the rest
     #: drawn. A vocabulary no larger takes the full softmax.
     samples: int = setting(1024, 2, 1 << 20)
+    #: What the head starts from. unigram: the words' frequencies, which saves steps. zero: all
+    #: alike. By default, unigram, but zero under --snapshots, so that the first one knows nothing.
+    output_bias: Literal["unigram", "zero"] | None = setting(None)
     #: Passes over the training text. The learning rate falls to 0 over them.
     epochs: int = setting(3, 1)
     #: Predictions a step, over all devices. By default, 1,024 on a CPU and else 4,096, or down to
@@ -158,7 +165,8 @@ class LanguageConfig(SentenceTests, TrainConfig):
                     "LanguageModel from build."
                 )
             return model
-        model = model.clone(temperature=self.output_temperature, objective=self.loss)
+        head = model.head.clone(knows_counts=self.output_bias != "zero")
+        model = model.clone(head=head, temperature=self.output_temperature, objective=self.loss)
         if self._updates_by_rows(model):
             model = model.clone(large_tables=("E",) if model.features is None else ("E", "U"))
         if self.pointer:
@@ -193,16 +201,19 @@ class LanguageConfig(SentenceTests, TrainConfig):
             return FullSoftmax(vocab, dtype)
         if self.head == "hierarchical":
             return HierarchicalSoftmax(vocab, dtype, tree=huffman_tree(vocab.counts))
-        return SampledSoftmax(vocab, dtype, self.samples)
+        return SampledSoftmax(vocab, dtype, samples=self.samples)
 
     def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
         predictions = len(train.ids)
         # A short text needs small batches to get enough steps.
-        enough_steps = max(2 ** int(math.log2(predictions / 256)), 32)
+        enough_steps = max(predictions // _STEPS_OF_A_SHORT_EPOCH, 32)
         batch_size = self.batch_size or min(enough_steps, 1024 * batch_multiplier)
         steps = max(predictions / batch_size, 200)
         weight_decay = round(180 / steps, 6) if self.weight_decay is None else self.weight_decay
-        return replace(self, batch_size=batch_size, weight_decay=weight_decay)
+        output_bias = self.output_bias or ("zero" if self.snapshots else "unigram")
+        return replace(
+            self, batch_size=batch_size, weight_decay=weight_decay, output_bias=output_bias
+        )
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledWindows:
         assert self.batch_size is not None, "call with_defaults() first"

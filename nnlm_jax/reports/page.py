@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from nnlm_jax.analysis.comparison import Comparison, extremes
-from nnlm_jax.config import SentenceTests, VectorTests
+from nnlm_jax.config import SentenceTests, TextConfig, VectorTests
+from nnlm_jax.data.read.sources import Data, open_source
 from nnlm_jax.reports import figures
 from nnlm_jax.reports.histories import History, Runs, folder_of, histories
 from nnlm_jax.reports.maps import word_map
@@ -36,7 +37,13 @@ _SIDE_BY_SIDE = 6  # runs
 _PROMPTS = 6
 
 
-def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Models = None) -> Path:
+def report(
+    *runs: Runs,
+    out: str | os.PathLike[str] = "report.html",
+    model: Models = None,
+    data: Data = None,
+    own_text: bool = False,
+) -> Path:
     """Writes one HTML file that works offline, and gives its path. It needs the `plot` extra.
 
     Args:
@@ -44,6 +51,8 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Mode
             vectors and can be opened.
         out: The HTML file to write. A run's input, or any run's own file, is refused.
         model: As for `load`. The comparison and the map need it.
+        data: The text on which to compare them. By default, the text that they all validate on.
+        own_text: Compare each on its own validation text.
     """
     from plotly.offline import get_plotlyjs
 
@@ -57,7 +66,7 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Mode
         drawn = _figure(figures.sweep_scores(sweep.path)) if sweep.read()["plan"]["search"] else ""
         sections.append(_section(title, table, drawn))
     if 1 < len(found) <= _MOST_COMPARED:
-        sections += _compared(runs, model)
+        sections += _compared(runs, model, data, own_text)
     if any(history.scores or len(history.metrics) > 1 for history in found):
         sections.append(_section("Learning curves", _figure(figures.learning_curves(*runs))))
     sections.append(_settings(figures.settings_table(*runs), found))
@@ -80,13 +89,16 @@ def report(*runs: Runs, out: str | os.PathLike[str] = "report.html", model: Mode
     return path
 
 
-def _compared(runs: Sequence[Runs], model: Models) -> list[str]:
-    """On validation text, as a report is for choosing."""
+def _compared(runs: Sequence[Runs], model: Models, data: Data, own_text: bool) -> list[str]:
+    """By default on validation text, as a report is for choosing."""
+    split = "valid" if data is None or "all" not in open_source(data, TextConfig()).splits else None
     try:
-        comparison = Comparison(runs, split="valid", model=model)
+        comparison = Comparison(runs, model=model, own_text=own_text, data=data, split=split)
     except UserError as error:
+        if data is not None or own_text:
+            raise
         log.info(f"the report has no comparison: {error}")
-        return []
+        return [_section("No comparison", f"<p>{html.escape(str(error))}</p>")]
     if len(comparison) < 2:
         return []
     note = "Each row's difference from the first, with its 95% interval. No test split is scored."

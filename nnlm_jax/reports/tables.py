@@ -34,10 +34,8 @@ def formatted(table: pd.DataFrame, form: Form) -> str:
 
 def shown(table: pd.DataFrame) -> pd.DataFrame:
     """Its cells as text, rounded for a person."""
-    columns, decimals = (
-        {},
-        {"seconds": 1, "total": 1, "gain": 3, "tie_share": 3, "unknown_share": 3},
-    )
+    columns, decimals = {}, {"seconds": 1, "total": 1}
+    decimals |= dict.fromkeys(("gain", "tie_share", "unknown_share", "seen_share"), 3)
     for name in table:
         if name in _METRICS:  # five digits, and as many decimals in all that is said of it
             places = 5 - len(f"{table[name].abs().max():.0f}")

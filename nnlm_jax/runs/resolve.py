@@ -31,6 +31,7 @@ from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.runs.warm_start import (
     WarmStart,
     open_vectors,
+    parent_as_setting,
     row_names,
     rows_by_id,
     vectors_as_setting,
@@ -58,9 +59,8 @@ def given_settings(
     kind = config_class(model)
     instance = {name: getattr(model, name) for name in specs(kind)} if type(model) is kind else {}
     given = {**(file or {}), **instance, **keywords}
-    if "init_vectors" in given:
-        given["init_vectors"] = vectors_as_setting(given["init_vectors"])
-    return kind, given
+    named = {"init_vectors": vectors_as_setting, "init_from": parent_as_setting}
+    return kind, given | {name: named[name](given[name]) for name in named if name in given}
 
 
 def resolve(
@@ -245,9 +245,8 @@ def _with_defaults(
         rate = (saved or parent).config.learning_rate
         if saved:
             return replace(filled, learning_rate=rate)
-        if (
-            parent.text.fingerprint == corpus.fingerprint
-        ):  # the full rate would undo what it has learnt
+        # On the same text, the full rate would undo what the parent has learnt.
+        if parent.text.fingerprint == corpus.fingerprint:
             rate = min(rate, filled.learning_rate / _FINE_TUNING_SLOWDOWN)
             return replace(filled, learning_rate=rate)
     return filled

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 COLUMNS = ("trial", "status", "rank", "group", "seconds", "run", "note", "seeds", "sd")
 # In the record of a setting's later seed: the number of its first trial.
 REPEATS = "repeats trial"
+_CONTENT = "the content of"  # begins the name of a test set's digest in the plan
 _WORSE = ("complete", "unfinished", "pruned", "failed")
 
 
@@ -51,7 +52,8 @@ class SweepFolder:
             if not self.exists():
                 self._write({"format_version": FORMAT_VERSION, "plan": plan, "trials": []})
             record = self.read(plan["model"])
-            grown = {"data": plan["data"]} | record["plan"] | _growth(record["plan"], plan)
+            known = {name: plan[name] for name in plan if name.startswith(("data", _CONTENT))}
+            grown = known | record["plan"] | _growth(record["plan"], plan)
             was, now = _flat(grown), _flat(plan)
             # A setting that only one release knows has its default in the other.
             if differences := [
@@ -81,6 +83,12 @@ class SweepFolder:
             table = self.table().map(as_cell).rename(columns=as_cell)
             file.write(table.to_csv(index=False).encode())
 
+    def rescore(self, scores: dict[int, dict[str, float]]) -> None:
+        """Keeps each complete trial's scores on the questions that all of them can answer."""
+        with self.lock():
+            self._write((record := self.read()) | {"rescored": scores})
+            self.record(record["trials"])
+
     def table(self) -> "pd.DataFrame":
         """Best first. Trials are ranked only within a group, whose scores compare."""
         import pandas as pd
@@ -88,6 +96,8 @@ class SweepFolder:
         record = self.read()
         metric, search = record["plan"]["metric"], record["plan"]["search"]
         rows, columns = record["trials"], ["trial", "status", "rank", "group", *search, metric]
+        if scores := rescored(record):
+            rows = [row | {"group": "all"} | scores.get(str(row["trial"]), {}) for row in rows]
         if "seeds" in record["plan"]:
             rows = [_over_seeds(trials, metric, search) for trials in _by_setting(rows).values()]
             columns += ["sd", "seeds"]
@@ -135,13 +145,21 @@ def highest_first(plan: dict[str, Any]) -> bool:
     return known.highest_first if known else plan["highest first"]
 
 
+def rescored(record: dict[str, Any]) -> dict[str, Any]:
+    """What `rescore` has kept, unless a trial has finished since."""
+    done = {str(row["trial"]) for row in record["trials"] if row["status"] == "complete"}
+    return scores if (scores := record.get("rescored", {})).keys() == done else {}
+
+
 def is_grid(search: Mapping[str, Any]) -> bool:
     return all(isinstance(values, list) for values in search.values())
 
 
 def _growth(was: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
-    """What a plan may gain: seeds, and values in a grid."""
+    """What a plan may gain: seeds, values in a grid, and a new name for a known test set."""
     gained = {"seeds": max(now["seeds"], was.get("seeds", 1))} if "seeds" in now else {}
+    if any(name.startswith(_CONTENT) for name in was):
+        gained["test set"] = now["test set"]
     old, new = was["search"], now["search"]
     if is_grid(old) and is_grid(new) and old.keys() == new.keys():
         gained["search"] = {

@@ -49,14 +49,16 @@ def validation(setup: Setup) -> Callable[[PyTree], MetricsRecord]:
             log.info(f"{config.pairs}: ratings from column {results[-1].details}")
     pairs = None
     if isinstance(config, SentenceTests) and config.minimal_pairs:
-        unknown = (pairs := read_pairs(config.minimal_pairs)).unknown(unweighted.reader)
+        pairs = read_pairs(config.minimal_pairs, None, config.good, config.bad).test_of(
+            setup.spec.text
+        )
 
     def validate(params: PyTree) -> MetricsRecord:
         model, scores = with_params(unweighted, params), {}
         if valid and config.valid_metrics:
             scores = {f"valid_{items.name}": items.figure for items in items_on(model, valid)}
         if pairs:
-            scores["minimal_pairs_accuracy"] = pairs.items(model.scores, unknown).figure
+            scores["minimal_pairs_accuracy"] = pairs(model.scores).figure
         for result in tested(model.wv) if any(files) else ():
             scores |= result.metrics()
         return scores

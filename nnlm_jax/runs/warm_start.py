@@ -56,6 +56,8 @@ class WarmStart:
         params, parent = jax.jit(model.initial_params)(np.uint32(spec.config.seed)), self.parent
         if parent and spec.config.grow_vocab:
             params = _grown(params, row_names(model, spec.vocab), parent)
+            if "b2" in params.get("head", {}):
+                params["head"]["b2"] = _suited(params["head"]["b2"], parent.vocab, spec.vocab)
         elif parent:
             _check_shapes(model, spec, parent)
             params = parent.params
@@ -64,6 +66,19 @@ class WarmStart:
             ids, vectors = np.array([*self.rows]), np.stack([*self.rows.values()])
             params["E"] = params["E"].at[ids].set(vectors)
         return params
+
+
+def parent_as_setting(given: Any) -> Any:
+    """A `Run` stands for its folder, so it must have the weights that the folder gives."""
+    if not isinstance(given, Run):
+        return given
+    best = load(given.path, model=type(given.config))
+    if not jax.tree.all(jax.tree.map(np.array_equal, given.params, best.params)):
+        raise UserError(
+            f"init_from starts from a folder's best checkpoint, which for {given.path} is at step "
+            f"{best.step:,}, but this run has other weights."
+        )
+    return str(given.path)
 
 
 def vectors_as_setting(given: Any) -> Any:
@@ -149,6 +164,22 @@ def _grown(fresh: PyTree, names: dict[str, Sequence[Hashable]], parent: Run) -> 
         else:
             raise UserError(f"The weights {path} of --init-from {parent.path} don't fit.")
     return unflatten_dict(new, sep="/")
+
+
+def _suited(bias: np.ndarray, old: Vocab, new: Vocab) -> np.ndarray:
+    """The head's bias, less the log of each word's frequency in the old text, plus that in the new.
+
+    Words that the new text lacks share what its words of one occurrence have (Good, 1953).
+    """
+
+    def log_shares(vocab: Vocab) -> np.ndarray:
+        unseen, prior = np.count_nonzero(vocab.own_counts == 1) + 1, vocab.counts + 1.0
+        counts = vocab.own_counts + unseen * prior / prior.sum()
+        return np.log(counts / counts.sum())
+
+    ids, learnt = new.encode(old), np.zeros(len(new))
+    learnt[ids] = np.where(old.own_counts, bias[ids] - log_shares(old), 0)
+    return (learnt + log_shares(new)).astype(np.float32)
 
 
 def _check_shapes(model: TrainedModel, spec: RunSpec, parent: Run) -> None:

@@ -1,8 +1,14 @@
 """The metric by which a sweep ranks its trials."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
+from nnlm_jax.analysis.common_terms import OnWords
+from nnlm_jax.evaluation.minimal_pairs import read_pairs
+from nnlm_jax.evaluation.vector_files import questions_in, rated_pairs
 from nnlm_jax.models.configs import ModelConfig
 from nnlm_jax.runs.run import Run
 from nnlm_jax.runs.sweep_folder import COLUMNS
@@ -51,6 +57,21 @@ class Goal:
     def highest_first(self) -> bool:
         return self.metric.highest_first
 
+    @property
+    def is_of_vectors(self) -> bool:
+        return self.metric.test_set in ("analogies", "pairs")
+
+    def on_like_terms(self, runs: Iterable[Run], config: Any) -> list[dict[str, float]]:
+        """Each run's score and coverage, as `compare` gives them for all of these together."""
+        files = (
+            (config.analogies, None) if self.name == "analogy_accuracy" else (None, config.pairs)
+        )
+        terms = OnWords(files[0], files[1], "utf-8", config.pairs_column)
+        for run in runs:
+            terms.add(run)
+        names = self.name, str(self.metric.coverage)
+        return [{name: result.metrics()[name] for name in names} for result in terms.results()[0]]
+
     def score(self, line: MetricsRecord) -> float:
         """Of an epoch's last line."""
         if self.name not in line:
@@ -76,3 +97,17 @@ class Goal:
             *run.config.as_saved(),
         }
         return scores | {name: run.line[name] for name in sorted(own)}
+
+
+def test_sets(config: ModelConfig) -> dict[str, str]:
+    """A digest of each test set's items, whatever its file is called."""
+    settings, found = config.as_saved(), dict[str, Any]()
+    if file := settings.get("minimal_pairs"):
+        pairs = read_pairs(file, None, settings["good"], settings["bad"])
+        found["minimal_pairs"] = zip(pairs.good, pairs.bad, strict=True)
+    if file := settings.get("analogies"):
+        found["analogies"] = (words for _, words in questions_in(Path(file), "utf-8"))
+    if file := settings.get("pairs"):
+        found["pairs"] = rated_pairs(Path(file), "utf-8", None, settings["pairs_column"])[0]
+    digests = {name: sha256(repr(sorted(map(repr, x))).encode()) for name, x in found.items()}
+    return {f"the content of {flag(name)}": x.hexdigest()[:12] for name, x in digests.items()}

@@ -18,11 +18,11 @@ from nnlm_jax.runs.model_classes import Kind, ModelLike, config_of, is_own, name
 from nnlm_jax.runs.resolve import Settings, given_settings, resolve, with_saved
 from nnlm_jax.runs.run import Folder, load
 from nnlm_jax.runs.setup import Setup
-from nnlm_jax.runs.sweep_folder import SweepFolder
+from nnlm_jax.runs.sweep_folder import SweepFolder, rescored
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, flag
 from nnlm_jax.support.settings import Spec, specs
-from nnlm_jax.sweeps.goal import Goal
+from nnlm_jax.sweeps.goal import Goal, test_sets
 from nnlm_jax.sweeps.space import MAX_GRID, Space
 from nnlm_jax.sweeps.study import Study, Trial
 from nnlm_jax.training import hosts
@@ -86,13 +86,11 @@ def sweep_as(
     goal = Goal.of(metric, config_of(kind, given | space.first()), has_own=on_epoch is not None)
     if (trials is None and not space.is_grid) or (trials is not None and trials < 1):
         raise UserError("Say how many points of the ranges to try, as in --trials 20.")
-    if varied := [name for name in space.axes if name in TextConfig.__annotations__]:
-        apart = [name for name in varied if name != "train_share"]
-        if apart and goal.metric.within_vocabulary and (prune or not space.is_grid):
-            raise UserError(
-                f"Perplexities don't compare across {flag(apart[0])}, so they can't steer a "
-                "search or prune. Sweep it in a grid of lists without --prune, or fix it."
-            )
+    if (apart := _unlike_axes(space, goal)) and (prune or not space.is_grid):
+        raise UserError(
+            f"The trials' scores don't compare across {flag(apart[0])}, so they can't steer a "
+            "search or prune. Sweep it in a grid of lists without --prune, or fix it."
+        )
 
     name = name_of(kind)
     folder = SweepFolder(out or default_out(f"sweep-{name}", data, given | space.first()))
@@ -123,7 +121,7 @@ def sweep_as(
         on_epoch,
         prune,
     )
-    folder.claim(worker.plan(setup) | ({"seeds": seeds} if seeds else {}))
+    folder.claim(plan := worker.plan(setup) | ({"seeds": seeds} if seeds else {}))
     worker.check_unedited()
 
     study = Study(folder, space, goal, first.as_saved().get("seed", 0), seeds or 1)
@@ -132,8 +130,18 @@ def sweep_as(
             point = " ".join(f"{flag(name)} {value}" for name, value in trial.point.items())
             place = f"{trial.number + 1} of {total * (seeds or 1)}"
             log.info(f"\ntrial {trial.number} ({place}): {point}")
+            folder.claim(plan | test_sets(first))  # which may have been edited overnight
             study.finish(trial, *worker.train(trial))
+    if apart and goal.is_of_vectors:
+        worker.rank_together(first)
     return folder
+
+
+def _unlike_axes(space: Space, goal: Goal) -> list[str]:
+    """The searched settings that change what a trial is scored on."""
+    if goal.metric.within_vocabulary or goal.is_of_vectors:
+        return [x for x in space.axes if x in TextConfig.__annotations__ and x != "train_share"]
+    return [x for x in space.axes if x == "valid_share" and goal.name.startswith("valid_")]
 
 
 def _checked_seeds(seeds: int | None, space: Space, kind: Kind) -> int | None:
@@ -184,7 +192,14 @@ class Worker:
             "data": first.corpus.fingerprint,
             "test set": settings.get(self.goal.metric.test_set or ""),
             "settings": {name: value for name, value in settings.items() if name not in unfixed},
-        }
+        } | test_sets(resolved)
+
+    def rank_together(self, config: Any) -> None:
+        """Vectors of different words are scored again, on the questions that all can answer."""
+        done = [row["trial"] for row in self.folder.read()["trials"] if row["status"] == "complete"]
+        if done and not rescored(self.folder.read()):
+            runs = (load(self.folder.trial(number), model=self.kind) for number in done)
+            self.folder.rescore(dict(zip(done, self.goal.on_like_terms(runs, config), strict=True)))
 
     def check_unedited(self) -> None:
         """Trials of two versions of one's own model must not be ranked as one model's."""
@@ -227,7 +242,8 @@ class Worker:
     def _group(self, setup: Setup) -> str:
         """Trials are ranked within a group, whose scores compare."""
         if not self.goal.metric.within_vocabulary:
-            return "all"
+            settings = setup.spec.config.as_saved()
+            return str([settings[x] for x in _unlike_axes(self.space, self.goal)] or "all")
         is_curve = "train_share" in self.space.axes  # whose trials give the same words other ids
         return (
             setup.spec.text.preparation.validation_key(setup.corpus)

@@ -158,7 +158,8 @@ def test_vectors_and_their_files_compare_on_the_items_that_all_know(run, tmp_pat
         cosines = [wv.similarity(a, b) for a, b in pairs[12:36]]
         spearman = pd.Series(cosines).corr(pd.Series(range(24)), "spearman")
         assert table["pairs_spearman"][row] == pytest.approx(spearman)
-        accuracy = wv.evaluate_word_analogies(tmp_path / "shared.txt")[0]
+        common = nnlm_jax.Vectors(words[3:], wv[words[3:]])
+        accuracy = common.evaluate_word_analogies(tmp_path / "shared.txt")[0]
         assert table["analogy_accuracy"][row] == accuracy
     with pytest.raises(nnlm_jax.UserError, match="give --pairs or --analogies"):
         nnlm_jax.compare(run, run.wv)

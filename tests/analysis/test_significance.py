@@ -8,7 +8,7 @@ from nnlm_jax.evaluation.significance import difference, jackknifed
 
 
 def scores(values):
-    return jackknifed([Items("mean", "items", row) for row in values])[0]
+    return jackknifed([Items("mean", "items", row) for row in values])
 
 
 def test_with_one_seed_it_is_the_paired_t_test():

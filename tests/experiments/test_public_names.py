@@ -14,7 +14,8 @@ FILES = sorted([*EXPERIMENTS.rglob("*.py"), *EXPERIMENTS.glob("*.ipynb")])
 ALLOWED = {
     "intervals.py": {"nnlm_jax.evaluation.significance"},  # which it simulates
     "gpu_step.py": {  # it compiles the step, and runs nothing
-        *("nnlm_jax.runs.folder", "nnlm_jax.runs.resolve", "nnlm_jax.training.devices", "spec")
+        *("nnlm_jax.runs.fit", "nnlm_jax.runs.folder", "nnlm_jax.runs.resolve"),
+        *("nnlm_jax.training.devices", "spec"),
     },
 }
 UNDOCUMENTED = {"spec", "reader", "scorer", "sketches", "tree"}  # attributes of a Run or its model

@@ -18,16 +18,18 @@ PAIRS = pd.DataFrame(
     ],
     columns=["linguistics_term", "sentence_good", "sentence_bad"],
 )
-EXPECTED = {
-    "pronoun": [2, 0.5, 0, 0],
-    "order": [2, 0.75, 1, 0.5],
-    "total": [4, 0.625, 1, 0.25],
+EXPECTED = {  # the second pair's "good" sentence is the one that the text can't have
+    "pronoun": [2, 0.5, 0, 0, 0.5],
+    "order": [2, 0.75, 1, 0.5, 0.5],
+    "total": [4, 0.625, 1, 0.25, 0.5],
 }
 
 
 @pytest.fixture(scope="module")
 def counted(corpus, tmp_path_factory):
-    return nnlm_jax.train("ngram", corpus, tmp_path_factory.mktemp("counted"), order=3)
+    return nnlm_jax.train(
+        "ngram", corpus, tmp_path_factory.mktemp("counted"), order=3, valid_share=0
+    )
 
 
 @pytest.fixture
@@ -52,7 +54,7 @@ def test_every_form_gives_the_count_on_paper(counted, blimp, tmp_path):
     own = PAIRS.set_axis(["kind", "right", "wrong"], axis=1)
     assert rows(counted.evaluate_minimal_pairs(own, "kind", "right", "wrong")) == EXPECTED
     swapped = counted.evaluate_minimal_pairs(own, good="wrong", bad="right")
-    assert rows(swapped) == {"total": [4, 0.375, 1, 0.25]}
+    assert rows(swapped) == {"total": [4, 0.375, 1, 0.25, 0.25]}
 
 
 def test_a_group_is_one_however_its_accents_are_stored(counted):
@@ -61,9 +63,9 @@ def test_a_group_is_one_however_its_accents_are_stored(counted):
 
 
 def test_a_unigram_ties_on_any_order_of_words(corpus, lines, tmp_path):
-    unigram = nnlm_jax.train("ngram", corpus, tmp_path, order=1)
+    unigram = nnlm_jax.train("ngram", corpus, tmp_path, order=1, valid_share=0)
     pairs = [{"sentence_good": x, "sentence_bad": " ".join(x.split()[::-1])} for x in lines]
-    assert rows(unigram.evaluate_minimal_pairs(pairs)) == {"total": [300, 0.5, 300, 0]}
+    assert rows(unigram.evaluate_minimal_pairs(pairs)) == {"total": [300, 0.5, 300, 0, 1]}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,12 @@ def test_a_unigram_ties_on_any_order_of_words(corpus, lines, tmp_path):
         (PAIRS[:0], "has no pairs"),
         ([("a", "b")], "needs named columns"),
         ("nowhere", "no such file"),
-        (__file__, "is no table"),
+        (__file__, "take turns"),
+        (
+            pd.DataFrame({"sentence": ["the boy sang", "boy the sang"], "label": [1, 0]}),
+            "take turns",
+        ),
+        (PAIRS.assign(sentence_bad=list("1010")), "are no pair.*take turns"),
     ],
 )
 def test_bad_pairs_are_refused_by_name(counted, pairs, said):
@@ -86,10 +93,49 @@ def test_bad_pairs_are_refused_by_name(counted, pairs, said):
 
 def test_raw_sentences_for_a_model_of_split_text_are_pointed_out(counted, capsys):
     counted.evaluate_minimal_pairs(PAIRS)
-    assert not capsys.readouterr().err
+    assert "unknown" not in capsys.readouterr().err
     counted.evaluate_minimal_pairs(PAIRS.map(lambda cell: f"{cell.capitalize()}."))
     said = capsys.readouterr().err
     assert "split already" in said and "'books.'" in said and "lower case" in said
+
+
+def test_so_they_are_for_pieces_of_split_text(lines, tmp_path, capsys):
+    raw = PAIRS.map(lambda cell: f"{cell}.")
+    for end, is_split in ((" .", True), (".", False)):
+        text = [line + end for line in lines]
+        run = nnlm_jax.train("ngram", text, tmp_path / str(is_split), tokenizer="bpe", order=2)
+        capsys.readouterr()
+        run.evaluate_minimal_pairs(raw)
+        assert ("split already" in capsys.readouterr().err) == is_split
+
+
+def test_a_sentence_is_seen_inside_a_paragraph_too(tmp_path):
+    text = ["It rains . Does the owl hoot ? The owls hoot . Frogs jump", "The frog jumps ."] * 2
+    run = nnlm_jax.train("ngram", text, tmp_path, order=2, valid_share=0)
+    good = ["The owls hoot.", "The frog jumps.", "Frogs jump", "The owl hoots.", "owls hoot."]
+    pairs = pd.DataFrame({"sentence_good": good, "sentence_bad": [x[::-1] for x in good]})
+    table = run.evaluate_minimal_pairs(pairs.assign(n=range(5)), by="n")
+    assert table["seen_share"].tolist() == [1, 1, 1, 0, 0, 0.6]
+    run.export(file := tmp_path.with_suffix(".arpa"))
+    assert nnlm_jax.load(file).evaluate_minimal_pairs(pairs)["seen_share"].isna().all()
+
+
+def test_files_without_phenomena_get_a_row_each_and_blimps_are_its_papers(counted, tmp_path):
+    for name, part in (("first", PAIRS[:1]), ("rest", PAIRS[1:])):
+        turns = part.drop(columns="linguistics_term").map(lambda x: x.replace(" ", "\n", 1))
+        turns.to_json(tmp_path / f"{name}.jsonl", orient="records", lines=True)
+    table = counted.evaluate_minimal_pairs(tmp_path)
+    assert table["pairs"].to_dict() == {"first.jsonl": 1, "rest.jsonl": 3, "total": 4}
+    assert rows(table)["total"][:4] == EXPECTED["total"][:4]
+    terms = PAIRS.assign(linguistics_term=["s-selection", "argument_structure"] * 2)
+    assert [*counted.evaluate_minimal_pairs(terms).index] == ["argument_structure", "total"]
+
+
+def test_train_takes_other_columns(corpus, tmp_path):
+    PAIRS.set_axis(["kind", "right", "wrong"], axis=1).to_csv(file := tmp_path / "pairs.csv")
+    flags = ["--minimal-pairs", str(file), "--good", "right", "--bad", "wrong", "--order", "3"]
+    main(["train", "ngram", "--data", str(corpus), "--out", str(tmp_path / "run"), *flags])
+    assert nnlm_jax.load(tmp_path / "run").line["minimal_pairs_accuracy"] == 0.625
 
 
 def test_eval_sweep_and_compare_agree(counted, corpus, blimp, tmp_path, capsys):

@@ -150,11 +150,19 @@ def test_a_subword_tokenizer_keeps_all_its_pieces_and_its_unknown_token(tmp_path
     pieces = ["[UNK]", "my", "car", "##t", "van", "##s"]
     (tmp_path / "tokenizer.json").write_text(word_pieces(pieces))
     text = ["my car", "my cart", "my cart", "my cart 🦉"] * 50
-    run = nnlm_jax.train("ngram", text, tmp_path / "run", tokenizer=f"hf:{tmp_path}", order=3)
+    settings = {"tokenizer": f"hf:{tmp_path}", "order": 3, "valid_share": 0}
+    run = nnlm_jax.train("ngram", text, tmp_path / "run", **settings)
     assert set(run.vocab) == {"<unk>", "</s>", *pieces[1:]}
     table = run.surprisal(["my car", "my cart", "my vans ᚠ"])
     assert table.unknown.tolist() == [False] * 6 + [True]
     assert table.surprisal[1] == pytest.approx(2, abs=0.1)
+
+    # The tokenizer gives [UNK] for a word of any length, so that word would be nearly free.
+    assert run.evaluate(["my vans <unk>"])["bits_per_byte"] > 0
+    assert run.evaluate(["my vans 三国演义"])["bits_per_byte"] is None
+    twin = nnlm_jax.train("ngram", text, tmp_path / "twin", **settings | {"max_vocab": 5})
+    with pytest.raises(nnlm_jax.UserError, match="no pieces for '三'"):
+        nnlm_jax.compare(run, twin, data=["my vans 三国演义", "car my"])
 
 
 def word_pieces(pieces):

@@ -30,7 +30,8 @@ def test_a_new_word_finds_its_neighbours_and_absent_ones_keep_theirs(model, tmp_
     still = train("still", new_text, init_from=old.path, grow_vocab=True, learning_rate=1e-12)
     np.testing.assert_allclose(still.wv[old.wv.index_to_key], old.wv.vectors, atol=1e-6)
     assert (np.diff(still.vocab.counts[2:]) <= 0).all() and len(still.wv) == len(old.wv) + 1
-    assert still.wv.get_vecattr("bird0", "count") == old.wv.get_vecattr("bird0", "count")
+    for word in ("bird0", "tool0", "quince"):
+        assert still.wv.get_vecattr(word, "count") == sum(line.count(word) for line in new_text)
 
     wv = train("grown", new_text, init_from=old.path, grow_vocab=True).wv
     for word, group in {"quince": "fruit", "bird0": "bird"}.items():
@@ -39,6 +40,21 @@ def test_a_new_word_finds_its_neighbours_and_absent_ones_keep_theirs(model, tmp_
     capsys.readouterr()
     assert "quince" not in train("same", new_text, init_from=old.path).vocab
     assert "'quince'. To add them, give --grow-vocab" in capsys.readouterr().err
+
+
+def test_the_bias_of_a_grown_model_suits_the_new_text(run, lines, tmp_path):
+    new_text = [[*line, f"rare{n}"] for n, line in enumerate(text(GROUPS["tool"]))]
+    still = {"grow_vocab": True, "learning_rate": 1e-12, "epochs": 1}
+    child = nnlm_jax.train("nnlm", new_text, tmp_path, init_from=run, **still)
+    shares = dict(zip(child.vocab, np.exp(child.params["head"]["b2"]), strict=True))
+    total = sum(shares.values())
+    assert sum(shares[word] for word in run.vocab.tokens[2:]) / total < 0.01
+    assert shares["<unk>"] / total == pytest.approx(1 / 10, abs=0.02)  # one token of a line's ten
+
+    other = nnlm_jax.load(run.path)
+    other.params = other.params | {"E": 0 * other.params["E"]}
+    with pytest.raises(UserError, match="has other weights"):
+        nnlm_jax.train("nnlm", lines, tmp_path / "other", init_from=other)
 
 
 def test_a_tree_cannot_grow(corpus, tmp_path):

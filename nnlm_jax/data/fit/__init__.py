@@ -15,7 +15,7 @@ from nnlm_jax.data.fit.phrases import ROUNDS, find_phrases, join_phrases
 from nnlm_jax.data.fit.reader import Reader
 from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.data.read.documents import Documents
-from nnlm_jax.data.vocab import EOS_ID, Vocab, frequent_tokens, grown, lowered, recounted
+from nnlm_jax.data.vocab import EOS_ID, Vocab, counts_of, frequent_tokens, grown, lowered, recounted
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, listed
 
@@ -68,7 +68,8 @@ def fit(
             tokenise(train, tokenizer, not config.valid_metrics, tokens.types), phrases
         )
     words = choose_words(tokens, part, config, tokenizer.pieces, given, use, name)
-    return Reader(tokenizer, Vocab(words.tokens, words.counts, phrases, words.classes)), part
+    own = counts_of(words, part.types, part.counts()) if use in ("add", "name") else None
+    return Reader(tokenizer, Vocab(words.tokens, words.counts, phrases, words.classes, own)), part
 
 
 def tokens_of(text: Documents, reader: Reader, config: TextConfig) -> Numbered:

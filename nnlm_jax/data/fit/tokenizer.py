@@ -100,6 +100,11 @@ class Tokenizer:
         tokens, dropped = self._tokens(piece), self._dropped.words
         return [token for token in tokens if token not in dropped] if dropped else tokens
 
+    def as_published(self, text: str) -> Piece:
+        """One text, whatever line breaks it has. Only a pretrained model has tokens for those."""
+        is_plain = text == (plain := " ".join(text.split()))
+        return plain if is_plain or not self.name.startswith(PRETRAINED) else self._split(text)
+
     def _tokens(self, piece: Piece) -> list[str]:
         if isinstance(piece, list):
             return [self.normalised(token) for token in piece if token]

@@ -22,7 +22,7 @@ from nnlm_jax.support.machine import map_ahead
 
 Hashes = NDArray[np.uint64]
 
-STRETCH_BIT = np.uint64(1 << 63)  # set in a stretch's hash, and in no line's
+STRETCH_BIT = np.uint64(1 << 63)  # set in a stretch's or a sentence's hash, and in no line's
 _BLOCK = 1 << 18  # bytes that are hashed at a time, which a core's cache can hold
 _ANCHOR = np.uint64(2**64 // 64)  # one place in 64 has a hash below this
 _STRETCH = 96  # letters, which are too many to recur by chance
@@ -36,6 +36,7 @@ class Lines:
     Attributes:
         spans, letters, hashes: for each line, its bytes, its number of letters, and its hash.
         stretches, firsts, stops: for each stretch, its hash and the lines that it touches.
+        sentences, homes: for each sentence that shares a line with others, its hash and that line.
     """
 
     text: Documents
@@ -45,6 +46,8 @@ class Lines:
     stretches: Hashes
     firsts: Places
     stops: Places
+    sentences: Hashes
+    homes: Places
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -75,13 +78,12 @@ class Lines:
 
 def lines_of(text: Documents) -> Lines:
     """In labelled text, each document is one line."""
-    kinds = np.int64, np.int32, np.uint64, np.uint64, np.int64, np.int64
-    spools = [mapped.Spool(kind) for kind in kinds]
-    for *found, firsts, stops in map_ahead(
-        partial(_hashed, text, longest_line(text)), _blocks(text)
-    ):
+    kinds = np.int64, np.int32, np.uint64, np.uint64, np.int64, np.int64, np.uint64, np.int64
+    spools, hashed = [*map(mapped.Spool, kinds)], partial(_hashed, text, longest_line(text))
+    for *found, firsts, stops, sentences, homes in map_ahead(hashed, _blocks(text)):
         done = spools[1].size
-        for spool, part in zip(spools, (*found, firsts + done, stops + done), strict=True):
+        found += firsts + done, stops + done, sentences, homes + done
+        for spool, part in zip(spools, found, strict=True):
             spool.append(part)
     spans, *others = (spool.array() for spool in spools)
     return Lines(text, spans.reshape(-1, 2), *others)
@@ -97,6 +99,11 @@ def mixed(numbers: Hashes) -> Hashes:
     numbers = numbers * _MULTIPLIER
     numbers ^= numbers >> np.uint64(29)
     return numbers
+
+
+def as_sentences(lines: Hashes) -> Hashes:
+    """The hashes that these lines have where each is one sentence of a longer line."""
+    return mixed(lines) | STRETCH_BIT
 
 
 def _blocks(text: Documents) -> Iterator[tuple[int, bytes]]:
@@ -124,15 +131,25 @@ def _hashed(text: Documents, longest: int, block: tuple[int, bytes]) -> tuple[np
     else:
         rows = text.firsts[slice(*text.firsts.searchsorted([start, start + len(raw)]))]
         edges = np.union1d([0, len(raw)], rows - start)
-    first, stop = (ends := places.searchsorted(edges))[:-1], ends[1:]
-    opening = eights[first] << (8 * np.maximum(8 - (stop - first), 0)).astype(np.uint64)
-    hashes = mixed(sums[np.maximum(stop - 7, first)] - sums[first] + mixed(mixed(opening)))
+
+    def hashes(first: Places, stop: Places) -> Hashes:
+        opening = eights[first] << (8 * np.maximum(8 - (stop - first), 0)).astype(np.uint64)
+        whole = sums[np.maximum(stop - 7, first)] - sums[first] + mixed(mixed(opening))
+        return mixed(whole) & ~STRETCH_BIT
+
+    ends = places.searchsorted(edges)
+    lines = start + np.c_[edges[:-1], edges[1:]], np.diff(ends), hashes(ends[:-1], ends[1:])
 
     later = anchors.searchsorted(anchors + _STRETCH)
     a, b = anchors[later < len(anchors)], anchors[later[later < len(anchors)]]
-    lines = start + np.c_[edges[:-1], edges[1:]], stop - first, hashes & ~STRETCH_BIT
     touched = ends.searchsorted(a, "right") - 1, ends.searchsorted(b + 8)
-    return *lines, mixed(sums[b] - sums[a]) | STRETCH_BIT, *touched
+    stretches = mixed(sums[b] - sums[a]) | STRETCH_BIT, *touched
+
+    marks = np.flatnonzero((letters == ord(".")) | (letters == ord("?")) | (letters == ord("!")))
+    bounds = np.union1d(ends, marks + 1)
+    homes = ends.searchsorted(bounds[:-1], "right") - 1
+    at = np.flatnonzero(np.bincount(homes)[homes] > 1)
+    return *lines, *stretches, as_sentences(hashes(bounds[at], bounds[at + 1])), homes[at]
 
 
 def _cuts(raw: np.ndarray, places: Places, anchors: Places, edges: Places, longest: int) -> Places:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nnlm_jax.data import mapped
 from nnlm_jax.data.read.documents import Documents, Mask
-from nnlm_jax.data.split.lines import STRETCH_BIT, Hashes, Lines, lines_of
+from nnlm_jax.data.split.lines import STRETCH_BIT, Hashes, Lines, as_sentences, lines_of
 
 FAR_COMMONER = 8  # times the median line's count
 FEWEST_LETTERS = 200  # fewer make no validation text, and no leak
@@ -34,8 +34,8 @@ class Seen:
     """A training text.
 
     Attributes:
-        hashes: of its lines and then its stretches, sorted, each as often as the text has it. None
-            if the text is unknown.
+        hashes: of its lines, stretches and sentences, sorted, each as often as the text has it.
+            None if the text is unknown.
         kind: the name under which a run records it.
     """
 
@@ -45,7 +45,10 @@ class Seen:
     @classmethod
     def of(cls, lines: Lines, chosen: Mask) -> "Seen":
         spool = mapped.Spool(np.uint64)
-        for hashes, kept in ((lines.hashes, chosen), (lines.stretches, ~lines.touching(~chosen))):
+        masks = chosen, ~lines.touching(~chosen), chosen[lines.homes]
+        for hashes, kept in zip(
+            (lines.hashes, lines.stretches, lines.sentences), masks, strict=True
+        ):
             for at, some in enumerate(mapped.chunks(hashes, _CHUNK)):
                 spool.append(some[kept[at * _CHUNK : (at + 1) * _CHUNK]])
         (hashes := spool.array()).sort()
@@ -95,6 +98,14 @@ def overlap(seen: Sequence[Seen], text: Documents, tolerated: float) -> Overlap:
 def found_in(seen: Sequence[Seen], lines: Lines) -> Found:
     """The lines that any of the texts has."""
     return Found(*np.any([each.found_in(lines) for each in (Seen(), *seen)], 0))
+
+
+def documents_seen(seen: Sequence[Seen], text: Documents) -> Mask:
+    """The documents whose every line the texts have, as a line or as a sentence of one."""
+    found = found_in(seen, lines := lines_of(text)).surely
+    for each in seen:
+        found |= each.hashes is not None and counts_in(each.hashes, as_sentences(lines.hashes)) > 0
+    return np.bincount(text.numbers(lines.spans[:, 0]), ~found, len(text.firsts)) == 0
 
 
 def counts_in(ordered: Hashes, hashes: Hashes) -> NDArray[np.int32]:
