@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,8 +19,8 @@ import filelock
 from nnlm_jax.support.console import log, noting_warnings
 from nnlm_jax.support.errors import UserError
 
-_LAYOUT = 4  # raise it when the same input would be prepared differently
-_ABOUT, _WARNINGS, _LOCK = "about.txt", "warnings.json", "lock"
+_LAYOUT = 5  # raise it when the same input would be prepared differently
+_ABOUT, _WARNINGS, _CHECKSUMS, _LOCK = "about.txt", "warnings.json", "checksums.json", "lock"
 
 
 def cache_root() -> Path:
@@ -29,11 +30,31 @@ def cache_root() -> Path:
 
 
 def entry(key: object) -> Path:
+    """The key's folder. It exists only if it holds what was written: a damaged one is removed."""
     digest = hashlib.sha256(json.dumps([_LAYOUT, key], default=repr).encode())
     folder = cache_root() / digest.hexdigest()[:32]
+    if folder.exists() and not _is_intact(folder):
+        log.info(f"{folder} is damaged, so it is prepared again")
+        if not remove(folder):
+            raise UserError(f"The cached corpus is damaged. Delete {folder}.")
     with suppress(OSError):
         os.utime(folder)  # when it was last used
     return folder
+
+
+def _is_intact(folder: Path) -> bool:
+    with suppress(FileNotFoundError, ValueError):
+        checksums = json.loads((folder / _CHECKSUMS).read_bytes())
+        return all(_checksum(folder / name) == checksums[name] for name in checksums)
+    return False
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 18):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 class Entry(NamedTuple):
@@ -53,13 +74,15 @@ def entries() -> list[Entry]:
     return sorted(found, key=lambda each: -each.used)
 
 
-def remove(folder: Path) -> None:
+def remove(folder: Path) -> bool:
     """Renames the folder before deleting it, so that no reader finds half of an entry."""
-    with _scratch() as scratch:
+    with _scratch() as scratch, suppress(FileNotFoundError):  # another process has removed it
         try:
             folder.rename(scratch / "old")
         except PermissionError:  # on Windows, while any process has its files mapped
             log.warning(f"{folder} is in use, or isn't yours, so it stays")
+            return False
+    return True
 
 
 def remove_dead() -> None:
@@ -81,9 +104,8 @@ def kept(key: object, about: str, fill: Callable[[Path], object]) -> Path:
         fill: Writes the content into the folder that it is given.
     """
     if key is not None and (folder := entry(key)).exists():
-        with opening(folder):
-            for warning in json.loads((folder / _WARNINGS).read_bytes()):
-                log.warning(warning)
+        for warning in json.loads((folder / _WARNINGS).read_bytes()):
+            log.warning(warning)
         return folder
     remove_dead()
     with _scratch() as scratch:
@@ -93,6 +115,8 @@ def kept(key: object, about: str, fill: Callable[[Path], object]) -> Path:
                 found = fill(staged)
             (staged / _WARNINGS).write_text(json.dumps(warnings))
             (staged / _ABOUT).write_text(about, "utf-8", "backslashreplace")
+            checksums = {file.name: _checksum(file) for file in staged.iterdir()}
+            (staged / _CHECKSUMS).write_text(json.dumps(checksums))
         except OSError as error:
             error.filename = error.filename or str(cache_root())  # a full disk's error names none
             raise

@@ -50,3 +50,31 @@ def test_the_command_lists_and_clears(read, root, corpus, capsys):
     assert main(["cache", "--clear"]) == 0
     assert [path.name for path in root.iterdir()] == ["someone else's"]
     assert read(corpus) == text
+
+
+@pytest.mark.parametrize("source", ["a file", "a list"])
+def test_zeroed_bytes_in_any_file_are_noticed(read, root, corpus, lines, source):
+    data = corpus if source == "a file" else lines[:50]
+    read(data)
+    whole = {file: file.read_bytes() for file in root.glob("*/*") if file.suffix != ".npz"}
+    for file, was in whole.items():
+        half = len(was) // 2
+        file.write_bytes(was[:half] + bytes(len(was) - half))
+        read(data)
+        assert file.read_bytes() == was or file.name == "checksums.json", file
+    assert len(whole) > 10
+
+
+def test_an_entry_is_filled_again_only_when_it_is_damaged(root):
+    fillings = []
+
+    def kept():
+        def fill(staged):
+            fillings.append((staged / "ids").write_bytes(b"1" * 600_000))
+
+        return cache.kept("key", "", fill) / "ids"
+
+    assert kept() == kept() and len(fillings) == 1
+    kept().write_bytes(b"1" * 300_000 + b"\0" + b"1" * 299_999)
+    kept().unlink()
+    assert kept().read_bytes() == b"1" * 600_000 and len(fillings) == 3
