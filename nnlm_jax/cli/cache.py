@@ -31,7 +31,7 @@ def cache(clear: tyro.conf.FlagCreatePairsOff[bool] = False) -> None:
             print_rows([(f"{entry.size / 1e6:.1f}", day, entry.folder.name, entry.about)])
     size = sum(entry.size for entry in found) / 1e6
     log.info(f"{'removed ' * clear}{len(found):,} entries, {size:,.1f} MB, in {cache_root()}")
-    size = sum(file.stat().st_size for file in programs_folder().glob("*")) / 1e6
+    size = sum(file.stat().st_size for file in programs_folder().rglob("*-cache")) / 1e6
     if clear:
         shutil.rmtree(programs_folder(), ignore_errors=True)
     log.info(f"{'removed ' * clear}{size:,.1f} MB of compiled programs, in {programs_folder()}")

@@ -7,25 +7,32 @@ over a socket from process 0 to each of the others, because JAX's own means lose
   undone for Slurm tasks that turn out to be separate runs. Under Slurm it gives every task one GPU.
 - `multihost_utils.process_allgather` fails where the processes have different numbers of devices,
   and hangs both sides when one reports an error while the other is inside a training step.
+
+Process 0 makes a new secret each time, and a process joins by proving that it knows that secret.
+`multiprocessing.connection` has such a handshake, but neither time limits nor IPv6.
 """
 
 import atexit
+import hmac
 import json
 import os
 import re
+import secrets
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BufferedRWPair
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 import psutil
 
+from nnlm_jax.support.compilation import cache_no_programs
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 
@@ -33,8 +40,13 @@ JOIN_SECONDS = 300
 _HELLO_SECONDS = 10  # for a new connection to say which process it is
 _PATIENCE_SECONDS = 30  # for a heartbeat, and for the others to exit after a failure
 _SHUTDOWN_SECONDS = 7 * 24 * 3600  # after training, process 0 may have much more to do
-_LONGEST_LINE = 1 << 24
+_LONGEST_LINE, _LONGEST_HELLO = 1 << 24, 1 << 14
 _LOOPBACK = ("localhost", "127.", "::1")
+_GARBLED = OSError, ValueError, TypeError, RecursionError
+_NO_SECRET = (
+    "This process can't read the secret in process 0's --out. Run them all as one user, with the "
+    "same --out, on a disk that they share."
+)
 _LOST = "Another process has stopped; see its log. The same commands resume the run."
 
 
@@ -47,6 +59,15 @@ class HostOptions(Protocol):
     def process_id(self) -> int | None: ...
 
 
+class _Hello(NamedTuple):
+    """What a process says of itself as it connects."""
+
+    rank: int
+    size: int
+    node: str = ""
+    out: str = ""
+
+
 class _PeerFailed(UserError):
     """Another process has sent its error message, or has gone without one."""
 
@@ -56,12 +77,14 @@ class _Group:
     rank: int = 0
     size: int = 1
     links: tuple[BufferedRWPair, ...] = ()  # process 0 has one to each; the others have one to it
+    on_this_node: int = 1  # how many of the processes
+    outs: int = 1  # how many different folders they name
 
     def gather(self, value: Any) -> list[Any]:
         if self.rank:
             self.send({"value": value})
-            return self._receive(self.links[0])
-        values = [value, *map(self._receive, self.links)]
+            return self.receive(self.links[0])
+        values = [value, *map(self.receive, self.links)]
         self.send({"value": values})
         return values
 
@@ -74,7 +97,7 @@ class _Group:
         for link in self.links:
             link.close()
 
-    def _receive(self, link: BufferedRWPair) -> Any:
+    def receive(self, link: BufferedRWPair) -> Any:
         try:
             message = json.loads(link.readline(_LONGEST_LINE))
         except (OSError, ValueError) as error:
@@ -137,6 +160,8 @@ def together() -> Iterator[None]:
     if processes() == 1:
         yield
         return
+    # Only process 0 writes to JAX's cache. The others might wait for it to tune a GPU's program.
+    cache_no_programs()
     level, group = log.level, _connected_group()
     log.setLevel(level if leads() else "WARNING")
     try:
@@ -170,23 +195,50 @@ def _rendezvous(address: Any, size: Any, rank: Any, out: str) -> _Group:
     if rank >= size:
         raise OSError(f"--process-id must be below --processes, {size}")
     bind = address if host.startswith(_LOOPBACK) else os.environ.get("JAX_COORDINATOR_BIND_ADDRESS")
+    me, file = _Hello(rank, size, socket.gethostname(), out), Path(out, f".secret-{int(port)}")
     if rank:
-        group = _connect(host, int(port), rank, size)
+        group = _connect(host, int(port), me, file.read_text)
     else:
         own = (bind or "").rpartition(":")[0].strip("[]")
-        group = _accept(_listen("" if own == "::" else own, int(port)), size)
+        with _new_secret(file) as secret:
+            group = _accept(
+                _listen("" if own == "::" else own, int(port)), me, secret, not explicit
+            )
 
-    nodes, outs = zip(*group.gather([socket.gethostname(), out]), strict=True)
-    if in_slurm and (gpus := _slurm_gpus(nodes.count(nodes[rank]))):
+    if in_slurm and (gpus := _slurm_gpus(group.on_this_node)):
         for maker in ("cuda", "rocm"):
             jax.config.update(f"jax_{maker}_visible_devices", ",".join(map(str, gpus)))
-    if not explicit and len(set(outs)) == size:  # each task has a run of its own
+    if group.outs > 1:
         group.close()
-        return _Group()
+        if explicit or group.outs < size:
+            raise UserError("The processes differ in --out. Give them all the same one.")
+        return _Group()  # each task has a run of its own
     _start_jax(
         address, size, rank, cluster_detection_method="deactivate", coordinator_bind_address=bind
     )
     return group
+
+
+@contextmanager
+def _new_secret(file: Path) -> Iterator[str]:
+    """Only its owner can read the file. It goes afterwards, with any folder made for it."""
+    made = [folder for folder in file.parents if not folder.exists()]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.unlink(missing_ok=True)
+    try:
+        file.touch(0o600, exist_ok=False)
+        file.write_text(secret := secrets.token_hex())
+        yield secret
+    finally:
+        with suppress(OSError):
+            file.unlink()
+            for folder in made:
+                folder.rmdir()
+
+
+def _proof(secret: str, rank: int) -> str:
+    """It is of no use to one who overhears it, as a secret admits each rank only once."""
+    return hmac.digest(secret.encode(), str(rank).encode(), "sha256").hex()
 
 
 def _start_jax(*place: Any, **options: Any) -> None:
@@ -197,19 +249,21 @@ def _start_jax(*place: Any, **options: Any) -> None:
 
 
 def _connected_group() -> _Group:
-    """Where JAX joined the processes first, as on a TPU pod, it broadcasts process 0's address."""
+    """Where JAX joined the processes first, as on a TPU pod, it broadcasts address and secret."""
     global _group
     if _group is None:
         from jax.experimental.multihost_utils import broadcast_one_to_all
 
-        rank, size = jax.process_index(), jax.process_count()
+        me = _Hello(jax.process_index(), jax.process_count())
         # A host's name may resolve only on that host, so process 0 sends its IP address.
-        host = "" if rank else socket.gethostbyname(socket.gethostname())
-        server = None if rank else _listen(host, 0)
-        address = f"{host}:{server.getsockname()[1]}" if server else ""
-        received = broadcast_one_to_all(np.frombuffer(address.encode().ljust(32), np.uint8))
-        host, port = np.uint8(received).tobytes().decode().split(":")
-        _group = _accept(server, size) if server else _connect(host, int(port), rank, size)
+        host = "" if me.rank else socket.gethostbyname(socket.gethostname())
+        server = None if me.rank else _listen(host, 0)
+        sent = f"{host} {server.getsockname()[1]} {secrets.token_hex(32)}" if server else ""
+        received = broadcast_one_to_all(np.frombuffer(sent.encode().ljust(96), np.uint8))
+        host, port, secret = np.uint8(received).tobytes().decode().split()
+        _group = (
+            _accept(server, me, secret) if server else _connect(host, int(port), me, lambda: secret)
+        )
     return _group
 
 
@@ -220,37 +274,58 @@ def _listen(host: str, port: int) -> socket.socket:
     return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=both)
 
 
-def _accept(server: socket.socket, size: int) -> _Group:
-    """Process 0 waits for all the others to connect, and then frees the port."""
-    links: dict[int, BufferedRWPair] = {}
+def _accept(server: socket.socket, me: _Hello, secret: str, may_part: bool = False) -> _Group:
+    """Process 0 waits for all the others to connect, and then frees the port.
+
+    With `may_part`, a task that names another folder is heard without the secret, which it can't
+    read. It learns only the two counts, and then no group trains together.
+    """
+    links, hellos = dict[int, BufferedRWPair](), {0: me}
     deadline = time.monotonic() + JOIN_SECONDS
     with server:
-        while missing := sorted(set(range(1, size)) - links.keys()):
+        while missing := sorted(set(range(me.size)) - hellos.keys()):
             if (left := deadline - time.monotonic()) <= 0:
                 raise OSError(f"process {missing[0]} has not come in {JOIN_SECONDS} seconds")
             server.settimeout(left)
-            with suppress(OSError, ValueError, TypeError), server.accept()[0] as connection:
+            with suppress(*_GARBLED), server.accept()[0] as connection:
                 connection.settimeout(_HELLO_SECONDS)
-                rank, their_size = json.loads((link := connection.makefile("rwb")).readline(100))
-                if rank in missing and their_size == size:
-                    links[rank] = _without_timeout(connection, link)
-                else:
-                    reason = f"Process 0 expects {size} processes, each with its own --process-id."
+                link = connection.makefile("rwb")
+                proof, rank, size, node, out = json.loads(link.readline(_LONGEST_HELLO))
+                parts = may_part and str(out) != me.out
+                if not (parts or hmac.compare_digest(proof, _proof(secret, rank))):
+                    _write(link, {"error": _NO_SECRET})
+                elif rank not in missing or size != me.size:
+                    reason = (
+                        f"Process 0 expects {me.size} processes, each with its own --process-id."
+                    )
                     _write(link, {"error": reason})
-    return _Group(0, size, tuple(links[rank] for rank in sorted(links)))
+                else:
+                    links[rank] = _without_timeout(connection, link)
+                    hellos[rank] = _Hello(rank, size, str(node), str(out))
+    nodes, outs = [x.node for x in hellos.values()], len({x.out for x in hellos.values()})
+    for rank, link in links.items():
+        _write(link, {"value": [nodes.count(hellos[rank].node), outs]})
+    return _Group(0, me.size, tuple(links[x] for x in sorted(links)), nodes.count(me.node), outs)
 
 
-def _connect(host: str, port: int, rank: int, size: int) -> _Group:
+def _connect(host: str, port: int, me: _Hello, secret: Callable[[], str]) -> _Group:
     deadline = time.monotonic() + JOIN_SECONDS
     while True:
         try:
-            with socket.create_connection((host, port), _HELLO_SECONDS) as connection:
-                _write(link := connection.makefile("rwb"), [rank, size])
-                return _Group(rank, size, (_without_timeout(connection, link),))
+            connection = socket.create_connection((host, port), _HELLO_SECONDS)
+            break
         except OSError as error:
             if isinstance(error, socket.gaierror) or time.monotonic() > deadline:
                 raise
             time.sleep(0.2)
+    with connection:
+        proof, link = "", _without_timeout(connection, connection.makefile("rwb"))
+        with suppress(OSError):  # process 0 has written the secret by now, if to this folder
+            proof = _proof(secret(), me.rank)
+        _write(link, [proof, *me])
+    group = _Group(me.rank, me.size, (link,))
+    on_this_node, outs = group.receive(link)
+    return replace(group, on_this_node=on_this_node, outs=outs)
 
 
 def _without_timeout(connection: socket.socket, link: BufferedRWPair) -> BufferedRWPair:
@@ -286,10 +361,13 @@ def _slurm_coordinator() -> str:
 def _slurm_gpus(tasks_on_node: int) -> list[int] | None:
     """This task's share of the GPUs that it sees, or None if it should use all of them."""
     visible = len([name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name])
-    # --gpus-per-task binds GPUs to tasks, unless --gpu-bind=none turns that off.
-    binding = os.environ.get("SLURM_GPU_BIND") or os.environ.get("SLURM_GPUS_PER_TASK", "none")
-    is_bound = not binding.endswith("none") or "JAX_LOCAL_DEVICE_IDS" in os.environ
-    if is_bound or tasks_on_node == 1 or visible < tasks_on_node:
+    # --gpus-per-task binds GPUs to tasks, unless --gpu-bind=none turns that off. Slurm 26.11
+    # says so only in its TRES variables, as in gres/gpu:none+gres/nic:closest or cpu=4,gres/gpu=2.
+    tres_binding = "".join(re.findall("gpu:([^+]*)", os.getenv("SLURM_TRES_BIND", "")))
+    binding = os.getenv("SLURM_GPU_BIND") or tres_binding
+    per_task = os.getenv("SLURM_GPUS_PER_TASK") or "gpu" in os.getenv("SLURM_TRES_PER_TASK", "")
+    is_bound = not binding.endswith("none") if binding else per_task
+    if is_bound or "JAX_LOCAL_DEVICE_IDS" in os.environ or not 1 < tasks_on_node <= visible:
         return None
     each = visible // tasks_on_node
     return [each * int(os.environ["SLURM_LOCALID"]) + i for i in range(each)]

@@ -5,12 +5,19 @@ import sys
 from contextlib import contextmanager
 
 import jax
+import numpy as np
+import pyarrow as pa
 import pytest
 from ideas import Conv
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import nnlm_jax
-from nnlm_jax.support.compilation import programs_folder
+from nnlm_jax.support import compilation
+from nnlm_jax.training import hosts
+
+
+def programs():
+    return set(compilation.programs_folder().rglob("*-cache"))
 
 
 @contextmanager
@@ -73,9 +80,9 @@ def test_a_sweeps_later_trials_compile_nothing(corpus, small, tmp_path):
 def test_training_fills_the_cache_and_load_does_not(corpus, tmp_path, no_cache_of_the_users):
     with compilations() as compiled:
         nnlm_jax.train("lbl", corpus, tmp_path / "run", dim=3, context=2, epochs=1)
-    assert compiled and len(kept := set(programs_folder().iterdir())) == len(compiled)
+    assert compiled and len(kept := programs()) == len(compiled)
     nnlm_jax.load(tmp_path / "run").predict("the")
-    assert set(programs_folder().iterdir()) == kept
+    assert programs() == kept
 
 
 @pytest.mark.slow
@@ -86,7 +93,7 @@ def test_commands_share_programs_and_survive_a_broken_cache(run, tmp_path, no_ca
         return done.returncode, done.stdout, done.stderr
 
     first = predict()
-    assert first[::2] == (0, b"") and (kept := list(programs_folder().iterdir()))
+    assert first[::2] == (0, b"") and (kept := list(programs()))
     for file in kept:
         file.write_bytes(file.read_bytes()[:99])
     assert predict() == first == predict(XDG_CACHE_HOME=str(kept[0]))  # a file, so unwritable
@@ -104,3 +111,56 @@ def test_trainings_leave_no_more_behind_as_they_go_on(corpus, tmp_path, monkeypa
         nnlm_jax.train("lbl", corpus, tmp_path / str(seed), dim=4, epochs=1, seed=seed)
         counts.append(alive())
     assert counts[-1] <= counts[-3]
+
+
+def compiled_by(number):
+    """How many programs a training compiles for a function that no earlier call has traced."""
+    with compilation.caching_programs(), compilations() as compiled:
+        jax.jit(lambda x: x * number)(np.ones(3))
+    return len(compiled)
+
+
+@pytest.mark.parametrize("length", [0, 99, -1])
+def test_an_entry_that_was_cut_short_is_written_again(no_cache_of_the_users, length):
+    assert [compiled_by(2), compiled_by(2)] == [1, 0]
+    (file,) = programs()
+    file.write_bytes(file.read_bytes()[:length])
+    assert [compiled_by(2), compiled_by(2)] == [1, 0]
+
+
+def test_a_zstandard_entry_is_checked_too(tmp_path):
+    packed = pa.compress(b"program" * 99, "zstd", asbytes=True)
+    (tmp_path / "whole").write_bytes(packed)
+    (tmp_path / "cut").write_bytes(packed[:-2])
+    assert compilation._is_whole(tmp_path / "whole") and not compilation._is_whole(tmp_path / "cut")
+
+
+def test_the_least_used_programs_go(no_cache_of_the_users, monkeypatch):
+    compiled_by(2)
+    (old,) = programs()
+    compiled_by(3)
+    os.utime(old, (0, 0))
+    monkeypatch.setattr(compilation, "_MOST_BYTES", old.stat().st_size * 1.5)
+    assert compiled_by(3) == 0 and not old.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are workers pinned")
+def test_a_pinned_worker_has_programs_of_its_own(no_cache_of_the_users, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    folders = set()
+    for cores in ({0, 1}, {0}):  # the second inherits the environment of the first
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: cores)
+        compilation.cache_programs_in_this_process()
+        folders.add(os.environ["JAX_COMPILATION_CACHE_DIR"])
+        assert compiled_by(2) == 1
+    assert len(folders) == 2 and os.environ["JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"] == "none"
+
+
+def test_several_hosts_keep_no_programs(no_cache_of_the_users, monkeypatch):
+    monkeypatch.setattr(hosts, "_group", hosts._Group(size=2))
+    try:
+        with hosts.together():
+            compiled_by(2)
+    finally:
+        jax.config.update("jax_enable_compilation_cache", True)
+    assert not programs()

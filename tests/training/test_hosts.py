@@ -6,7 +6,9 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import jax
@@ -160,6 +162,18 @@ def test_a_coordinator_that_has_gone_is_a_message(corpus, tmp_path, monkeypatch)
         (4, {"CUDA_VISIBLE_DEVICES": "0"}, None),
         (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPUS_PER_TASK": "2"}, None),
         (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPU_BIND": "closest"}, None),
+        (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_TRES_PER_TASK": "cpu=4,gres/gpu=2"}, None),
+        (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_TRES_PER_TASK": "cpu=4"}, [1]),
+        (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_TRES_BIND": "gres/gpu:per_task:2"}, None),
+        (
+            2,
+            {
+                "CUDA_VISIBLE_DEVICES": "0,1",
+                "SLURM_TRES_PER_TASK": "gres/gpu=1",
+                "SLURM_TRES_BIND": "gres/gpu:none+gres/nic:closest",
+            },
+            [1],
+        ),
         (2, {"CUDA_VISIBLE_DEVICES": "0,1", "JAX_LOCAL_DEVICE_IDS": "0"}, None),
         (2, {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPU_BIND": "verbose,none"}, [1]),
         (
@@ -218,3 +232,56 @@ if rank == "0":
     command = [sys.executable, "-c", script, corpus, tmp_path / "run", address, by]
     finished([subprocess.Popen([*command, rank], stdout=subprocess.PIPE) for rank in "01"])
     assert "girl" in nnlm_jax.load_vectors(tmp_path / "run.txt")
+
+
+@pytest.fixture
+def meet(monkeypatch):
+    """Begins one process's rendezvous on a thread, and leaves JAX out."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    monkeypatch.setattr(hosts, "_start_jax", lambda *_, **__: None)
+    monkeypatch.setattr(hosts, "JOIN_SECONDS", 20)
+    with ThreadPoolExecutor(3) as pool:
+        yield lambda rank, out: pool.submit(hosts._rendezvous, address, 2, rank, str(out))
+
+
+def test_only_a_process_that_reads_the_secret_joins(meet, tmp_path):
+    first = meet(0, out := tmp_path / "runs" / "pair")
+    with pytest.raises(nnlm_jax.UserError, match="can't read the secret"):
+        meet(1, tmp_path / "elsewhere").result()
+    (file,) = out.iterdir()
+    assert file.name.startswith(".secret") and file.stat().st_mode & 0o777 == 0o600
+    secret = file.read_text()
+    file.write_text("an earlier run's")
+    with pytest.raises(nnlm_jax.UserError, match="can't read the secret"):
+        meet(1, out).result()
+    file.write_text(secret)
+    meet(1, out).result().send({"value": "second"})
+    assert first.result().gather("first") == ["first", "second"]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("outs", "size", "said"),
+    [("aaa", 3, None), ("abc", 1, None), ("abb", 0, "differ in --out"), ("aab", 0, "differ in")],
+)
+def test_slurm_tasks_join_only_in_one_folder(meet, monkeypatch, tmp_path, outs, size, said):
+    task, shares = threading.local(), []
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+
+    class Variables(dict):
+        def __missing__(self, name):
+            return {"SLURM_PROCID": task.rank}[name]
+
+    def rendezvous(rank):
+        task.rank = rank
+        return hosts._rendezvous(None, None, None, str(tmp_path / outs[rank]))
+
+    monkeypatch.setattr(os, "environ", Variables(SLURM_STEP_NUM_TASKS="3"))
+    monkeypatch.setattr(hosts, "_slurm_coordinator", lambda: address)
+    monkeypatch.setattr(hosts, "_slurm_gpus", shares.append)
+    with ThreadPoolExecutor(3) as pool:
+        for each in [pool.submit(rendezvous, rank) for rank in range(3)]:
+            assert said in str(each.exception()) if said else each.result().size == size
+    assert shares == [3] * 3
