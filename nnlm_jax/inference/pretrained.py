@@ -30,37 +30,59 @@ from nnlm_jax.support.errors import UserError, listed, missing_extra
 
 _LONGEST = 4096  # tokens in a segment, whose logits alone may take gigabytes
 _LOGITS_AT_ONCE = 1 << 25
+_LIMITS = "max_position_embeddings", "max_seq_len"  # a recurrent model has neither
 
 
 class Pretrained(PredictsWords):
     """A model from the Hub or a folder. It runs none of the code that may lie there.
 
+    Args:
+        first_token: The token that a line follows, if not the one that the model's files name.
+
     Attributes:
         module: the model of `transformers`, in float32.
+        needs_first: whether its tokenizer puts a first token before every text that it reads.
     """
 
     across_lines = False
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, first_token: str | None = None) -> None:
         self.module, theirs = _loaded(name)
-        recipe, ids = json.loads(theirs.backend_tokenizer.to_str()), theirs.get_vocab()
+        sizes = self.module.config.get_text_config()
+        # A tokenizer may have tokens that were added after the model's table was made.
+        ids = {piece: i for piece, i in theirs.get_vocab().items() if i < sizes.vocab_size}
+        recipe = json.loads(theirs.backend_tokenizer.to_str())
+        added = [token for token in recipe["added_tokens"] if token["content"] in ids]
         # So that a text which spells out a special token stays text.
-        recipe["added_tokens"] = [token for token in recipe["added_tokens"] if not token["special"]]
+        recipe["added_tokens"] = [token for token in added if not token["special"]]
         self.tokenizer = Tokenizer(PRETRAINED + name, False, json.dumps(recipe))
 
-        end = theirs.eos_token_id
-        if end is None:
+        # The template says most. A config may keep its class's default, which is any token here.
+        before, after = ([i for i in some if i < sizes.vocab_size] for some in _template(theirs))
+        special = {token["id"] for token in added if token["special"]}
+        starts = [i for i in (theirs.bos_token_id, *_ids_in(sizes, "bos")) if i in special]
+        ends = [i for i in (theirs.eos_token_id, *_ids_in(sizes, "eos")) if i in special]
+        if (end := next(iter(after + ends), None)) is None:
             raise UserError(f"hf:{name} has no token for a text's end, so it can't score a line.")
-        start = end if theirs.bos_token_id is None else theirs.bos_token_id
+        if first_token is not None and first_token not in ids:
+            raise UserError(
+                f"hf:{name} has no token {first_token!r} to put first. Its special tokens are "
+                f"{listed(token['content'] for token in added if token['special'])}."
+            )
+        self.needs_first = bool(before)
+        # Some templates have several first tokens. `<s>` is the last of them.
+        firsts = [ids[first_token]] if first_token else before or starts[:1] or [end]
+        self._lead, start = firsts[:-1], firsts[-1]
+
         unknown = ids.get(recipe["model"].get("unk_token"), recipe["model"].get("unk_id"))
         pieces = [x for x in ids if ids[x] not in (unknown, end) and x not in (UNK, EOS, BOS)]
-        pieces.sort(key=ids.get)
+        pieces.sort(key=ids.__getitem__)
         self.vocab = Vocab([UNK, EOS, *pieces], np.zeros(len(pieces) + 2))
         unknown = -1 if unknown in (None, end) else unknown
         # Its own id for each of the vocabulary's, and last for `<s>`. -1 stands for none.
         self._ids = np.array([unknown, end, *map(ids.get, pieces), start])
-        sizes = self.module.config.get_text_config()  # a recurrent model has no longest text
-        self.window = min(getattr(sizes, "max_position_embeddings", None) or _LONGEST, _LONGEST)
+        limits = [getattr(sizes, limit, None) for limit in _LIMITS]
+        self.window = min([_LONGEST, *filter(None, limits)]) - len(self._lead)
 
     def shapes(self) -> PyTree:
         """These stand for a run's params, as the weights stay in PyTorch."""
@@ -70,8 +92,8 @@ class Pretrained(PredictsWords):
     def own_ids(self, ids: Ids) -> NDArray[np.int64]:
         if (self._ids[ids] < 0).any():
             raise UserError(
-                "A list is read as the model's own tokens, and it lacks one of these. Give each "
-                "text as a string."
+                "The model lacks one of these tokens, and has none for the unknown. A list is read "
+                "as its own tokens, so give each text as a string."
             )
         return self._ids[ids]
 
@@ -80,14 +102,16 @@ class Pretrained(PredictsWords):
         log_y = logits.log_softmax(1).cpu().numpy()[:, self._ids[:-1]]
         return np.where(self._ids[:-1] < 0, -np.inf, log_y.astype(np.float64))
 
-    def outputs(self, ids: Ids, **options: bool) -> Any:
+    def outputs(self, ids: Ids, output: Callable[[Any], Any], **options: bool) -> Any:
         """Padding is at a row's end, where a causal model needs no mask for it."""
         import torch
 
-        given = torch.from_numpy(self.own_ids(ids)).to(self.module.device)
+        lead = np.tile(np.array(self._lead, np.int64), (len(ids), 1))
+        given = torch.from_numpy(np.hstack([lead, self.own_ids(ids)])).to(self.module.device)
         with torch.inference_mode():
             mask = torch.ones_like(given)
-            return self.module(input_ids=given, attention_mask=mask, use_cache=False, **options)
+            found = self.module(input_ids=given, attention_mask=mask, use_cache=False, **options)
+        return output(found)[:, len(self._lead) :]
 
 
 class PretrainedScorer(Scorer):
@@ -128,7 +152,13 @@ class PretrainedScorer(Scorer):
 
     def window(self, text: Sequences) -> Ids:
         segments = self._segments(text)
-        return segments.inputs(slice(1), segments.lengths[0])[0]
+        return self._inputs(segments, slice(1), segments.lengths[0])[0]
+
+    def _inputs(self, segments: Overlapping, rows: Positions | slice, width: int) -> Ids:
+        inputs = segments.inputs(rows, width)
+        if self.model.needs_first:  # in a long text's later segments too, for their oldest token
+            inputs[:, 0] = self.vocab.bos_id
+        return inputs
 
     def _segments(self, text: Sequences) -> Overlapping:
         if text.opening == "mid-line":
@@ -147,8 +177,21 @@ class PretrainedScorer(Scorer):
             size = max(min(_LOGITS_AT_ONCE // len(self.vocab), _LONGEST) // width, 1)
             rows, done = longest_first[done : done + size], done + size
             at = np.concatenate([np.arange(bounds[row], bounds[row + 1]) for row in rows])
-            found = output(self.model.outputs(segments.inputs(rows, width), **options))
+            found = self.model.outputs(self._inputs(segments, rows, width), output, **options)
             yield at, found[np.arange(len(rows)).repeat(np.diff(bounds)[rows]), segments.places[at]]
+
+
+def _ids_in(sizes: Any, role: str) -> list[int | None]:
+    """A config may name no token for a role, one, or a list."""
+    found = getattr(sizes, f"{role}_token_id", None)
+    return found if isinstance(found, list) else [found]
+
+
+def _template(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that a tokenizer puts before a text, and those after it."""
+    found = tokenizer("a b", return_special_tokens_mask=True)
+    inside = np.flatnonzero(np.logical_not(found["special_tokens_mask"]))
+    return found["input_ids"][: inside[0]], found["input_ids"][inside[-1] + 1 :]
 
 
 def _loaded(name: str) -> tuple[Any, Any]:
@@ -182,7 +225,7 @@ def _loaded(name: str) -> tuple[Any, Any]:
         raise UserError(f"hf:{name} can't be loaded: {cause}") from error
     if report["missing_keys"]:  # which would be left random
         raise _not_causal(name, f"it lacks the weights {listed(sorted(report['missing_keys']), 3)}")
-    if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer("a b")["input_ids"]:
+    if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer.tokenize("a b"):
         raise UserError(f"hf:{name} has no tokenizer.json. Save its tokenizer beside it.")
     module = module.to("cuda" if torch.cuda.is_available() else "cpu").eval()
     if _looks_ahead(module):
@@ -195,6 +238,7 @@ def _looks_ahead(module: Any) -> bool:
     import torch
 
     ids = torch.tensor([[5, 6, 7, 8], [5, 6, 9, 10]], device=module.device)
+    ids %= module.config.get_text_config().vocab_size
     with torch.inference_mode():
         one, other = module(input_ids=ids, attention_mask=torch.ones_like(ids)).logits[:, :2]
         return bool((one - other).abs().max() > 1e-4 * one.abs().max())

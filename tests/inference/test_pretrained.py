@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import tokenizers
 from scipy import stats
 
 import nnlm_jax
@@ -162,3 +163,100 @@ def test_a_real_model():
     expected = [own_score(real, tokenizer, text) for text in texts]
     np.testing.assert_allclose(real.scores(texts), expected, atol=1e-4)
     assert real.predict("She was born in the United", 1)[0][0] == "ĠStates"
+
+
+def layout(folder, template="$A", config=(), own=(), past_table=(), decoder=True):
+    """A tiny model whose tokenizer has that template, and `own` special tokens."""
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", *"Ġabct", "Ġa", "Ġc", "at"]
+    merges = [("Ġ", "a"), ("Ġ", "c"), ("a", "t")]
+    bpe = tokenizers.Tokenizer(tokenizers.models.BPE({x: i for i, x in enumerate(pieces)}, merges))
+    bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = tokenizers.decoders.ByteLevel() if decoder else None
+    bpe.add_special_tokens(pieces[:4])
+    bpe.add_tokens(list(past_table))
+    special = [(piece, i) for i, piece in enumerate(pieces[:4])]
+    bpe.post_processor = tokenizers.processors.TemplateProcessing(template, None, special)
+    own = {"bos_token": "<s>", "eos_token": "</s>"} | dict(own)
+    tokenizer = transformers.TokenizersBackend(tokenizer_object=bpe, **own)
+    return saved(folder, tokenizer, len(pieces), **dict(config))
+
+
+def saved(folder, tokenizer, vocab_size, **ids):
+    torch.manual_seed(0)
+    sizes = {"n_positions": 16, "n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 0.5}
+    ids = {"bos_token_id": 0, "eos_token_id": 2} | ids
+    config = transformers.GPT2Config(vocab_size=vocab_size, **sizes, **ids)
+    for part in transformers.GPT2LMHeadModel(config), tokenizer:
+        part.save_pretrained(folder)
+    return nnlm_jax.load(f"hf:{folder}")
+
+
+def loss_of(run, ids, first=1):
+    """The log10 probability of the ids from `first` on, by the library's own loss."""
+    labels = torch.tensor([[-100] * first + ids[first:]])
+    loss = run.model.module(torch.tensor([ids]), labels=labels).loss.item()
+    return -loss * (len(ids) - first) / math.log(10)
+
+
+A_CAT = [5, 10, 11]
+
+
+@pytest.mark.parametrize(
+    ("options", "before", "end"),
+    [
+        ({"own": {"bos_token": "<|end|>", "eos_token": "<|end|>"}}, [0], 2),  # past the table
+        ({"own": {"pad_token": "[PAD]"}, "past_table": ["cat"]}, [0], 2),
+        ({"template": "</s> $A"}, [2], 2),  # XGLM
+        ({"template": "<pad> <s> $A"}, [1, 0], 2),  # GLM
+        ({"own": {"bos_token": None}, "config": {"bos_token_id": 1}}, [1], 2),  # Qwen
+        ({"own": {"bos_token": None}, "config": {"bos_token_id": 5}}, [2], 2),  # a stale default
+        ({"own": {"eos_token": None}, "config": {"eos_token_id": [1, 2]}}, [0], 1),
+    ],
+    ids=str,
+)
+def test_the_first_and_last_tokens_are_the_models_own(tmp_path, options, before, end):
+    run = layout(tmp_path, **options)
+    expected = loss_of(run, [*before, *A_CAT, end], len(before))
+    assert run.score("a cat") == pytest.approx(expected, abs=1e-4)
+    following = np.exp(log_y(run, [*before, 5])[-1])
+    assert run.predict("a", 1)[0][1] == pytest.approx(following.max(), abs=1e-5)
+    assert np.isfinite(run.surprisal(["a cat"], entropy=True)["surprisal"]).all()
+
+
+def test_the_first_token_can_be_named(tmp_path):
+    expected = loss_of(layout(tmp_path, "<s> $A"), [1, *A_CAT, 2])
+    named = nnlm_jax.load(f"hf:{tmp_path}", first_token="<pad>")
+    assert named.score("a cat") == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(nnlm_jax.UserError, match="no token '<go>'.*'<pad>'"):
+        nnlm_jax.load(f"hf:{tmp_path}", first_token="<go>")
+
+
+def test_each_segment_begins_with_the_templates_token(tmp_path):
+    run, ids = layout(tmp_path, "<s> $A"), [0, *A_CAT, *[9, 10, 11] * 12, 2]
+    starts = [max((n - 8) // 8 * 8, 0) for n in range(len(ids) - 1)]
+    expected = [log_y(run, [0, *ids[s + 1 : n + 1]])[-1, ids[n + 1]] for n, s in enumerate(starts)]
+    found = run.surprisal([" ".join(["a cat"] * 13)], by="token")["surprisal"]
+    np.testing.assert_allclose(found * -math.log(2), expected, atol=1e-4)
+
+
+def test_words_end_alike_without_a_decoder(tmp_path):
+    both = [layout(tmp_path / str(has), decoder=has) for has in (True, False)]
+    pd.testing.assert_frame_equal(*(run.surprisal(["a cat bat"]) for run in both))
+
+
+def test_a_bert_tokenizers_text_lies_between_cls_and_sep(tmp_path):
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "我", "吃", "##吃"]
+    tokenizer = transformers.BertTokenizer(vocab={x: i for i, x in enumerate(pieces)})
+    run = saved(tmp_path, tokenizer, len(pieces), bos_token_id=None, eos_token_id=None)
+    assert run.score("我吃") == pytest.approx(loss_of(run, [2, 5, 6, 3]), abs=1e-4)
+    each = np.exp(log_y(run, [2, 5]))
+    first = each[0, 5] * (1 - each[1, [1, 7]].sum())  # all but [UNK] and ##吃 begin a word
+    assert run.surprisal(["我 吃"])["surprisal"][0] == pytest.approx(-math.log2(first), abs=1e-4)
+
+
+def test_mpt_is_read_within_its_own_limit(tokenizer, tmp_path, lines):
+    config = transformers.MptConfig(d_model=8, n_heads=2, n_layers=1, max_seq_len=16, **SIZES)
+    for part in transformers.MptForCausalLM(config), tokenizer:
+        part.save_pretrained(tmp_path)
+    run = nnlm_jax.load(f"hf:{tmp_path}")
+    assert run.model.window == 16 and np.isfinite(run.score(" ".join(lines[:5])))

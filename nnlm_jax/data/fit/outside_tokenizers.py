@@ -90,7 +90,9 @@ class HuggingFace:
         try:
             # The JSON is kept as published: what version 1.0 writes, earlier versions can't read.
             self.saved = saved or _published(name).read_text("utf-8")
-            recipe: Any = Tokenizer.from_str(self.saved)
+            parts = json.loads(self.saved)
+            mended = None if parts.get("decoder") else parts | {"decoder": _decoder(parts)}
+            recipe: Any = Tokenizer.from_str(json.dumps(mended) if mended else self.saved)
             # Many a tokenizer.json would cut each line at its own model's length.
             if hasattr(recipe, "compile"):
                 recipe.truncation = recipe.padding = None
@@ -103,7 +105,7 @@ class HuggingFace:
             raise UserError(f"The tokenizer hf:{name} can't be loaded: {error}") from error
         self._ids = {spelling(piece): i for piece, i in self._compiled.get_vocab().items()}
         self._tokens = {i: token for token, i in self._ids.items()}
-        model = json.loads(self.saved)["model"]
+        model = parts["model"]
         unknown = self._ids.get(model.get("unk_token"), model.get("unk_id"))
         if maps_unknown and unknown is not None:
             self._tokens[unknown] = UNK
@@ -121,6 +123,18 @@ class HuggingFace:
             else "".join(some)
             for are_pieces, some in groupby(tokens, self._ids.__contains__)
         )
+
+
+def _decoder(parts: dict[str, Any]) -> dict[str, Any] | None:
+    """The one that undoes a tokenizer's marks. Without any, each piece is written as a word."""
+    steps = json.dumps([parts.get("normalizer"), parts.get("pre_tokenizer")], ensure_ascii=False)
+    if suffix := parts["model"].get("end_of_word_suffix"):
+        return {"type": "BPEDecoder", "suffix": suffix}
+    if prefix := parts["model"].get("continuing_subword_prefix"):
+        return {"type": "WordPiece", "prefix": prefix, "cleanup": True}
+    if "ByteLevel" in steps:
+        return {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}
+    return {"type": "Metaspace", "replacement": "▁"} if "▁" in steps else None
 
 
 def _published(name: str) -> Path:
