@@ -10,7 +10,8 @@ The first word of a line has nothing to divide by.
 """
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain
@@ -26,7 +27,7 @@ from nnlm_jax.data.fit.reader import Reader, several
 from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.data.read.tables import is_missing, text_column
 from nnlm_jax.data.read.text import as_tokens
-from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, JOINER, UNK_ID
+from nnlm_jax.data.vocab import BOS, EOS, EOS_ID, JOINER, UNK, UNK_ID
 from nnlm_jax.inference.scoring import Ids, LogProbs, Penalty, Positions, Scorer, Sequences, score
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
@@ -34,6 +35,13 @@ from nnlm_jax.support.errors import UserError, listed
 Names = str | Sequence[str] | None
 Units = list[tuple[str, list[str]]]  # a text's words, each with its tokens; "" for a line's end
 Measure = Callable[[Sequences], dict[str, np.ndarray]]  # gives columns, with a row for each token
+Parts = list[tuple[int, str]]  # of one word, each with the row of its region
+
+_JOINS = "##"  # before a region that continues a word
+_CLOSES = re.compile(
+    r"""[,.;:!?)\]}%…”’，。、；：！？）]+["']*|['’](s|d|m|re|ve|ll)|n['’]t""", re.I
+)
+_OPENS = re.compile(r"[(\[{“‘（]+")
 
 
 def surprisal_table(
@@ -101,6 +109,16 @@ def _by_token(scorer: Scorer, texts: Sequence[Any], measure: Measure) -> pd.Data
 
 def _by_word(scorer: Scorer, texts: Sequence[Any], measure: Measure) -> pd.DataFrame:
     units = [_units(scorer.reader, text) for text in texts]
+    words = _summed(_with_word_ends(scorer, units, measure), sum(map(len, units)))
+    words.insert(0, "word", [word for text in units for word, _ in text])
+    words.insert(0, "row", np.arange(len(units)).repeat([len(text) for text in units]))
+    words = words[words["word"] != ""].reset_index(drop=True)
+    _warn_of_bare(words["word"][words["surprisal"].isna()])
+    return words
+
+
+def _with_word_ends(scorer: Scorer, units: list[Units], measure: Measure) -> pd.DataFrame:
+    """A row for each token, whose `row` is the number of its word."""
     tokens = [[token for _, some in text for token in some] for text in units]
     flat = [*chain.from_iterable(units)]
     owners = np.arange(len(flat)).repeat([len(some) for _, some in flat])
@@ -112,16 +130,15 @@ def _by_word(scorer: Scorer, texts: Sequence[Any], measure: Measure) -> pd.DataF
         bits = boundary_log_probs(scorer, text, ends) / -math.log(2)
         scores["surprisal"][ends - 1] += bits
         scores["surprisal"][ends] -= bits
-    words = _summed(pd.DataFrame(scores), len(flat))
-    words.insert(0, "word", [word for word, _ in flat])
-    words.insert(0, "row", np.arange(len(units)).repeat([len(text) for text in units]))
-    words = words[words["word"] != ""].reset_index(drop=True)
-    if len(bare := words["word"][words["surprisal"].isna()].unique()):
+    return pd.DataFrame(scores)
+
+
+def _warn_of_bare(words: Iterable[str]) -> None:
+    if bare := dict.fromkeys(words):
         log.warning(
-            "no surprisal for words that end a phrase, whose first word has all of it, or that "
-            f"make no token: {listed(bare)}"
+            "no surprisal for words that make no token, or whose token begins in the word or "
+            f"region before, which has all of it: {listed(bare)}"
         )
-    return words
 
 
 def _by_row(
@@ -132,20 +149,61 @@ def _by_row(
     measure: Measure,
 ) -> pd.DataFrame:
     """A cell may hold several words, as a region of a sentence does."""
-    words = [str(cell).replace(BOS, " ").replace(EOS, " ").split() for cell in cells]
-    texts = [" ".join(word for row in rows for word in words[row]) for rows in places]
-    rows = np.concatenate([np.zeros(0, int), *places])
-    scored = _by_word(scorer, texts, measure).assign(
-        row=rows.repeat([len(words[row]) for row in rows])
-    )
-    if empty := sum(not some for some in words):
+    reader, units, owners = scorer.reader, list[Units](), list[int]()
+    regions = [str(cell).replace(BOS, " ").replace(EOS, " ") for cell in cells]
+    for rows in places:
+        words = _words(reader, {row: regions[row] for row in rows})
+        units.append(_units(reader, " ".join("".join(x for _, x in parts) for parts in words)))
+        for n, (parts, (_, tokens)) in enumerate(
+            zip([*words, [(-1, EOS)]], units[-1], strict=False)
+        ):
+            split = partial(_after_a_space, reader.tokenizer) if n else reader.tokenizer
+            owners += _owners(parts, len(tokens), split)
+    scored = _summed(_with_word_ends(scorer, units, measure).assign(row=owners), len(table))
+    bare = [regions[row].strip() for row in np.flatnonzero(scored["surprisal"].isna())]
+    _warn_of_bare(filter(None, bare))
+    if empty := bare.count(""):
         log.warning(f"{empty:,} rows have no word. Did pandas empty `null` and `NA`?")
     position = np.zeros(len(table), int)
     for some in places:
         position[some] = np.arange(len(some)) + 1
     found = {"position": position, "word": cells}
     table = table.assign(**{name: found[name] for name in found if name not in table})
-    return joined(table, _summed(scored, len(table)))
+    return joined(table, scored)
+
+
+def _words(reader: Reader, regions: dict[int, str]) -> list[Parts]:
+    """A text's words. One word may reach over several regions, as "cat" and "," do."""
+    words = list[Parts]()
+    for row, region in regions.items():
+        for n, part in enumerate(region.split()):
+            may_join = words and not n and region.startswith(part)
+            if may_join and part.startswith(_JOINS) and part.strip("#"):
+                words[-1].append((row, part.removeprefix(_JOINS)))
+            elif may_join and _is_unspaced(reader, words[-1][-1][1], part):
+                words[-1].append((row, part))
+            else:
+                words.append([(row, part)])
+    return words
+
+
+def _is_unspaced(reader: Reader, before: str, after: str) -> bool:
+    """Whether punctuation stands here, and the model's text would have no space."""
+    tokenizer, vocab = reader.tokenizer, reader.vocab
+    if not tokenizer.cuts_words or not (_CLOSES.fullmatch(after) or _OPENS.fullmatch(before)):
+        return False
+    # A model of text that was split beforehand has seen the piece " ," more often than ",".
+    spaced, plain = (tokenizer(text)[len(tokenizer("zq")) :] for text in ("zq ,", "zq,"))
+    counts = vocab.counts[vocab.encode(spaced + plain)]
+    return not (len(spaced) == len(plain) == 1 and counts[0] > counts[1])
+
+
+def _owners(parts: Parts, tokens: int, split: Callable[[str], list[str]]) -> list[int]:
+    """The row of each of a word's tokens. A part has those that it adds to the parts before it."""
+    rows, spelt = list[int](), ""
+    for row, part in parts[:-1]:
+        rows += [row] * (len(split(spelt := spelt + part)) - len(rows))
+    return (rows + [parts[-1][0]] * tokens)[:tokens]
 
 
 def _places(table: pd.DataFrame, group: Names, order: str | None) -> list[np.ndarray]:
@@ -250,7 +308,8 @@ def boundary_log_probs(scorer: Scorer, text: Sequences, places: Positions) -> Lo
 @lru_cache(4)
 def _begins_a_word(reader: Reader) -> NDArray[np.bool_]:
     """For each id, whether the tokenizer writes a space before it. A line's end counts too."""
-    join, before = reader.tokenizer.join, reader.tokenizer("a")[:1]
+    join, words = reader.tokenizer.join, map(reader.tokenizer, chain("a", reader.vocab))
+    before = next((word for word in words if word and {UNK, EOS}.isdisjoint(word)), [])
     length = len(join(before))
     begins = np.array([join([*before, token])[length:][:1].isspace() for token in reader.vocab])
     begins[[UNK_ID, EOS_ID]] = False, True

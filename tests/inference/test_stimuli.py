@@ -10,6 +10,7 @@ import tokenizers
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
+from nnlm_jax.data.fit.tokenizer import Tokenizer
 
 BITS = -math.log2(10)
 
@@ -159,3 +160,50 @@ def test_a_file_is_scored_in_parts_as_it_is_whole(
     found = pd.read_csv(out).fillna({"text": ""})
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
     assert capsys.readouterr().err.count("_given") == (name == "in.jsonl")
+
+
+def regions(run, *cells):
+    return run.surprisal(pd.DataFrame({"word": cells, "item": 1}), "word", group="item").surprisal
+
+
+@pytest.mark.parametrize("tokenizer", ["bpe", "chars"])
+def test_a_region_joins_the_one_before(lines, tmp_path, tokenizer):
+    text = [line.replace(" her", ", her") for line in lines]
+    run = nnlm_jax.train("ngram", text, tmp_path, tokenizer=tokenizer)
+    found = regions(run, "the girl", "sang", ", her", "(", "song", "##s", ").")
+    words = run.surprisal(["the girl sang, her (songs)."]).surprisal
+    sums = [found[0], found[1:3].sum(), found[3:].sum()]
+    assert sums == pytest.approx([words[:2].sum(), words[2:4].sum(), words[4]], abs=1e-4)
+
+    following = run.predict("the girl sang,", len(run.vocab))
+    join = run.spec.tokenizer.join
+    ends = sum(p for w, p in following if w == "</s>" or join([",", w])[1].isspace())
+    comma = bits(run, "the girl sang,") - bits(run, "the girl sang") - math.log2(ends)
+    assert regions(run, "the girl sang", ",")[1] == pytest.approx(comma, abs=1e-4)
+    spaced = run.surprisal(["the girl , .5"]).surprisal
+    assert regions(run, "the", "girl", " ,", ".5").tolist() == pytest.approx(spaced.tolist())
+
+
+@pytest.mark.parametrize("tokenizer", ["bpe", "whitespace"])
+def test_a_model_of_split_text_keeps_its_spaces(lines, tmp_path, tokenizer):
+    text = [line.replace(" her", " , her") for line in lines]
+    run = nnlm_jax.train("ngram", text, tmp_path, tokenizer=tokenizer)
+    expected = run.surprisal(["the girl sang , her"]).surprisal.tolist()
+    assert regions(run, "the", "girl", "sang", ",", "her").tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["ByteLevel", "Metaspace", "WordPiece", "BPEDecoder"])
+def test_a_tokenizer_needs_no_decoder(tmp_path, kind):
+    marks = {
+        "WordPiece": {"continuing_subword_prefix": "##"},
+        "BPEDecoder": {"end_of_word_suffix": "</w>"},
+    }.get(kind, {})
+    forms = ["{}", "##{}"] if kind == "WordPiece" else ["{}", "{}</w>"]
+    pieces = [form.format(c) for form in forms for c in "Ġ▁thegirlsanoy"]
+    model = {"type": "BPE", "vocab": {x: i for i, x in enumerate(pieces)}, "merges": []} | marks
+    options = {"add_prefix_space": False, "trim_offsets": True}
+    step = {"type": kind} | (options if kind == "ByteLevel" else {"replacement": "▁"})
+    recipe = {"model": model, "pre_tokenizer": {"type": "WhitespaceSplit"} if marks else step}
+    (file := tmp_path / "tokenizer.json").write_text(json.dumps(recipe))
+    tokenizer = Tokenizer(f"hf:{file}", False)
+    assert tokenizer.join(tokenizer("the girl sang")) == "the girl sang"
