@@ -10,6 +10,8 @@ traced_rates  On a config's `optimizer`: the rates and the number of steps may b
               trials share one compiled step.
 row_updates   On a language model, its encoder and its config's `optimizer`: ids only index the
               tables, so a step can work on just the rows in use.
+row_form      On a `RowModel`'s `row_loss` and on each part of its `batch_loss`: the two compute the
+              same loss, so a step can take the gradient of the first.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,7 +19,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
-FastPath = Literal["kernel", "looped_steps", "traced_rates", "row_updates"]
+FastPath = Literal["kernel", "looped_steps", "traced_rates", "row_updates", "row_form"]
 T = TypeVar("T")
 
 # Whether the step that is being traced is for a CPU. Forms that save a CPU passes over memory give

@@ -12,6 +12,8 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PyTree
 
+from nnlm_jax.support.errors import Mistake
+
 # The parameters under this name are no table: every step uses and updates all of them.
 NETWORK = "network"
 
@@ -51,7 +53,10 @@ class RowOptimizer(ABC):
         self, state: PyTree, network: PyTree, grads: PyTree
     ) -> tuple[PyTree, PyTree]:
         """The next weights, and the next state."""
-        raise NotImplementedError
+        raise Mistake(
+            f'{type(self).__name__} updates only tables, and not the weights under "{NETWORK}". '
+            "Let the config's optimizer() give an optax optimiser."
+        )
 
 
 @dataclass(frozen=True)

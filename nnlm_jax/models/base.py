@@ -21,6 +21,7 @@ from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.kernels import Kernel
 from nnlm_jax.layers.backoff import ListedNGrams
+from nnlm_jax.layers.fast_paths import declares, has_declared
 from nnlm_jax.layers.rows import NETWORK
 from nnlm_jax.layers.senses import Senses
 
@@ -98,8 +99,11 @@ class RowModel(TrainedModel):
 
     Define `initial_params`, `lookups` and `row_loss`. Weights under the name "network" are no
     table: each step uses and updates them whole. It inherits `loss`, so that
-    `model.apply({"params": params}, batch, key)` gives the batch's summed loss.
+    `model.apply({"params": params}, batch, key)` gives the batch's summed loss. If you override
+    `batch_loss`, that is what trains, by its gradient in the whole tables.
     """
+
+    loss_parts: ClassVar[tuple[str, ...]] = ("batch_loss",)  # and the methods that it calls
 
     def __init_subclass__(cls, **options: Any) -> None:
         # Its methods are given their weights, so Flax need keep no track of them.
@@ -140,8 +144,19 @@ class RowModel(TrainedModel):
         return self.batch_loss(self.variables["params"], batch, key)
 
     @nn.nowrap
+    @declares("row_form")
     def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
         return self.summed_row_loss(fetched(params, self.lookups(batch, key)), batch, key)
+
+    @nn.nowrap
+    def trains_by_rows(self) -> bool:
+        """Whether `row_loss` can stand for `batch_loss`, as no part of that has been replaced."""
+        return all(has_declared(getattr(self, name), "row_form") for name in self.loss_parts)
+
+    @nn.nowrap
+    def plain_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
+        """`batch_loss`, with its gradient at the scale that the model's own optimiser expects."""
+        return self.batch_loss(params, batch, key)
 
     @nn.nowrap
     def summed_row_loss(self, rows: dict[str, PyTree], batch: Batch, key: RandomKey) -> Loss:

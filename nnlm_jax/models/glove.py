@@ -3,14 +3,14 @@
 It minimises ½ Σ f(X) (w·c + b + b′ - log X)² over the non-zero co-occurrence counts X, where
 f(x) = min(1, (x / x_max)^0.75). A word's vector is w + c.
 
-Which form trains: `train` runs `row_loss`, or on one CPU device the Numba kernel of that same step.
-`batch_loss` is the paper's form, which `prepare` hands to a loop of your own, and to which the
-tests hold the other two. Editing it doesn't change what `train` does.
+`batch_loss` is the paper's form. While it declares "row_form", `train` runs the faster `row_loss`,
+or on one CPU device the Numba kernel of that same step. Replace it in a subclass, and `train` runs
+it as you wrote it. If you edit it in this file, delete its declaration to the same end.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,7 @@ from nnlm_jax.models.configs import VectorConfig
 from nnlm_jax.support.settings import setting
 
 _CPU_BATCH = 16_384
+_FEWEST_STEPS = 64  # in an epoch, by default
 
 
 class GloVe(RowModel):
@@ -41,6 +42,7 @@ class GloVe(RowModel):
     x_max: float
     add_contexts: bool
 
+    @declares("row_form")
     def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
         """The paper's loss."""
         i, j, X = batch["word"][:, None], batch["contexts"], batch["counts"]
@@ -64,6 +66,7 @@ class GloVe(RowModel):
         word, contexts = batch["word"], batch["contexts"]
         return {"w": Lookup("E", word), "b": Lookup("b", word), "c": Lookup("U", contexts)}
 
+    @declares("row_form")
     def row_loss(self, rows: dict[str, Array], batch: Batch, key: RandomKey) -> Loss:
         """The same loss, fast: b′ rides in the product, and two roots cost less than a power."""
         X, w = batch["counts"], jnp.c_[rows["w"], jnp.ones_like(rows["b"])]
@@ -75,12 +78,14 @@ class GloVe(RowModel):
         """The same step, faster still on a CPU."""
         from nnlm_jax.kernels.glove import GloVeKernel
 
-        return GloVeKernel(self.x_max, optimizer.rate)
+        return GloVeKernel(self.x_max, optimizer.rate) if self.trains_by_rows() else None
 
 
 @declares("kernel", "looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class GloVeConfig(VectorConfig):
+    architecture: ClassVar[type[GloVe]] = GloVe
+
     #: The size of a word's vector.
     dim: int = setting(50, 1, 16_384, "shape")
     #: Passes over the co-occurrence counts.
@@ -96,20 +101,26 @@ class GloVeConfig(VectorConfig):
     learning_rate: float = setting(0.25, 1e-12, 1e30, "rate")
 
     def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
-        batch_size = min(len(train.ids) // 64, _CPU_BATCH * batch_multiplier)
-        if batch_size <= _CPU_BATCH:
-            return self  # `examples` chooses, by the number of cells
-        return replace(self, batch_size=self.batch_size or batch_size)
+        most = min(len(train.ids) // _FEWEST_STEPS, _CPU_BATCH * batch_multiplier)
+        if self.batch_size or most <= _CPU_BATCH:
+            return self  # `examples` chooses, so that the counting can wait
+        groups = cell_groups(train, int(train.ids.max()) + 1, self.window)
+        return replace(self, batch_size=_batch_size(groups, most))
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> GloVe:
         # It has no matrix product for `dtype` to apply to. Frozen vectors must come out unchanged.
-        return GloVe(len(vocab), self.dim, self.x_max, add_contexts=not self.freeze_vectors)
+        add_contexts = not self.freeze_vectors
+        return self.architecture(len(vocab), self.dim, self.x_max, add_contexts)
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledCells:
         groups = cell_groups(train, len(vocab), self.window)
-        batch_size = self.batch_size or min(len(groups) * CELLS // 64 + 1, _CPU_BATCH)
+        batch_size = self.batch_size or _batch_size(groups, _CPU_BATCH)
         return ShuffledCells(groups, -(-batch_size // CELLS), self.seed)
 
     @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:
         return RowAdaGrad(self.learning_rate)
+
+
+def _batch_size(groups: Sized, most: int) -> int:
+    return min(len(groups) * CELLS // _FEWEST_STEPS + 1, most)

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, PyTree
 from scipy import sparse
 
@@ -24,7 +24,7 @@ from nnlm_jax.layers.noise import random_bits
 from nnlm_jax.layers.rows import Lookup, RowSGD
 from nnlm_jax.models.base import Batch, Loss, RandomKey
 from nnlm_jax.models.configs import FROZEN, Artifacts
-from nnlm_jax.models.word2vec import SkipGram, SkipGramConfig, Table
+from nnlm_jax.models.word2vec import Inside, SkipGram, SkipGramConfig, Table
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import setting
 
@@ -83,6 +83,7 @@ class Subword(SkipGram):
     bags: Bags
     slots: int
 
+    @declares("row_form")
     def vectors(self, E: Table, batch: Batch, key: RandomKey) -> Float[Array, "blocks words dim"]:
         return E[self.lookups(batch, key)["e"].ids].mean(2)
 
@@ -94,6 +95,7 @@ class Subword(SkipGram):
         ids = jnp.take(np.int32(self.bags.matrix.indices), first + at, mode="clip")
         return super().lookups(batch, key) | {"e": Lookup("E", ids)}
 
+    @declares("row_form")
     def row_loss(self, rows: dict[str, Array], batch: Batch, key: RandomKey) -> Loss:
         # As in fastText, each of a word's rows gets the whole of its gradient, not a share.
         share = jnp.maximum(self._bags_of(batch["words"])[1], 1) / self.slots
@@ -115,6 +117,9 @@ class Subword(SkipGram):
     def composer(self, params: PyTree) -> Callable[[str], np.ndarray | None]:
         return partial(self.bags.compose, np.asarray(params["E"]))
 
+    def _averaged(self, words: Array, inside: Inside) -> ArrayLike:
+        return self._bags_of(words)[1]
+
     def _bags_of(self, words: Array) -> tuple[Array, Array]:
         starts = np.int32(self.bags.matrix.indptr)
         first, stop = (jnp.take(starts, words[..., None] + i, mode="clip") for i in (0, 1))
@@ -124,6 +129,8 @@ class Subword(SkipGram):
 @declares("kernel", "looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class SubwordConfig(SkipGramConfig):
+    architecture: ClassVar[type[Subword]] = Subword
+
     #: The shortest n-gram, in characters. The marks at a word's two ends count, but neither is
     #: an n-gram alone.
     min_n: int = setting(3, 1, 32, "shape")
@@ -145,9 +152,8 @@ class SubwordConfig(SkipGramConfig):
         return {_LONE_MARKS: np.array(False)}  # as in fastText
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Subword:
-        bags = self._bags(vocab)
-        rows = bags.matrix.shape[1]
-        return Subword(**self.model_fields(vocab, dtype), words=rows, bags=bags, slots=self.slots)
+        bags, fields = self._bags(vocab), self.model_fields(vocab, dtype)
+        return self.architecture(**fields, words=bags.matrix.shape[1], bags=bags, slots=self.slots)
 
     @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowSGD:

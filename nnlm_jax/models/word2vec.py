@@ -4,29 +4,30 @@ An input h predicts the word at the centre of its window. In skip-gram, h is eac
 in turn; in CBOW, their mean. The three losses of one such pair come first, then the two models in
 those plain terms, and last the form in which a step computes the same for a block of words at once.
 
-Which form trains: `train` runs `row_loss`, or on one CPU device the Numba kernel of that same step.
-`batch_loss` and the three pair losses are the paper's form, which `prepare` hands to a loop of your
-own, and to which the tests hold the other two. Editing them doesn't change what `train` does. To
-change that, override `row_loss` in a subclass, whose config then gets no kernel.
+`batch_loss` is the paper's form. While each of its parts declares "row_form", `train` runs the
+faster `row_loss`, or on one CPU device the Numba kernel of that same step. Replace `pair_loss`,
+`inputs`, `vectors` or `batch_loss` in a subclass, and `train` runs the paper's form as you wrote
+it. If you edit one of them in this file, delete its declaration to the same end.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int, PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.blocks import ShuffledBlocks, keep_probabilities
 from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import EOS_ID, Vocab
-from nnlm_jax.kernels import STRIP_WIDTH, Kernel
+from nnlm_jax.kernels import Kernel
 from nnlm_jax.layers.basic import Table
 from nnlm_jax.layers.block_heads import (
     BlockHead,
@@ -45,7 +46,8 @@ from nnlm_jax.models.configs import VectorConfig
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import setting
 
-_SHORT_TEXT = 1_000_000  # tokens, below which time is no matter
+_LONG_TEXT = 1_000_000  # tokens for each replica, and for at least four
+_SHORTER = 4  # times, for a short text. Between the two, the defaults change smoothly
 _MOST_REPLICAS = 16  # by default
 _FEWEST_ROUNDS = 64  # in an epoch, by default
 
@@ -54,16 +56,19 @@ Around = Float[Array, "blocks centres places dim"]  # the vectors on both sides 
 Inside = Float[Array, "blocks centres places"]  # 1 within the centre's drawn radius and its line
 
 
+@declares("row_form")
 def negative_sampling(h: Vector, U: Table, word: Array, noise: Int[Array, " n"], k: Array) -> Loss:
     """-log σ(u·h) - k E[log σ(-uₙ·h)]: tell the word from k noise words."""
     return -nn.log_sigmoid(U[word] @ h) - k * nn.log_sigmoid(-U[noise] @ h).mean()
 
 
+@declares("row_form")
 def hierarchical_softmax(h: Vector, U: Table, path: Int[Array, " depth"], signs: Array) -> Loss:
     """-Σ log σ(±node·h): take each turn on the word's path in a tree."""
     return -jnp.sum(nn.log_sigmoid(signs * (U[path] @ h)), where=signs != 0)
 
 
+@declares("row_form")
 def full_softmax(h: Vector, U: Table, word: Array) -> Loss:
     """-log softmax(Uh) at the word. `<unk>` and `</s>` are never predicted."""
     return nn.logsumexp(U[EOS_ID + 1 :] @ h) - U[word] @ h
@@ -89,19 +94,32 @@ class Word2Vec(RowModel):
     centres: int
     window: int
     dtype: DTypeLike
+    _: KW_ONLY
+    whole_gradient: bool = False  # see `plain_loss`
 
     in_blocks: ClassVar[type[Pairs]]
+    loss_parts: ClassVar[tuple[str, ...]] = ("batch_loss", "vectors", "inputs", "pair_loss")
+
+    def __post_init__(self) -> None:
+        if hasattr(type(self), "pair_loss"):  # a subclass's method, which the field would hide
+            del vars(self)["pair_loss"]
+        super().__post_init__()
 
     @abstractmethod
     def inputs(self, e: Around, inside: Inside) -> tuple[Array, Array]:
         """Each centre's inputs h, and 1 for each that counts."""
 
+    @declares("row_form")
     def batch_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
         """The paper's loss, one pair at a time."""
         (centres, noise), places = self._centres(batch, key), neighbours(self.centres, self.window)
         inside = window_mask(batch["words"], self.window, noise)
-        e = self.vectors(jnp.asarray(params["E"]), batch, key)
-        h, weights = self.inputs(e[:, places], inside[:, places, np.arange(self.centres)[:, None]])
+        inside = inside[:, places, np.arange(self.centres)[:, None]]
+        e = self.vectors(jnp.asarray(params["E"]), batch, key)[:, places]
+        if self.whole_gradient:
+            fixed = jax.lax.stop_gradient(e)
+            e = fixed + self._averaged(batch["words"][:, places], inside) * (e - fixed)
+        h, weights = self.inputs(e, inside)
 
         def of_centre(inputs: Array, *target: Array) -> Array:
             return jax.vmap(lambda h: self.pair_loss(h, jnp.asarray(params["U"]), *target))(inputs)
@@ -109,21 +127,27 @@ class Word2Vec(RowModel):
         targets = self.head.targets(centres, noise)
         return jnp.sum(weights * jax.vmap(jax.vmap(of_centre))(h, *targets))
 
+    @declares("row_form")
     def vectors(self, E: Table, batch: Batch, key: RandomKey) -> Float[Array, "blocks words dim"]:
         return E[batch["words"]]
+
+    def plain_loss(self, params: PyTree, batch: Batch, key: RandomKey) -> Loss:
+        """As in word2vec and fastText, each row in a mean gets the whole of the mean's gradient."""
+        return self.clone(whole_gradient=True).batch_loss(params, batch, key)
 
     def initial_params(self, seed: Any) -> PyTree:
         E = jax.random.uniform(jax.random.key(seed), (self.words, self.dim), minval=-1) / self.dim
         return {"E": E, "U": jnp.zeros((self.head.size, self.dim))}
 
     def row_names(self, vocab: Vocab) -> dict[str, Sequence[Hashable]] | None:
-        is_tree = self.pair_loss is hierarchical_softmax
+        is_tree = isinstance(self.head, Hierarchical)
         return None if is_tree else {"E": vocab.tokens, "U": vocab.tokens}
 
     def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
         outputs = self.head.ids(*self._centres(batch, key))
         return {"e": Lookup("E", batch["words"])} | {n: Lookup("U", i) for n, i in outputs.items()}
 
+    @declares("row_form")
     def row_loss(self, rows: dict[str, Array], batch: Batch, key: RandomKey) -> Loss:
         """The same loss, fast: a block's rows are fetched once, and scored in a few products."""
         centres, noise = self._centres(batch, key)
@@ -136,6 +160,8 @@ class Word2Vec(RowModel):
         from nnlm_jax.kernels.pairs import Outputs
         from nnlm_jax.kernels.word2vec import Word2VecKernel
 
+        if not self.trains_by_rows():
+            return None
         if isinstance(head := self.head, NegativeSampling):
             noise = head.noise.edges, head.noise.guide, GUIDE_SHIFT
             outputs, words = Outputs.noise(head.shared, head.negative, *noise), head.size
@@ -152,6 +178,10 @@ class Word2Vec(RowModel):
 
         return Inputs(self.window, averaged=self.in_blocks is CBOWPairs)
 
+    def _averaged(self, words: Array, inside: Inside) -> ArrayLike:
+        """How many rows of E are in the mean that each of these neighbours goes into."""
+        return 1.0
+
     def _centres(self, batch: Batch, key: RandomKey) -> tuple[Array, Array]:
         """Each block's centre words, and a random number of its own."""
         noise = batch["position"] ^ jax.random.bits(key)
@@ -161,6 +191,7 @@ class Word2Vec(RowModel):
 class SkipGram(Word2Vec):
     in_blocks: ClassVar[type[Pairs]] = SkipGramPairs
 
+    @declares("row_form")
     def inputs(self, e: Around, inside: Inside) -> tuple[Around, Inside]:
         """Each neighbour in turn."""
         return e, inside
@@ -169,11 +200,21 @@ class SkipGram(Word2Vec):
 class CBOW(Word2Vec):
     in_blocks: ClassVar[type[Pairs]] = CBOWPairs
 
+    @declares("row_form")
     def inputs(self, e: Around, inside: Inside) -> tuple[Array, Array]:
         """The neighbours' mean."""
         size = inside.sum(-1, keepdims=True)
         mean = jnp.einsum("bcp,bcpd->bcd", inside / jnp.maximum(size, 1), e)
         return mean[:, :, None], jnp.minimum(size, 1)
+
+    def _averaged(self, words: Array, inside: Inside) -> ArrayLike:
+        return inside.sum(-1)[..., None, None]
+
+
+def _shortness(tokens: int, replicas: int = 1) -> float:
+    """From 0 for a long text to 1 for a short one, linear in the log of its length."""
+    long = _LONG_TEXT * min(max(replicas, 4), _MOST_REPLICAS)
+    return math.log(min(max(long / tokens, 1), _SHORTER), _SHORTER)
 
 
 @declares("kernel", "looped_steps")
@@ -194,7 +235,7 @@ class SkipGramConfig(VectorConfig):
     #: Noise words for each pair, under the negative head.
     negative: int = setting(5, 1, 256)
     #: The noise words that a block of centres shares. More cost time, and make a step less noisy.
-    #: By default, 16 at 5 negatives, or 128 for a text of under a million tokens.
+    #: By default, 16 at 5 negatives, rising to 128 as the text shortens from 4M tokens to 1M.
     shared_noise: int | None = setting(None, 1, 8192)
     #: Noise words are drawn in proportion to their count to this power.
     noise_power: float = setting(0.75, 0, 1)
@@ -204,49 +245,44 @@ class SkipGramConfig(VectorConfig):
     #: the full head; else 16,384, or 4,096 under the hierarchical; fewer for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: How many copies of the model train on their own parts of the text, and are merged after each
-    #: round. It decides the bits, as the seed does. By default, about one for each device, or for
-    #: each of four or more cores; at most 16, and one for each million tokens.
+    #: round. It decides the bits, as the seed does. By default, one for each of up to 16 devices,
+    #: given 250,000 tokens each, and else 1. On a CPU, more replicas can use more cores.
     replicas: int | None = setting(None, 1, 1024)
     #: Centre words that each replica trains on in a round, in whole steps. By default, 16,384, or
-    #: four steps if that is more; fewer for a shorter text, and one step under a million tokens.
+    #: four steps if that is more; fewer for a shorter text, down to one step.
     round_size: int | None = setting(None, 1, 1 << 24)
     #: The rate for one pair at the start, as gensim's alpha. By default, 0.025, and for a text of
-    #: under a million tokens up to a quarter more.
+    #: under 4M tokens up to a quarter more.
     learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")  # type: ignore[assignment]
 
     def with_workers(self, train: Split, devices: int, threads: int) -> Self:
-        most = 1 if self.head == "full" else min(len(train.ids) // _SHORT_TEXT, _MOST_REPLICAS)
-        if devices > 1:
-            return replace(self, replicas=self.replicas or (devices if devices <= most else 1))
-        # One core in eight makes batches. A few threads do better to share a step's columns.
-        most = min(threads - threads // 8, most)
-        is_worth_it = most >= 2 * -(-self.dim // STRIP_WIDTH)
-        return replace(self, replicas=self.replicas or (most if is_worth_it else 1))
+        # They begin where they only share a batch, so the model doesn't jump there.
+        most = min(len(train.ids) * _SHORTER // _LONG_TEXT, _MOST_REPLICAS)
+        one_each = self.head != "full" and devices <= most
+        return replace(self, replicas=self.replicas or (devices if one_each else 1))
 
     def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
         tokens, replicas = len(train.ids), self.replicas or 1
         most = batch_multiplier * (1024 if self.head == "hierarchical" else 4096)
         if self.head != "full" and batch_multiplier == 1:
             most = 256  # so that a kernel's rows stay in its core's cache
-        batch_size, rate, shared = (
-            min(max(tokens // 1024 // 32, 4) * 32, most),
-            self._usual_rate,
-            None,
-        )
-        round_size = min(max(16_384, 4 * batch_size), tokens // replicas // _FEWEST_ROUNDS)
-        if tokens < _SHORT_TEXT:
-            # Merging favours noise where all replicas move every row, so they only share a batch.
-            batch_size = max(batch_size // replicas, 1)
-            round_size = self.batch_size or batch_size
-            # The vectors take long to grow from near 0, and damping slows a small vocabulary's.
-            rate = round(rate * (1 + 1 / max(self.epochs, 4)), 6)
-            shared = None if self.head == "full" else 8 * self._usual_noise
+        whole = min(max(tokens // 1024 // 32, 4) * 32, most)
+        longest = min(max(16_384, 4 * whole), tokens // replicas // _FEWEST_ROUNDS)
+        # Merging favours noise where all replicas move every row, so on a short text they only
+        # share a batch.
+        sharing = _shortness(tokens, replicas)
+        batch_size = self.batch_size or max(int(whole / replicas**sharing), 1)
+        round_size = max(int(batch_size**sharing * longest ** (1 - sharing)), 1)
+        # The vectors take long to grow from near 0, and damping slows a small vocabulary's.
+        short = _shortness(tokens)
+        rate = round(self._usual_rate * (1 + short / max(self.epochs, 4)), 6)
+        shared = round(self._usual_noise * 8**short)  # time is no matter on a short text
         return replace(
             self,
-            batch_size=self.batch_size or batch_size,
-            round_size=self.round_size or (max(round_size, 1) if replicas > 1 else None),
+            batch_size=batch_size,
+            round_size=self.round_size or (round_size if replicas > 1 else None),
             learning_rate=self.learning_rate or rate,
-            shared_noise=self.shared_noise or shared,
+            shared_noise=self.shared_noise or (shared if short and self.head != "full" else None),
         )
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Word2Vec:
@@ -328,7 +364,7 @@ class CBOWConfig(SkipGramConfig):
     noise_share: ClassVar[float] = 1.0  # half as many lose two points on analogies
 
     #: The rate for one window at the start, as gensim's alpha. By default, 0.05, or 0.07 under the
-    #: hierarchical head, and for a text of under a million tokens up to a quarter more.
+    #: hierarchical head, and for a text of under 4M tokens up to a quarter more.
     learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")
 
     @property

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 from numpy.typing import NDArray
 
 from nnlm_jax.layers.basic import RowsInUse
-from nnlm_jax.layers.fast_paths import ON_CPU
+from nnlm_jax.layers.fast_paths import ON_CPU, has_declared
 from nnlm_jax.layers.rows import NETWORK, Lookup, Rounds, RowOptimizer, TablesApart
 from nnlm_jax.models.base import Batch, RowModel, TrainedModel, fetched
 from nnlm_jax.models.configs import Optimizer
@@ -23,6 +23,8 @@ from nnlm_jax.training.devices import device_count, join_over_devices, sum_over_
 _PARTS = 4
 
 Frozen = NDArray[np.bool_] | None
+# The loss; each table's ids, and the gradients of those rows; and any network's gradient.
+Gradients = tuple[Array, dict[str, tuple[Array, Array]], PyTree]
 
 
 class State(NamedTuple):
@@ -74,9 +76,17 @@ def _dense_step(
     state: State,
     batch: Batch,
 ) -> tuple[State, Float[Array, ""]]:
+    summed: Any = model.batch_loss
+    if (
+        isinstance(model, RowModel)
+        and model.trains_by_rows()
+        and not has_declared(model.row_loss, "row_form")
+    ):
+        summed = partial(RowModel.batch_loss, model)  # an inherited one may not call this row_loss
+
     def loss(params: PyTree) -> Float[Array, ""]:
         # Over the batch's full size, so that a short last batch doesn't count for more.
-        return model.batch_loss(params, batch, step_key(seed, state.step)) / batch_size
+        return summed(params, batch, step_key(seed, state.step)) / batch_size
 
     mean, grads = sum_over_devices(jax.value_and_grad(loss)(state.params))
     updates: Any
@@ -135,35 +145,52 @@ def _row_step(
     batch: Batch,
     alone: bool = False,
 ) -> tuple[State, Float[Array, ""]]:
-    """Differentiates by the rows that the batch uses, so no array is as large as a table.
-
-    Unless a replica takes it `alone`, every device applies every device's gradients.
-    """
-    key = step_key(seed, state.step)
+    """Unless a replica takes this step `alone`, every device applies every device's gradients."""
     params, moments = dict(state.params), state.optimizer
-    total, found = jnp.float32(0), defaultdict(list)
-    network, network_grads = params.get(NETWORK), []
-    for part in _parts(batch):
-        lookups = model.lookups(part, key)
-        loss, grads = jax.value_and_grad(model.summed_row_loss)(fetched(params, lookups), part, key)
-        total += loss
-        network_grads.append(grads[NETWORK])
-        for name, (table, ids) in lookups.items():
-            found[table].append((ids.ravel(), grads[name].reshape(ids.size, -1)))
-
-    # One scatter a table: with two, XLA copies the whole table to keep them apart.
-    for table, parts in found.items():
-        own = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
-        ids, grad = own if alone else join_over_devices(own)
+    gradients = _row_gradients if model.trains_by_rows() else _plain_gradients
+    total, tables, network = gradients(model, params, batch, step_key(seed, state.step), alone)
+    for table, (ids, grad) in tables.items():
         rates, moments = optimizer.rates(moments, Lookup(table, ids), grad, state.step)
         if frozen is not None and table == "E":
             rates = jnp.where(jnp.asarray(frozen)[ids], 0, rates)
         moves = (-rates[:, None] * grad).reshape(-1, *params[table].shape[1:])
         params[table] = params[table].at[ids].add(moves, wrap_negative_indices=False)
     if network is not None:
-        summed = sum_over_devices(jax.tree.map(lambda *each: sum(each), *network_grads))
-        params[NETWORK], moments = optimizer.update_network(moments, network, summed)
+        summed = sum_over_devices(network)
+        params[NETWORK], moments = optimizer.update_network(moments, params[NETWORK], summed)
     return State(state.step + 1, params, moments), total if alone else sum_over_devices(total)
+
+
+def _row_gradients(
+    model: RowModel, params: PyTree, batch: Batch, key: Key[Array, ""], alone: bool
+) -> Gradients:
+    """Differentiates by the rows that the batch uses, so no array is as large as a table."""
+    total, found, network = jnp.float32(0), defaultdict(list), []
+    for part in _parts(batch):
+        lookups = model.lookups(part, key)
+        loss, grads = jax.value_and_grad(model.summed_row_loss)(fetched(params, lookups), part, key)
+        total += loss
+        network.append(grads[NETWORK])
+        for name, (table, ids) in lookups.items():
+            found[table].append((ids.ravel(), grads[name].reshape(ids.size, -1)))
+
+    # One scatter a table: with two, XLA copies the whole table to keep them apart.
+    tables = {}
+    for table, parts in found.items():
+        own = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
+        tables[table] = own if alone else join_over_devices(own)
+    return total, tables, jax.tree.map(lambda *each: sum(each), *network)
+
+
+def _plain_gradients(
+    model: RowModel, params: PyTree, batch: Batch, key: Key[Array, ""], alone: bool
+) -> Gradients:
+    """Differentiates by the whole tables, since a changed loss may use any of their rows."""
+    total, grads = jax.value_and_grad(model.plain_loss)(params, batch, key)
+    network = grads.pop(NETWORK, None)
+    grads = grads if alone else sum_over_devices(grads)
+    tables = {name: (jnp.arange(len(g)), g.reshape(len(g), -1)) for name, g in grads.items()}
+    return total, tables, network
 
 
 def _round(

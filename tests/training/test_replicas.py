@@ -15,31 +15,22 @@ SMALL = {"dim": 8, "epochs": 2, "replicas": 2, "round_size": 64, "batch_size": 3
 
 
 @pytest.mark.parametrize(
-    ("tokens", "devices", "threads", "dim", "replicas"),
-    [
-        *((17e6, 1, threads, 100, n) for threads, n in [(2, 1), (4, 4), (8, 7), (64, 16)]),
-        *((17e6, 1, 8, 300, 1), (5e6, 1, 16, 100, 5), (9e5, 1, 16, 100, 1)),
-        *((17e6, 8, 1, 100, 8), (5e6, 8, 1, 100, 1)),
-    ],
+    ("tokens", "devices", "replicas"), [(17e6, 1, 1), (17e6, 8, 8), (2e6, 8, 8), (19e5, 8, 1)]
 )
-def test_they_follow_the_cores_and_the_text(tokens, devices, threads, dim, replicas):
-    text = SimpleNamespace(ids=range(int(tokens)))
-    assert MODELS["cbow"](dim=dim).with_workers(text, devices, threads).replicas == replicas
+def test_they_follow_the_devices_and_the_text_but_not_the_cores(tokens, devices, replicas):
+    text, config = SimpleNamespace(ids=range(int(tokens))), MODELS["cbow"](dim=50)
+    assert {config.with_workers(text, devices, n).replicas for n in (1, 2, 64)} == {replicas}
 
 
-def test_a_run_keeps_its_replicas_and_its_bits_on_other_cores(
-    corpus, tmp_path, monkeypatch, same_bits
-):
+def test_a_run_keeps_its_defaults_and_its_bits(corpus, tmp_path, monkeypatch, same_bits):
     def train(name, **settings):
         return nnlm_jax.train("cbow", corpus, tmp_path / name, dim=8, epochs=2, **settings)
 
-    monkeypatch.setattr("nnlm_jax.models.word2vec._SHORT_TEXT", 100)
-    monkeypatch.setattr("nnlm_jax.runs.resolve.cores", lambda: 3)
-    whole = train("run", checkpoint_every=1, keep=99, round_size=64, batch_size=16, sample=0)
-    assert whole.config.replicas == 3 and nnlm_jax.prepare("cbow", corpus).config.replicas == 1
+    sizes = {"replicas": 3, "round_size": 64, "batch_size": 16}
+    whole = train("run", checkpoint_every=1, keep=99, sample=0, **sizes)
     for step in whole.steps[4:]:
         shutil.rmtree(whole.path / "checkpoints" / str(step))
-    monkeypatch.setattr("nnlm_jax.runs.resolve.cores", lambda: 1)
+    monkeypatch.setattr("nnlm_jax.models.word2vec._LONG_TEXT", 100)  # as in another release
     assert same_bits(train("run", sample=0), whole)
 
 
