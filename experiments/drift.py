@@ -1,6 +1,7 @@
 """Whether `drift` finds words whose meaning has changed, and how far words move by chance.
 
-The text is dealt into two halves, and in the second some pairs of words trade places. It resumes.
+The text is dealt into two halves, and in the second some pairs of words trade places. The baseline
+for chance is another random split of the unchanged text. It resumes.
 
 python experiments/drift.py --data wiki17m.txt --out runs/drift
 """
@@ -38,16 +39,15 @@ def main(data: Path, out: Path, pairs: int = 20, words: int = 5000, epochs: int 
         known = [word for word in frequent if word in wv]
         return nnlm_jax.Vectors(known, wv[known])
 
-    first, rows = trained("first", lines[::2], 0), []
-    others = {
-        "the other half": trained("second", changed, 1),
-        "another seed": trained("first-again", lines[::2], 1),
-    }
-    for name, other in others.items():
-        drift = dict(first.drift(other))
+    # Two seeds on one text would share its accidents, and so understate chance.
+    dealt, rows = [lines[i] for i in np.random.default_rng(1).permutation(len(lines))], []
+    splits = {"with swaps": (lines[::2], changed), "at random": (dealt[::2], dealt[1::2])}
+    for name, halves in splits.items():
+        one, other = (trained(f"{name} {n}".replace(" ", "-"), halves[n], n) for n in (0, 1))
+        drift = dict(one.drift(other))
         swapped, rest = ([d for w, d in drift.items() if (w in swaps) == x] for x in (True, False))
         rows.append(
-            {"against": name, "words": len(drift), "swapped": len(swapped)}
+            {"split": name, "words": len(drift), "swapped": len(swapped)}
             | {"at the head": sum(word in swaps for word in [*drift][: len(swaps)])}
             | {"their least": min(swapped), "their median": np.median(swapped)}
             | {"the rest's median": np.median(rest), "the rest's most": max(rest)}

@@ -2,9 +2,10 @@
 
 import mmap
 import os
+import re
 import struct
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nnlm_jax.data.vocab import JOINER
 from nnlm_jax.support.archives import File
 from nnlm_jax.support.console import log, progress
 from nnlm_jax.support.errors import UserError, listed
@@ -20,6 +22,8 @@ from nnlm_jax.support.files import COMPRESSIONS, FASTTEXT, open_bytes
 from nnlm_jax.vectors.table import Matrix, Rows
 from nnlm_jax.vectors.text_rows import checked_size
 
+# Models of 2016 have no signature. They begin with six small settings, the loss and the model.
+OLD_FASTTEXT = re.compile(rb"(..\0\0){6}([\1-\3]\0\0\0){2}", re.DOTALL)
 _HEADER = struct.Struct("<4x13id3i2q")  # the version, the settings, and the dictionary's sizes
 _AFTER_A_WORD = 10  # bytes: a NUL, its count and its type
 _SUPERVISED = 3
@@ -33,34 +37,38 @@ class Subwords(Rows):
 
     # As bytes. In the file the numbers aren't aligned, and `take` would copy all of such an array.
     table: NDArray[np.uint8]
-    words: Sequence[bytes]  # as the model spells those that are in use
-    own_rows: NDArray[np.int64]
+    spellings: Sequence[bytes]  # of all its words, by row
+    rows: Mapping[str, int]  # of all its words
+    own_rows: NDArray[np.int64]  # of those within the limit
     buckets: int
     lengths: range  # of the n-grams, in characters
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.words), self.table.shape[1] // 4
+        return len(self.own_rows), self.table.shape[1] // 4
 
     def __getitem__(self, row: int) -> Matrix:
-        return self._means(self.words[row : row + 1], self.own_rows[row : row + 1])[0]
+        return self._means(self.own_rows[row : row + 1])[0]
 
     def whole(self) -> Matrix:
         vectors, size = np.empty(self.shape, np.float32), _NUMBERS_AT_ONCE // self.shape[1]
         with progress("composing vectors", total=len(vectors), unit=" words") as bar:
             for some in (slice(at, at + size) for at in range(0, len(vectors), size)):
-                vectors[some] = self._means(self.words[some], self.own_rows[some])
+                vectors[some] = self._means(self.own_rows[some])
                 bar.update(len(vectors[some]))
         return vectors
 
     def compose(self, word: str) -> Matrix | None:
-        """For a word that has no row of its own."""
+        """For a word past the limit, or one that the model has no row for."""
+        if (row := self.rows.get(word, self.rows.get(word.replace(" ", JOINER)))) is not None:
+            return self._means(np.array([row]))[0]
         _, rows = self._ngram_rows([word.encode(errors="replace")])
         return self._rows(rows).mean(0) if len(rows) else None
 
-    def _means(self, words: Sequence[bytes], own_rows: NDArray[np.int64]) -> Matrix:
+    def _means(self, own_rows: NDArray[np.int64]) -> Matrix:
         from scipy import sparse
 
+        words = [self.spellings[row] for row in own_rows]
         owners, rows = self._ngram_rows(words)
         owners, rows = np.append(np.arange(len(words)), owners), np.append(own_rows, rows)
         bags = sparse.csr_array((np.ones(len(rows), np.float32), (owners, np.arange(len(rows)))))
@@ -94,9 +102,7 @@ class Subwords(Rows):
         return owners, len(self.table) - self.buckets + buckets
 
 
-def read_fasttext(
-    file: File, encoding: str, limit: int | None, unicode_errors: str
-) -> tuple[list[str], Subwords]:
+def read_fasttext(file: File, encoding: str, limit: int | None) -> tuple[list[str], Subwords]:
     """The words, and what gives their vectors. Only the dictionary is read."""
     data = _mapped(file)
     try:
@@ -133,10 +139,10 @@ def read_fasttext(
 
     has_ngrams = buckets and not (version == 11 and kind == _SUPERVISED)
     lengths = range(shortest, longest + 1) if has_ngrams else range(0)
-    own = _own_rows(words[:count][:limit], file, encoding, unicode_errors)
+    own = _own_rows(words[:count], file, encoding)
     table = np.frombuffer(data, np.uint8, size, start).reshape(rows, -1)
-    ids = np.array([*own.values()])
-    return [*own], Subwords(table, [words[i] for i in ids], ids, buckets, lengths)
+    ids = np.array([*own.values()][:limit])
+    return [*own][:limit], Subwords(table, words, own, ids, buckets, lengths)
 
 
 def _mapped(file: File) -> Any:
@@ -151,19 +157,22 @@ def _mapped(file: File) -> Any:
         return data
 
 
-def _own_rows(words: list[bytes], file: File, encoding: str, errors: str) -> dict[str, int]:
+def _own_rows(words: list[bytes], file: File, encoding: str) -> dict[str, int]:
     rows: dict[str, int] = {}
-    twice = []
+    twice, escaped = [], []
     for row, spelt in enumerate(words):
         try:
-            word = unicodedata.normalize("NFC", spelt.decode(encoding, errors))
-        except UnicodeError as error:
-            raise UserError(
-                f"{file}, word {row + 1}: not {encoding.upper()} text. If it was cut inside a "
-                "character, pass unicode_errors='replace' (--unicode-errors replace)."
-            ) from error
+            word = unicodedata.normalize("NFC", spelt.decode(encoding))
+        except UnicodeError:  # some published models have words that were cut inside a character
+            escaped.append(word := spelt.decode(encoding, "backslashreplace"))
         if rows.setdefault(word, row) != row:
             twice.append(word)
+    if escaped:
+        log.warning(
+            f"{file}: {len(escaped):,} of its {len(words):,} words are not {encoding.upper()} "
+            f"text, and have their bytes escaped: {listed(escaped)}. If the model has another "
+            "encoding, name it with --encoding."
+        )
     if twice:
         log.warning(f"{file} repeats these words, and each keeps its first vector: {listed(twice)}")
     return rows

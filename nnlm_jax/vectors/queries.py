@@ -3,7 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from nnlm_jax.evaluation import vector_tests
 from nnlm_jax.support.archives import one_file
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.files import kind_of
 from nnlm_jax.support.outputs import check_output
 from nnlm_jax.vectors import writing
 from nnlm_jax.vectors.reading import VectorFile, metadata_of
@@ -21,6 +20,13 @@ from nnlm_jax.vectors.similarities import Similarities
 from nnlm_jax.vectors.table import Matrix, most_frequent, unit
 
 File = str | os.PathLike[str]
+
+
+class HasVectors(Protocol):
+    """Such as a run."""
+
+    @property
+    def wv(self) -> "Vectors": ...
 
 
 def load_vectors(
@@ -45,6 +51,7 @@ def load_vectors(
         no_header: Whether the first line is a word and its vector, as in GloVe's files. By default,
             the first line is a header only if it consists of two integers.
         unicode_errors: "ignore" or "replace" reads a word that was cut inside a character.
+            In a fastText model, such a word's bytes are always escaped, as gensim does.
     """
     on_the_hub = isinstance(path, str) and path.startswith("hf:")
     file = one_file(download_file(str(path)) if on_the_hub else Path(path).expanduser())
@@ -81,26 +88,27 @@ class Vectors(Similarities):
     def __repr__(self) -> str:
         return f"Vectors({len(self):,} words, {self.vector_size} dimensions)"
 
-    def aligned_to(self, other: "Vectors") -> "Vectors":
+    def aligned_to(self, other: "Vectors | HasVectors") -> "Vectors":
         """These vectors, rotated into the space of `other` by orthogonal Procrustes.
 
         The rotation is fitted on the words that both have, and it changes no similarity.
 
         Args:
-            other: Vectors with the same number of dimensions.
+            other: Vectors with the same number of dimensions, or a run that has them.
         """
         return self @ _rotation(*self._shared_with(other, None)[1:])
 
     def drift(
-        self, other: "Vectors", *, restrict_vocab: int | None = None
+        self, other: "Vectors | HasVectors", *, restrict_vocab: int | None = None
     ) -> list[tuple[str, float]]:
         """The cosine distance between each shared word's two vectors, after aligning the spaces.
 
-        The word that changed most comes first. Rare words move most by chance, so compare the
-        result with the drift between two seeds trained on one text.
+        The word that changed most comes first. One that either run's own text lacks is left out.
+        Words move by chance too, and rare ones most. To see how far, pool the two texts, split
+        them again at random into parts of the same sizes, and take the drift between those parts.
 
         Args:
-            other: Vectors with the same number of dimensions.
+            other: Vectors with the same number of dimensions, or a run that has them.
             restrict_vocab: Use only the words that are among this many most frequent in both.
                 0 or None means all.
         """
@@ -197,13 +205,13 @@ class Vectors(Similarities):
                 refused, and so is a file that the vectors were made from, or that belongs to a run.
                 A further .gz, .bz2 or .xz compresses the file.
             format: "word2vec", "word2vec-bin", "glove", "projector" or "arrow". By default, .bin
-                means word2vec-bin, .tsv projector, .arrow arrow, and any other name word2vec.
+                means word2vec-bin, .glove glove, .tsv projector, .arrow arrow, and .txt or .vec
+                word2vec. A name that stands for no format is refused.
         """
         check_output(path := Path(file).expanduser(), self.inputs)
-        by_suffix = {".bin": "word2vec-bin", ".tsv": "projector", ".arrow": "arrow"}
-        format = format or by_suffix.get(kind_of(path), "word2vec")
         if format == "arpa" or ".arpa" in path.suffixes:
             raise UserError("Only a run of the model ngram can be written as ARPA.")
+        format = format or writing.format_of(path)
         if format == "projector":
             metadata = writing.write_projector(path, self.index_to_key, self.vectors, self.inputs)
             log.info(f"wrote the words to {metadata}")
@@ -219,16 +227,18 @@ class Vectors(Similarities):
             )
         log.info(f"wrote {len(self):,} vectors of {self.vector_size} numbers to {path}")
 
-    def _shared_with(self, other: "Vectors", most: int | None) -> tuple[list[str], Matrix, Matrix]:
-        """The words that both tables have, and their unit vectors in each table."""
+    def _shared_with(
+        self, other: "Vectors | HasVectors", most: int | None
+    ) -> tuple[list[str], Matrix, Matrix]:
+        """The words that both texts have, and their unit vectors in each table."""
+        other = other if isinstance(other, Vectors) else other.wv
         if other.vector_size != self.vector_size:
             raise UserError(
                 f"Vectors of {self.vector_size} and {other.vector_size} dimensions can't be "
                 "aligned. Train both with the same --dim."
             )
-        rows = most_frequent(most)
-        theirs = set(other.index_to_key[rows])
-        words = [word for word in self.index_to_key[rows] if word in theirs]
+        theirs = set(other._words_of_the_text(most))
+        words = [word for word in self._words_of_the_text(most) if word in theirs]
         if len(words) <= self.vector_size:
             raise UserError(
                 f"The two tables share {len(words):,} words, and a rotation can fit so few "
@@ -237,6 +247,12 @@ class Vectors(Similarities):
             )
         one, two = (unit(wv.vectors[[wv.key_to_index[w] for w in words]]) for wv in (self, other))
         return words, one, two
+
+    def _words_of_the_text(self, most: int | None) -> list[str]:
+        """The most frequent. A run may have words, and their order, from another run's text."""
+        counts = np.ones(len(self)) if self._counts is None else self._counts.astype(float)
+        rows = np.argsort(-counts, kind="stable")[most_frequent(most)]
+        return [self.index_to_key[row] for row in rows if counts[row]]
 
     def _table(self, most: int | None, case_insensitive: bool = True) -> vector_tests.Table:
         rows = most_frequent(most)

@@ -26,7 +26,7 @@ from nnlm_jax.support.files import (
     open_bytes,
     open_text,
 )
-from nnlm_jax.vectors.fasttext import read_fasttext
+from nnlm_jax.vectors.fasttext import OLD_FASTTEXT, read_fasttext
 from nnlm_jax.vectors.table import Compose, Matrix, Rows
 from nnlm_jax.vectors.text_rows import HEADER, NUMBER, NoWords, Row, checked_size, text_rows
 
@@ -69,8 +69,14 @@ class VectorFile:
     def read(self) -> Contents:
         """Memory grows with the rows read, not with the header."""
         if (start := self._start()).startswith(FASTTEXT):
-            words, rows = read_fasttext(self.file, self.encoding, self.limit, self.unicode_errors)
+            words, rows = read_fasttext(self.file, self.encoding, self.limit)
             return Contents(words, rows, rows.compose)
+        if OLD_FASTTEXT.match(start):
+            raise UserError(
+                f"{self.file} is a fastText model in the old format of 2016. Use the .vec file "
+                "that was written with it, or open it with gensim's load_facebook_vectors and "
+                "call save_word2vec_format('vectors.txt')."
+            )
         if start.startswith(ARROW):
             return Contents(*read_arrow(self.file, self.limit))
         try:
@@ -91,7 +97,7 @@ class VectorFile:
         if isinstance(self.file, Path) and not self.file.is_file():  # a pipe can't be read twice
             return b""
         with open_bytes(self.file, FASTTEXT, ARROW) as stream:
-            return stream.read(len(ARROW))
+            return stream.read(32)
 
     def _table(self, count: int | None, rows: Iterator[Row]) -> Contents:
         words: dict[str, None] = {}

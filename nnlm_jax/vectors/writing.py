@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from nnlm_jax.support.errors import UserError, listed
-from nnlm_jax.support.files import foreign_kind
+from nnlm_jax.support.files import foreign_kind, kind_of
 from nnlm_jax.support.outputs import Inputs, check_suffix, replacing
 from nnlm_jax.vectors.reading import metadata_of
 from nnlm_jax.vectors.table import Matrix
@@ -16,12 +16,28 @@ from nnlm_jax.vectors.text_rows import LINES_INSPECTED, text_rows
 # The first suffix is the one that a message suggests. word2vec's formats go by several others.
 _WORD2VEC = (".w2v", ".word2vec", ".wv", ".emb", ".vectors")
 _BINARY = (".bin", *_WORD2VEC)
-_TEXT = (".txt", ".vec", ".glove", *_WORD2VEC)
+_TEXT = (".txt", ".vec", *_WORD2VEC)
 _PROJECTOR = (".tsv", ".txt")
+_ARROW = (".arrow", ".feather")
+_BY_SUFFIX = {".bin": "word2vec-bin", ".glove": "glove", ".tsv": "projector"}
+_BY_SUFFIX |= dict.fromkeys(_TEXT, "word2vec") | dict.fromkeys(_ARROW, "arrow")
 _OTHER_FORMATS = (
-    "Vectors are written as text (.txt, .vec), binary (.bin, .arrow) or for the projector (.tsv). "
-    "For any other format, save pandas.DataFrame(wv.vectors, wv.index_to_key)."
+    "Word vectors are written in the formats word2vec (.txt, .vec), word2vec-bin (.bin), glove "
+    "(.glove), projector (.tsv) and arrow (.arrow). For any other, save "
+    "pandas.DataFrame(wv.vectors, wv.index_to_key)."
 )
+
+
+def format_of(path: Path) -> str:
+    """The format that the name stands for. A pipe, or a name such as glove.300d, gets text."""
+    if (suffix := kind_of(path)) in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if re.fullmatch(r"\.\d+d", suffix) or (path.exists() and not path.is_file()):
+        return "word2vec"
+    raise UserError(
+        f"The name {path} stands for no format. End the name in a format's suffix, or give "
+        f"--format. {_OTHER_FORMATS}"
+    )
 
 
 def write_binary(
@@ -41,7 +57,8 @@ def write_text(
     path: Path, words: Sequence[str], vectors: Matrix, header: bool, inputs: Inputs
 ) -> None:
     """Writes word2vec's text format, or GloVe's, which is the same without the header."""
-    check_suffix(path, f"{'word2vec' if header else 'GloVe'} text", _TEXT, _OTHER_FORMATS)
+    format, suffixes = ("word2vec", _TEXT) if header else ("GloVe", (*_TEXT, ".glove"))
+    check_suffix(path, f"{format} text", suffixes, _OTHER_FORMATS)
     _check(words, "[ \0\t\r\n]")
     first = "".join(islice(_lines(words, vectors, header), LINES_INSPECTED))
     if foreign_kind(first.encode()) or _words_in(first) != list(words[: LINES_INSPECTED - header]):
@@ -102,7 +119,7 @@ def write_arrow(path: Path, words: Sequence[str], vectors: Matrix, inputs: Input
     """A table with the columns `word` and `vector`, in one batch."""
     import pyarrow as pa
 
-    check_suffix(path, "an Arrow table", (".arrow", ".feather"))
+    check_suffix(path, "an Arrow table", _ARROW)
     rows = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
     try:
         batch = pa.record_batch({"word": pa.array(words, pa.large_string()), "vector": rows})

@@ -70,6 +70,27 @@ def test_compressed_limited_pickled_and_converted(model, tmp_path, capsys):
     np.testing.assert_array_equal(load_vectors(tmp_path / "model.vec").vectors, wv.vectors)
 
 
+def test_words_past_the_limit_keep_their_vectors(model):
+    whole, few = load_vectors(model), load_vectors(model, limit=2)
+    np.testing.assert_array_equal(few[WORDS + UNSEEN], whole[WORDS + UNSEEN])
+    assert few.vectors.shape == (2, 6)
+
+
+@pytest.mark.parametrize("errors", ["strict", "replace"])
+def test_words_that_are_not_utf8_stay_distinct(model, tmp_path, errors):
+    cut = model.read_bytes().replace(b"girl\0", b"caf\xc3\0", 1)
+    (path := tmp_path / "cut.bin").write_bytes(cut.replace("café\0".encode(), b"caf\xe9\0", 1))
+    words = load_vectors(path, unicode_errors=errors).index_to_key
+    assert words == load_facebook_vectors(str(path)).index_to_key
+    assert {r"caf\xc3", r"caf\xe9"} < set(words)
+
+
+def test_a_model_of_2016_is_named(model, tmp_path):
+    (path := tmp_path / "old.bin").write_bytes(model.read_bytes()[8:])  # no signature or version
+    with pytest.raises(UserError, match="fastText model in the old format"):
+        load_vectors(path)
+
+
 def test_a_model_that_is_cut_off_or_quantised_is_refused(model, tmp_path):
     whole, path = model.read_bytes(), tmp_path / "model.bin"
     for size in [*range(4, 300, 7), len(whole) // 2, len(whole) - 1]:

@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import pickle
 import zipfile
 
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nnlm_jax import UserError, Vectors, load_vectors
+from nnlm_jax.data.vocab import for_a_file
 
 TEXT = "cat 1 0 0.5\ncafé -2.5e-1 8 0\n"
 ROWS = [[1, 0, 0.5], [-0.25, 8, 0]]
@@ -161,6 +163,13 @@ def test_each_suffix_gets_its_own_format(ours, tmp_path):
             ours.save_word2vec_format(tmp_path / name, binary=binary)
     ours.export(tmp_path / "a.tsv")
     assert np.array_equal(np.loadtxt(tmp_path / "a.tsv", "f", delimiter="\t"), ours.vectors)
+    ours.export(tmp_path / "a.glove")
+    assert (tmp_path / "a.glove").read_text("utf-8").split()[0] == ours.index_to_key[0]
+    for name in ("hf_model", "hf_model.gz", "pythia-1.4b", "a.model"):
+        with pytest.raises(UserError, match=r"no format.*word2vec-bin.*glove.*projector.*arrow"):
+            ours.export(tmp_path / name)
+    ours.export(tmp_path / "plain", "glove")
+    ours.export(os.devnull)
     ours.export(tmp_path / "a.300d")
     assert len(KeyedVectors.load_word2vec_format(str(tmp_path / "a.300d"))) == len(ours)
 
@@ -223,7 +232,7 @@ numbers = st.floats(allow_nan=False, allow_infinity=False, width=32) | st.intege
     ),
     st.sampled_from(
         [
-            *((name, None) for name in ("a", "a.bin", "a.bin.txt", "a.tsv", "A.BIN.GZ")),
+            *((name, None) for name in ("a.glove", "a.bin", "a.bin.txt", "a.tsv", "A.BIN.GZ")),
             *(("a", format) for format in ("word2vec-bin", "glove", "projector")),
             ("[a].txt.bz2", "glove"),
         ]
@@ -238,7 +247,8 @@ def test_an_export_comes_back_exactly_or_is_refused(tmp_path_factory, rows, targ
         assert not any(path.parent.iterdir()) and not all(map(str.isalpha, rows))
     else:
         wv = load_vectors(path)
-        assert dict(zip(wv.index_to_key, wv.vectors.tolist(), strict=True)) == rows
+        assert [*map(for_a_file, wv.index_to_key)] == [*map(for_a_file, rows)]  # " a" may be ▁a
+        assert wv.vectors.tolist() == [*rows.values()]
 
 
 @given(st.sampled_from([b"", b"2 3\n", binary()[:12], TEXT.encode()]), st.binary(max_size=40))

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,6 +87,15 @@ def test_alignment_undoes_a_turn_and_drift_finds_what_moved(ours):
     assert math.isclose(moved, 1 - cosine, abs_tol=1e-5)
     with pytest.raises(UserError, match="share 0 words"):
         ours.drift(other, restrict_vocab=13)
+
+
+def test_drift_is_of_the_words_that_both_texts_have(ours):
+    words, counts = ours.index_to_key, np.arange(len(ours))  # the first word is absent
+    moved = np.vstack([-ours.vectors[:1], ours.vectors[1:]])
+    run = SimpleNamespace(wv=Vectors(words, moved, counts=counts))
+    for drift in (ours.drift(run), run.wv.drift(ours)):
+        assert dict(drift) == pytest.approx(dict.fromkeys(words[1:], 0), abs=1e-5)
+    assert {*dict(run.wv.drift(run, restrict_vocab=20))} == {*words[-20:]}
 
 
 def test_a_composed_word_turns_with_the_rest(ours):
