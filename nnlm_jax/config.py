@@ -71,8 +71,9 @@ class TextConfig:
     #: Keep at most this many of the most frequent tokens, <unk> and </s> included. Under bpe, how
     #: many to learn: by default, 8,000.
     max_vocab: int | None = setting(None, 3, role="shape")
-    #: Take the words from this run, or from a UTF-8 file with a word on each line, and only their
-    #: counts from the text. Perplexities then compare across texts. The run keeps a copy.
+    #: Take the words from this run, or from a UTF-8 file with a word on each line, perhaps with its
+    #: count or id. The counts come from the text. Perplexities then compare across texts. The run
+    #: keeps a copy.
     vocab: str | None = setting(None, role="shape")
     #: Train on this share of the training text, spread over all of it. A smaller share lies within
     #: a larger one, and all have the whole text's words and the same validation text.

@@ -106,7 +106,11 @@ def test_bits_per_byte_are_the_scores_over_the_files_bytes(files, chosen):
     assert run.evaluate(fresh)["bits_per_byte"] == pytest.approx(bits / fresh.stat().st_size)
 
 
-@pytest.mark.parametrize("model", [x for x in MODELS if issubclass(MODELS[x], TrainConfig)])
+TRAINED = {name for name, kind in MODELS.items() if issubclass(kind, TrainConfig)}
+
+
+# The other four are in models/test_vector_defaults.py, as they need a real text.
+@pytest.mark.parametrize("model", sorted(TRAINED - {"cbow", "skipgram", "subword", "glove"}))
 @pytest.mark.parametrize("multiplier", [1, 4])
 def test_a_text_3_percent_shorter_has_nearly_the_same_defaults(model, multiplier):
     def defaults(tokens):

@@ -70,7 +70,7 @@ def measured(gpu: Path, model: str, data: Path, count: int, out: Path, **setting
     kind, given = given_settings(model, settings | {"precision": "bfloat16"})
     setup = ready(resolve(kind, given, data), RunFolder(out / "unused"))
     text = setup.corpus.splits["train"]
-    config = kind(**given).with_workers(text, count, 1)
+    config = kind(**given).with_workers(text, count)
     config = config.with_defaults(text, ACCELERATOR_BATCH_MULTIPLIER)
     setup = replace(setup, spec=replace(setup.spec, config=config), devices=gpus)
     hlo = setup.updater().lowered(setup.shapes).compile().as_text()

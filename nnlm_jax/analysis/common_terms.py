@@ -17,11 +17,13 @@ from nnlm_jax.evaluation.measures import Items, bits_per_byte, passages
 from nnlm_jax.evaluation.minimal_pairs import MinimalPairs
 from nnlm_jax.evaluation.spelling import unspelt
 from nnlm_jax.evaluation.texts import TextChoice, TrainingText, held_out_by_all
+from nnlm_jax.evaluation.vector_tests import Table
 from nnlm_jax.inference.predictor import Predictor, items_on
 from nnlm_jax.models.base import GivesLabels
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.vectors.queries import Vectors, as_in_training
+from nnlm_jax.vectors.table import unit
 
 
 class Terms(ABC):
@@ -55,11 +57,13 @@ class OnWords(Terms):
 
     def __init__(self, analogies: Any, pairs: Any, encoding: str, column: str | None) -> None:
         self._analogies, self._pairs, self._reading = analogies, pairs, (encoding, column)
-        self._tables, self._rated = list[vector_tests.Table](), list[vector_tests.Result]()
+        self._tables, self._rated = list[Table](), list[vector_tests.Result]()
 
     def add(self, model: Predictor | Vectors) -> None:
         wv = model if isinstance(model, Vectors) else model.wv
-        self._tables += [wv._table(vector_tests.ANALOGY_WORDS)] if self._analogies else []
+        if self._analogies:
+            rows = slice(vector_tests.ANALOGY_WORDS)
+            self._tables.append(Table(wv.index_to_key[rows], unit(wv.vectors[rows]), True))
         self._rated += as_in_training(wv, None, self._pairs, *self._reading)
 
     def measures(self) -> list[list[Items]]:

@@ -273,9 +273,9 @@ def export(
     Args:
         file: The file to write. Another format's suffix, such as .xlsx or .npy, is refused, and so
             is an input or a run's own file. A further .gz, .bz2 or .xz compresses it.
-        format: By default, .bin means word2vec-bin, .tsv projector, .arrow arrow, and any other
-            name word2vec. projector, for TensorBoard, also writes the words to a .metadata.tsv
-            file. An Arrow file is mapped from disk when it is loaded.
+        format: By default, .txt or .vec means word2vec, .bin word2vec-bin, .glove glove, .tsv
+            projector, and .arrow arrow. projector, for TensorBoard, also writes the words to a
+            .metadata.tsv file. An Arrow file is mapped from disk when it is loaded.
         encoding: The encoding of a vector file or an ARPA file that is being converted.
     """
     if _is_arpa(Path(run).expanduser(), encoding):

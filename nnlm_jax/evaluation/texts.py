@@ -111,10 +111,8 @@ class TrainingText:
         if is_own := self.source is not None and address_of(choice.data) == self.source:
             reading = {name: value for name, value in reading.items() if value}
         else:  # how the training files were saved and named says nothing of other files
-            reading, rules = (
-                reading | {"encoding": choice.encoding or "utf-8", "train_share": 1},
-                RULES,
-            )
+            reading |= {"encoding": choice.encoding or "utf-8", "train_share": 1}
+            rules = replace(RULES, published_cells=rules.published_cells)  # which spell its classes
         if choice.label and config.label_column:
             reading["label"] = choice.label
         how = replace(self.preparation, config=replace(config, **reading))

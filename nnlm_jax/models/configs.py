@@ -127,8 +127,8 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
         """
         return self
 
-    def with_workers(self, train: Split, devices: int, threads: int) -> Self:
-        """Before `with_defaults`: how the work is divided among devices or a kernel's threads."""
+    def with_workers(self, train: Split, devices: int) -> Self:
+        """Before `with_defaults`: how the work is divided among the devices."""
         return self
 
     def first_stage(self) -> Self | None:

@@ -255,7 +255,7 @@ class SkipGramConfig(VectorConfig):
     #: under 4M tokens up to a quarter more.
     learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")  # type: ignore[assignment]
 
-    def with_workers(self, train: Split, devices: int, threads: int) -> Self:
+    def with_workers(self, train: Split, devices: int) -> Self:
         # They begin where they only share a batch, so the model doesn't jump there.
         most = min(len(train.ids) * _SHORTER // _LONG_TEXT, _MOST_REPLICAS)
         one_each = self.head != "full" and devices <= most

@@ -26,7 +26,7 @@ from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.folder import RunFolder, folder_of
 from nnlm_jax.runs.model_classes import Kind, ModelLike, blame, config_class, config_of, name_of
 from nnlm_jax.runs.run import load
-from nnlm_jax.runs.setup import Setup, suits_a_kernel
+from nnlm_jax.runs.setup import Setup
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.runs.warm_start import (
     WarmStart,
@@ -38,7 +38,6 @@ from nnlm_jax.runs.warm_start import (
     with_shared_words,
 )
 from nnlm_jax.support.errors import UserError, flag
-from nnlm_jax.support.machine import cores
 from nnlm_jax.support.settings import specs
 from nnlm_jax.training import hosts
 from nnlm_jax.training.devices import Devices, find_devices
@@ -236,8 +235,7 @@ def _with_defaults(
     """
     config = replace(config, precision=config.precision or devices.precision)
     train = corpus.splits["train"]
-    threads = cores() if suits_a_kernel(config, devices) else 1
-    filled = config.with_workers(train, *((1, 1) if own_loop else (len(devices), threads)))
+    filled = config.with_workers(train, 1 if own_loop else len(devices))
     filled = filled.with_defaults(train, 1 if saved else devices.batch_multiplier)
     if saved:
         filled = replace(filled, **{name: getattr(config, name) for name in config.kept_on_resume})

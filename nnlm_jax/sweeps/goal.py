@@ -48,10 +48,9 @@ class Goal:
             return cls(name, Metric(highest_first=direction == "max"))
         test_set = METRICS[name].test_set if name in METRICS else None
         needs = f" It needs {flag(test_set)}." if test_set else ""
-        choices = ", or a new name that --on-epoch gives," if name not in METRICS else ""
-        raise UserError(
-            f"--metric must be one of {listed(possible)} here{choices or ','} not {name!r}.{needs}"
-        )
+        choices = [f"one of {listed(possible)} here"] * bool(possible)
+        choices += ["a new name that --on-epoch gives"] * (name not in METRICS or not possible)
+        raise UserError(f"--metric must be {', or '.join(choices)}, not {name!r}.{needs}")
 
     @property
     def highest_first(self) -> bool:

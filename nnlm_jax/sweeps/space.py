@@ -62,7 +62,7 @@ class Space:
                 raise UserError(f"{name} is a column of a sweep's table. To search it, rename it.")
             if name in self.axes or name in fixed:
                 raise UserError(f"{flag(name)} is given twice. Either fix it or search it, once.")
-            self.axes[name] = _axis(name, values, config, (defaults or {}) | fixed)
+            self.axes[name] = _axis(name, values, config, fixed | (defaults or {}))
         self.is_grid = not any(isinstance(axis, Range) for axis in self.axes.values())
 
     def join(self, earlier: Mapping[str, Any]) -> None:

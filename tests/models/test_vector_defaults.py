@@ -17,7 +17,7 @@ def text_of(tokens):
 
 
 def defaults(name, tokens, devices=1, multiplier=1, **settings):
-    config = MODELS[name](**settings).with_workers(text := text_of(tokens), devices, 1)
+    config = MODELS[name](**settings).with_workers(text := text_of(tokens), devices)
     return config.with_defaults(text, multiplier)
 
 

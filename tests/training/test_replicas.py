@@ -17,9 +17,9 @@ SMALL = {"dim": 8, "epochs": 2, "replicas": 2, "round_size": 64, "batch_size": 3
 @pytest.mark.parametrize(
     ("tokens", "devices", "replicas"), [(17e6, 1, 1), (17e6, 8, 8), (2e6, 8, 8), (19e5, 8, 1)]
 )
-def test_they_follow_the_devices_and_the_text_but_not_the_cores(tokens, devices, replicas):
+def test_they_follow_the_devices_and_the_text(tokens, devices, replicas):
     text, config = SimpleNamespace(ids=range(int(tokens))), MODELS["cbow"](dim=50)
-    assert {config.with_workers(text, devices, n).replicas for n in (1, 2, 64)} == {replicas}
+    assert config.with_workers(text, devices).replicas == replicas
 
 
 def test_a_run_keeps_its_defaults_and_its_bits(corpus, tmp_path, monkeypatch, same_bits):
