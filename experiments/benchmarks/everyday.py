@@ -36,6 +36,12 @@ def both(words: int, dim: int) -> tuple[nnlm_jax.Vectors, KeyedVectors]:
     return nnlm_jax.Vectors(names, vectors), peer
 
 
+def batched_product(units: np.ndarray, queries: int, size: int = 250) -> list[np.ndarray]:
+    """The first rows' ten nearest and themselves, as one would find them in NumPy."""
+    products = (units[at : at + size] @ units.T for at in range(0, min(queries, len(units)), size))
+    return [np.argpartition(scores, -11, axis=1)[:, -11:] for scores in products]
+
+
 def main(data: Path, text: Path, out: Path, words: int = 400_000, items: int = 100_000) -> None:
     """
     Args:
@@ -53,7 +59,11 @@ def main(data: Path, text: Path, out: Path, words: int = 400_000, items: int = 1
     ours, peer = both(items, 100)
     some = peer.index_to_key[:LOOPED]
     loop = seconds(lambda: [peer.most_similar(word) for word in some]) * items / len(some)
-    rows.append(("neighbours, seconds", seconds(ours.neighbours, 1), loop))
+    rows.append(("neighbours, seconds", all_words := seconds(ours.neighbours, 1), loop))
+    batched = seconds(lambda: batched_product(peer.get_normed_vectors(), 10 * LOOPED))
+    rows.append(
+        ("neighbours, beside a batched product", all_words, batched * max(items / (10 * LOOPED), 1))
+    )
 
     nnlm_jax.train("ngram", data, out / "ngram", min_count=1).export(arpa := out / "model.arpa")
     loads = (seconds(lambda load=load: load(str(arpa))) for load in (nnlm_jax.load, kenlm.Model))

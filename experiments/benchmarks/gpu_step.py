@@ -91,14 +91,14 @@ def main(gpu: Path, data: Path, text: Path, out: Path, gpus: int = 8) -> None:
     """
     Args:
         gpu: The GPU's description.
-        data: Text for the NNLM.
+        data: Text for the NNLM and the Transformer.
         text: Text for skip-gram.
         out: The folder for the table and the compiled programs.
         gpus: How many share skip-gram's training, with a replica each and then with one in all.
     """
     jax.config.update("jax_platforms", "cpu")
     out.mkdir(parents=True, exist_ok=True)
-    rows = [measured(gpu, "nnlm", data, 1, out, min_count=1)]
+    rows = [measured(gpu, model, data, 1, out, min_count=1) for model in ("nnlm", "transformer")]
     rows += [measured(gpu, "skipgram", text, count, out) for count in (1, gpus)]
     rows += [measured(gpu, "skipgram", text, gpus, out, replicas=1)]
     save_table(rows, out / "gpu_step.csv")

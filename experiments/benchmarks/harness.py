@@ -18,14 +18,17 @@ sys.path.append(str(Path(__file__).parents[1]))
 from common import read_text, save_bars, save_curves, save_table, vector_scores
 
 __all__ = [
+    "peers_speeds",
     "read_text",
     "save_bars",
     "save_curves",
     "save_table",
+    "spread",
     "timed",
     "timed_training",
     "torch_peer",
     "vector_scores",
+    "with_fewer_lines",
 ]
 
 
@@ -37,6 +40,8 @@ status = subprocess.call(sys.argv[2:])
 pathlib.Path(sys.argv[1]).write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
 sys.exit(status)
 """
+CACHES = "HF_DATASETS_CACHE", "JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"
+SAVING = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}  # as a command's own cache does
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Timed:
 
 
 def timed(*command: object, **environment: str) -> Timed:
-    """Runs a command with an empty data cache, and times it from outside."""
+    """Times a command from outside. Every cache is empty, but for Numba's kernels."""
     with tempfile.TemporaryDirectory() as scratch:
         peak = Path(scratch, "peak")
         began = time.monotonic()
@@ -57,7 +62,7 @@ def timed(*command: object, **environment: str) -> Timed:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env=os.environ | {"HF_DATASETS_CACHE": f"{scratch}/cache"} | environment,
+            env=os.environ | {name: f"{scratch}/{name}" for name in CACHES} | SAVING | environment,
         )
         lines = []
         with ThreadPoolExecutor(1) as thread:
@@ -82,22 +87,62 @@ def _private_peak(parent: subprocess.Popen) -> int:
     return most
 
 
-def timed_training(model: str, data: Path, out: Path, *flags: object) -> Timed:
+def timed_training(
+    model: str, data: Path | None, out: Path, *flags: object, checkout: Path | None = None
+) -> Timed:
+    """By this version, or else by that of another `checkout`."""
     if out.exists():
         sys.exit(f"{out} exists, and a resumed run can't be timed. Choose another --out.")
-    program = [sys.executable, "-m", "nnlm_jax"]
-    return timed(*program, "train", model, "--data", data, "--out", out, *flags)
+    command = [sys.executable, "-Pm", "nnlm_jax", "train", model, "--out", out, *flags]
+    version = {"PYTHONPATH": str(checkout.absolute())} if checkout else {}
+    return timed(*command, *(["--data", data] if data else []), **version)
 
 
 def torch_peer(data: Path, run: Path, precision: str, *flags: object) -> list[dict]:
-    """Each epoch of the run's NNLM in PyTorch."""
-    script = Path(__file__).with_name("torch_peer.py")
+    """Each epoch of the run's model in PyTorch."""
+    import nnlm_jax
+
+    script, loaded = Path(__file__).with_name("torch_peer.py"), nnlm_jax.load(run)
+    samples = getattr(loaded.model.head, "samples", len(loaded.vocab))
     result = timed(
         *(sys.executable, script, "--data", data, "--config", run / "config.json"),
-        *("--precision", precision, *flags),
+        *("--samples", samples, "--precision", precision, *flags),
         # Else glibc returns each step's logits to the system, and page faults halve the speed.
         MALLOC_MMAP_MAX_="0",
         MALLOC_TRIM_THRESHOLD_=str(2**32),
     )
     printed = [(at, json.loads(line)) for at, line in result.lines if line.startswith("{")]
     return [epoch | {"seconds": at} for at, epoch in printed]
+
+
+def peers_speeds(data: Path, run: Path, may_compile: bool) -> dict[tuple[str, ...], dict]:
+    """Its first epoch in each precision, and then compiled in the faster, by those flags."""
+
+    def first_epoch(*flags: str) -> dict:
+        return torch_peer(data, run, *flags, "--until", "inf")[0]
+
+    found = {(precision,): first_epoch(precision) for precision in ("float32", "bfloat16")}
+    (faster,) = max(found, key=lambda flags: found[flags]["tokens_per_second"])
+    return found | (
+        {(faster, "--compile"): first_epoch(faster, "--compile")} if may_compile else {}
+    )
+
+
+def with_fewer_lines(data: Path, out: Path, lines: int = 8000) -> Path:
+    """The start of a corpus, with all its words, so that a step costs what it does on the whole."""
+    (train,) = data.glob("*train*")
+    text = train.read_text("utf-8").splitlines()
+    every_word = " ".join(sorted({word for line in text for word in line.split()}))
+    out.mkdir(parents=True)
+    (out / "train.txt").write_text("\n".join([*text[:lines], every_word]), "utf-8")
+    (out / "valid.txt").write_text(" ".join(text[0].split()[::-1]), "utf-8")
+    return out
+
+
+def spread(rows: list[dict], *keys: str) -> list[dict]:
+    """Over the turns, for each value of the keys: each figure's median, and the ratio's range."""
+    import pandas as pd
+
+    groups = pd.DataFrame(rows).groupby([*keys], sort=False)
+    table = groups.median().assign(lowest=groups["ratio"].min(), highest=groups["ratio"].max())
+    return table.reset_index().to_dict("records")

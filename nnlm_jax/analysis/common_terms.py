@@ -77,7 +77,7 @@ class OnWords(Terms):
         answered = [
             vector_tests.analogies(x, Path(self._analogies), self._reading[0]) for x in tables
         ]
-        asked = np.array([result.measures[0].asked for result in self._rated]).all(0)
+        asked: Any = np.array([result.measures[0].asked for result in self._rated]).all(0)
         rated = [
             replace(x, measures=[replace(m, asked=asked) for m in x.measures], covered=asked.sum())
             for x in self._rated
@@ -97,6 +97,8 @@ class OnText(Terms):
         self, first: Predictor, others: Sequence[TrainingText], choice: TextChoice, own_text: bool
     ) -> None:
         self._first, self._choice, self._own_text = first, choice, own_text
+        if not isinstance(first.model, GivesLabels):
+            _ = first.scorer  # any other kind of model is refused before it reads
         test, others = first.text.chosen(choice), () if own_text else others
         if choice.data is None and not isinstance(first.model, GivesLabels):
             test = held_out_by_all(test, first.text, others)
@@ -108,7 +110,7 @@ class OnText(Terms):
     def add(self, model: Predictor) -> None:
         first, test, has_classes = self._first, self._test, isinstance(model.model, GivesLabels)
         if not isinstance(first.model, GivesLabels):
-            _ = model.scorer  # any other kind of model is refused before it reads
+            _ = model.scorer
         elif not has_classes:
             raise UserError(f"{model.path} is a {model.name} run, which knows no classes.")
         if self._own_text:

@@ -1,19 +1,23 @@
 """Fits an encoder in ordinary Flax between a language model's table and its head."""
 
 import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from nnlm_jax.layers.basic import Table, rows
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.fused import with_fast_gradient
 from nnlm_jax.layers.noise import HASHED
 from nnlm_jax.support.errors import Mistake
+
+Starts = Bool[Array, "batch time"] | None  # where each line of a packed segment begins
 
 _SHAPES = {
     False: "An encoder must give one vector an example, [batch, width], as h.reshape(len(e), -1) "
@@ -32,13 +36,18 @@ class Projected(nn.Module):
 
     @nn.compact
     def __call__(
-        self, E: Table, context: Int[Array, "batch window"], noise: UInt32[Array, " batch"] | None
+        self,
+        E: Table,
+        context: Int[Array, "batch window"],
+        noise: UInt32[Array, " batch"] | None,
+        **each: Array,
     ) -> Float[Array, "batch *time dim"]:
         e = rows(E, context)
-        if noise is None or self.is_initializing():
-            h = self._encoded(e)
-        else:
-            h = self._encoded_in_training(e, noise)
+        with _products_in(self.dtype):
+            if noise is None or self.is_initializing():
+                h = self._encoded(e)
+            else:
+                h = self._encoded_in_training(e, noise, each)
         self.sow("intermediates", "e", e)
         self.sow("intermediates", "h", h)
         projected = nn.Dense(E.shape[1], use_bias=False, dtype=self.dtype, name="P")(h)
@@ -48,18 +57,20 @@ class Projected(nn.Module):
         arguments, keywords = _with_train(self.network, e, False)
         return self._checked(e, self.network(*arguments, **keywords))
 
-    def _encoded_in_training(self, e: Array, noise: Array) -> Array:
+    def _encoded_in_training(self, e: Array, noise: Array, each: dict[str, Array]) -> Array:
         """Each example has a key of its own, so its dropout is the same whichever device has it."""
         network, variables = self.network.unbind()
         variables = jax.tree.map(with_fast_gradient, variables)
 
-        def one(e: Array, seed: Array) -> Array:
+        def one(e: Array, seed: Array, own: dict[str, Any]) -> Array:
             arguments, keywords = _with_train(network, e, True)
             # Flax falls back on this stream for "dropout", and for any other name.
             rngs = {"params": jax.random.key(seed, impl=HASHED if self.at_each_place else None)}
-            return self._checked(e, network.apply(variables, *arguments, **keywords, rngs=rngs))
+            return self._checked(
+                e, network.apply(variables, *arguments, **keywords, **own, rngs=rngs)
+            )
 
-        return jax.vmap(one)(e[:, None], noise)[:, 0]
+        return jax.vmap(one)(e[:, None], noise, {k: x[:, None] for k, x in each.items()})[:, 0]
 
     @nn.nowrap
     def _checked(self, e: Array, h: Any) -> Array:
@@ -71,6 +82,25 @@ class Projected(nn.Module):
             f"{type(self.network).__name__} gives {found} for e of the shape {e.shape}. "
             + _SHAPES[self.at_each_place]
         )
+
+
+@contextmanager
+def _products_in(dtype: DTypeLike) -> Iterator[None]:
+    """Any code's products round their factors to `dtype`, while its arrays stay in float32."""
+
+    def convolve(call: Callable, arguments: tuple, keywords: dict, context: Any) -> Any:
+        # JAX's switch doesn't reach convolutions.
+        if isinstance(layer := context.module, nn.Conv) and context.method_name == "__call__":
+            vars(layer)["dtype"] = layer.dtype or dtype
+            with jax.default_matmul_precision("default"):
+                return call(*arguments, **keywords).astype(jnp.float32)
+        return call(*arguments, **keywords)
+
+    with ExitStack() as stack:
+        if jnp.dtype(dtype) == jnp.bfloat16:
+            stack.enter_context(jax.default_matmul_precision("BF16_BF16_F32"))
+            stack.enter_context(nn.intercept_methods(convolve))
+        yield
 
 
 def _with_train(network: nn.Module, e: Array, train: bool) -> tuple[tuple, dict[str, Any]]:

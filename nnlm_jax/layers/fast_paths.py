@@ -6,6 +6,8 @@ code that changes a model falls back on the plain path, which runs that code as 
 kernel        On a config: its model's `kernel` takes the same step as the model's JAX code.
 looped_steps  On a config: its step is fast inside a compiled loop on a CPU. A convolution's
               gradient, for one, is 30 times slower there.
+packed_lines  On a sequence model's config: its encoder takes `starts`, and sees nothing from before
+              the last of those, so one segment can hold several lines.
 traced_rates  On a config's `optimizer`: the rates and the number of steps may be tracers, so that
               trials share one compiled step.
 row_updates   On a language model, its encoder and its config's `optimizer`: ids only index the
@@ -19,7 +21,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
-FastPath = Literal["kernel", "looped_steps", "traced_rates", "row_updates", "row_form"]
+FastPath = Literal[
+    "kernel", "looped_steps", "packed_lines", "traced_rates", "row_updates", "row_form"
+]
 T = TypeVar("T")
 
 # Whether the step that is being traced is for a CPU. Forms that save a CPU passes over memory give

@@ -47,37 +47,35 @@ weighted_sums.defvjp(_sums_forward, _sums_backward)
 
 
 def log_sum_exp(
-    h: Float[Array, "batch dim"],
-    table: Table,
-    bias: Float[Array, " rows"],
-    skip: Bool[Array, "batch rows"] | None,
-    dtype: DTypeLike,
+    h: Float[Array, "batch dim"], table: Table, bias: Float[Array, " rows"], dtype: DTypeLike
 ) -> Float[Array, " batch"]:
-    """logsumexp(h @ table.T + bias) for each example, over the rows that it doesn't `skip`.
+    """logsumexp(h @ table.T + bias) for each example.
 
     On a CPU, an elementwise pass over [batch, rows] costs nearly half as much as the matrix
     product. So the bias is folded into the product as one more column, and the gradient reuses the
     unnormalised exponentials.
     """
     if jnp.dtype(dtype) != jnp.float32:  # the bias needs more precision than the product has
-        logits = product(h, table, dtype) + bias
-        return jax.nn.logsumexp(logits if skip is None else jnp.where(skip, -1e30, logits), axis=1)
-    return _log_sum_exp(jnp.c_[h, jnp.ones(len(h))], jnp.c_[table, bias], skip)
+        return jax.nn.logsumexp(product(h, table, dtype) + bias, axis=1)
+    return _log_sum_exp(jnp.c_[h, jnp.ones(len(h))], jnp.c_[table, bias])
 
 
-def _log_sum_forward(h: Array, table: Array, skip: Array | None) -> tuple[Array, tuple]:
-    logits = h @ table.T if skip is None else jnp.where(skip, -1e30, h @ table.T)
-    largest = logits.max(axis=1)
+def _log_sum_forward(h: Array, table: Array) -> tuple[Array, tuple]:
+    largest = (logits := h @ table.T).max(axis=1)
     exponentials = jnp.exp(logits - largest[:, None])
     total = exponentials.sum(axis=1)
     return largest + jnp.log(total), (h, table, exponentials, total)
 
 
-def _log_sum_backward(saved: tuple, grad: Array) -> tuple[Array, Array, None]:
+def _log_sum_backward(saved: tuple, grad: Array) -> tuple[Array, Array]:
     h, table, exponentials, total = saved
-    scale = (grad / total)[:, None]
+    return _through_logits((grad / total)[:, None], exponentials, h, table)
+
+
+def _through_logits(scale: Array, slopes: Array, h: Array, table: Array) -> tuple[Array, Array]:
+    """The gradients of h and the table, where that of h @ table.T is scale × slopes."""
     # Transposing the small factor is three times as fast on a CPU, if XLA is kept from undoing it.
-    return scale * (exponentials @ table), _kept(_kept((scale * h).T) @ exponentials).T, None
+    return scale * (slopes @ table), _kept(_kept((scale * h).T) @ slopes).T
 
 
 def _kept(array: Array) -> Array:
@@ -86,6 +84,42 @@ def _kept(array: Array) -> Array:
 
 _log_sum_exp = jax.custom_vjp(lambda *inputs: _log_sum_forward(*inputs)[0])
 _log_sum_exp.defvjp(_log_sum_forward, _log_sum_backward)
+
+
+def sum_of_odds(
+    h: Float[Array, "batch dim"],
+    table: Table,
+    bias: Float[Array, " rows"],
+    own: Float[Array, " batch"],
+    skip: Bool[Array, "batch rows"],
+    dtype: DTypeLike,
+) -> Float[Array, " batch"]:
+    """Σ exp(h @ table.T + bias - own) for each example, over the rows that it doesn't `skip`.
+
+    Measured from the target's `own` logit, it needs no pass to find the largest. Only a run that
+    has diverged reaches the cap on the exponent.
+    """
+    if jnp.dtype(dtype) != jnp.float32:
+        return _odds(product(h, table, dtype), bias, own, skip).sum(axis=1)
+    return _sum_of_odds(h, table, bias, own, skip)
+
+
+def _odds(scores: Array, bias: Array, own: Array, skip: Array) -> Array:
+    return jnp.where(skip, 0, jnp.exp(jnp.minimum(scores + bias - own[:, None], 60)))
+
+
+def _odds_forward(h: Array, table: Array, *others: Array) -> tuple[Array, tuple]:
+    total = (odds := _odds(h @ table.T, *others)).sum(axis=1)
+    return total, (h, table, odds, total)
+
+
+def _odds_backward(saved: tuple, grad: Array) -> tuple:
+    h, table, odds, total = saved
+    return *_through_logits(grad[:, None], odds, h, table), grad @ odds, -grad * total, None
+
+
+_sum_of_odds = jax.custom_vjp(lambda *inputs: _odds_forward(*inputs)[0])
+_sum_of_odds.defvjp(_odds_forward, _odds_backward)
 
 
 @jax.custom_vjp
@@ -108,25 +142,29 @@ def recurrence(
     inputs: Float[Array, "batch time gates"],
     U: Float[Array, "hidden gates"],
     kept: Float[Array, "batch hidden"],
+    follows: Float[Array, "batch time 1"],
 ) -> Float[Array, "batch time hidden"]:
-    """Each hₜ of cₜ, hₜ = cell(cₜ₋₁, inputsₜ + (kept ⊙ hₜ₋₁) U), from zeros. `kept` is fixed.
+    """Each hₜ of cₜ, hₜ = cell(cₜ₋₁, inputsₜ + (kept ⊙ hₜ₋₁) U). The two masks are fixed.
+
+    It starts from zeros, and again wherever `follows` is 0.
 
     U's gradient is one large product after the scan, where JAX's own adds up one for each place.
     """
 
-    def step(carry: tuple[Array, Array], x: Array) -> tuple[tuple[Array, Array], Array]:
-        c, h = cell(carry[0], x + (kept * carry[1]) @ U)
+    def step(carry: tuple[Array, Array], place: tuple) -> tuple[tuple[Array, Array], Array]:
+        x, goes_on = place
+        c, h = cell(goes_on * carry[0], x + (goes_on * kept * carry[1]) @ U)
         return (c, h), h
 
-    zeros = jnp.zeros_like(kept)
-    return jax.lax.scan(step, (zeros, zeros), inputs.swapaxes(0, 1))[1].swapaxes(0, 1)
+    zeros, places = jnp.zeros_like(kept), (inputs.swapaxes(0, 1), follows.swapaxes(0, 1))
+    return jax.lax.scan(step, (zeros, zeros), places)[1].swapaxes(0, 1)
 
 
 @recurrence.defjvp
 def _recurrence_tangent(cell: Cell, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (inputs, U, kept), (d_inputs, d_U, _) = primals, tangents
-    h, linear = jax.linearize(lambda inputs: recurrence.fun(cell, inputs, U, kept), inputs)
-    earlier = kept[:, None] * jnp.pad(h[:, :-1], ((0, 0), (1, 0), (0, 0)))
+    (inputs, U, kept, follows), (d_inputs, d_U, *_) = primals, tangents
+    h, linear = jax.linearize(lambda x: recurrence.fun(cell, x, U, kept, follows), inputs)
+    earlier = follows * kept[:, None] * jnp.pad(h[:, :-1], ((0, 0), (1, 0), (0, 0)))
     return h, linear(d_inputs + earlier @ d_U)
 
 

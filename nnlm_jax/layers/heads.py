@@ -1,7 +1,7 @@
 """Heads: how a context vector h scores the vocabulary."""
 
 from dataclasses import field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, Key
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import RowsInUse, product, rows
 from nnlm_jax.layers.fast_paths import ON_CPU
-from nnlm_jax.layers.fused import log_sum_exp
+from nnlm_jax.layers.fused import log_sum_exp, sum_of_odds
 from nnlm_jax.layers.trees import Tree
 
 States = Float[Array, "batch features"]
@@ -78,6 +78,10 @@ class Head(nn.Module):
     def uses_few_rows(self) -> bool:
         return False
 
+    @property
+    def draws_in_turn(self) -> bool:
+        return False
+
 
 class FullSoftmax(Head):
     """y = softmax(Uh + b2)."""
@@ -92,48 +96,65 @@ class FullSoftmax(Head):
         return nn.log_softmax(product(h, U[: len(self.vocab)], self.dtype) + self.b2)
 
     def log_prob(self, h: States, U: Table, target: Words) -> PerWord:
-        normaliser = log_sum_exp(h, U[: len(self.vocab)], self.b2, None, self.dtype)
+        normaliser = log_sum_exp(h, U[: len(self.vocab)], self.b2, self.dtype)
         return self._logit(h, U, target) - normaliser
 
     def _logit(self, h: States, U: AnyTable, target: Words) -> PerWord:
         return jnp.sum(h * rows(U, target), axis=1) + self.b2[target]
 
 
+class Draws(NamedTuple):
+    exact_share: float = 1 / 4  # of the samples, which are the most frequent words
+    power: float = 0.5  # of its count, to which another word's chance is proportional
+    in_turn: bool = False  # else each step's draws are independent of the last one's
+
+
 class SampledSoftmax(FullSoftmax):
     """Trains on an estimate of the softmax's normaliser (Jean et al., 2015); evaluates in full.
 
-    The most frequent words count exactly. The rest are drawn in proportion to count^0.5, once for
-    the whole batch, and each draw is divided by the number of times that it is expected.
+    The most frequent words count exactly. The rest are drawn once for the whole batch, and each
+    draw is divided by the number of times that it is expected. To draw in turn, `loss` is given the
+    step's number in place of a key. A rare word then comes at even intervals, and not in clumps.
     """
 
     samples: int = 1024
+    draws: Draws = Draws()
 
-    def loss(self, h: States, U: Any, target: Words, key: Key[Array, ""]) -> PerWord:
+    def loss(self, h: States, U: Any, target: Words, key: Array) -> PerWord:
         if not self.uses_few_rows:
             return super().loss(h, U, target, key)
         words, log_expected = self.candidates(key)
         # The target counts exactly, so a candidate that happens to be the target must not.
-        hits = words == target[:, None]
-        others = log_sum_exp(h, rows(U, words), self.b2[words] - log_expected, hits, self.dtype)
-        return nn.softplus(others - self._logit(h, U, target))
+        hits, bias = words == target[:, None], self.b2[words] - log_expected
+        own = self._logit(h, U, target)
+        return jnp.log1p(sum_of_odds(h, rows(U, words), bias, own, hits, self.dtype))
 
-    def rows_used(self, target: Words, key: Key[Array, ""]) -> Int[Array, " used"]:
+    def rows_used(self, target: Words, key: Array) -> Int[Array, " used"]:
         return jnp.append(target, self.candidates(key)[0])
 
     @property
     def uses_few_rows(self) -> bool:
         return len(self.vocab) > self.samples
 
-    def candidates(self, key: Key[Array, ""]) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
-        exact = self.samples // 4
+    @property
+    def draws_in_turn(self) -> bool:
+        return self.draws.in_turn and self.uses_few_rows
+
+    def candidates(self, key: Array) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
+        exact = int(self.samples * self.draws.exact_share)
         drawn = self.samples - exact
-        weights = np.sqrt(self.vocab.counts[exact:] + 1.0)
+        weights = (self.vocab.counts[exact:] + 1.0) ** self.draws.power
         # Integer edges: float32 is too coarse for the rare words of a large vocabulary.
         stride = (2**31 - 1) // drawn
         edges = np.round(np.cumsum(weights) / weights.sum() * stride * drawn).astype(np.int32)
         expected = np.concatenate([np.ones(exact), np.diff(edges, prepend=0).clip(1) / stride])
-        # Evenly spaced draws from a random offset vary far less than independent ones.
-        points = jnp.arange(drawn) * stride + jax.random.randint(key, (), 0, stride)
+        # Evenly spaced draws from one offset vary far less than independent ones.
+        if jnp.issubdtype(key.dtype, jnp.signedinteger):  # golden-ratio steps never bunch up
+            turn = (key.astype(jnp.uint32) * np.uint32(0x9E3779B9) >> 8) / 2**24
+            offset = jnp.minimum((turn * stride).astype(jnp.int32), stride - 1)
+        else:
+            offset = jax.random.randint(key, (), 0, stride)
+        points = jnp.arange(drawn) * stride + offset
         # A binary search is a loop, which on a GPU is a launch or two for each bit.
         at_once = not ON_CPU.get() and drawn * len(edges) < _MOST_COMPARISONS
         rare = jnp.searchsorted(edges, points, "right", method="compare_all" if at_once else "scan")

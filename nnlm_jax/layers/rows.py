@@ -185,8 +185,8 @@ def falling(rate: ArrayLike, steps: ArrayLike) -> optax.Schedule:
     return lambda step: by_share(step / jnp.float32(steps))
 
 
-def rising_then_falling(rate: ArrayLike, steps: ArrayLike) -> optax.Schedule:
-    """`falling`, after a short warm-up."""
+def rising_then_falling(rate: ArrayLike, steps: ArrayLike, held: float = 0) -> optax.Schedule:
+    """After a short warm-up, it stays at `rate` until the share `held` of the steps, and falls."""
     rise, fall = optax.linear_schedule(0.0, rate, 1), falling(rate, steps)
     warm_up = _WARM_UP_SHARE * jnp.float32(steps)
-    return lambda step: jnp.minimum(rise((step + 1) / warm_up), fall(step))
+    return lambda step: jnp.minimum(rise((step + 1) / warm_up), fall(step) / (1 - held))

@@ -146,7 +146,7 @@ def repaired_journal(journal: bytes) -> bytes:
 def _with_new_settings(settings: Record, searched: Any = ()) -> None:
     """Those whose default is not what older runs did."""
     if {"head", "samples", "context"} <= {*settings, *searched}:
-        settings["output_bias"] = "unigram"
+        settings |= {"output_bias": "unigram", "recipe": "plain"}
 
 
 def _without_dropped_settings(settings: Record, searched: Any = ()) -> Record:

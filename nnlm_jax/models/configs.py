@@ -53,6 +53,8 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
 
     #: Settings whose defaults may differ by device or release, so a resumed run keeps its own.
     kept_on_resume: ClassVar[tuple[str, ...]] = ("batch_size", "precision", "snapshots")
+    #: The defaults that differ under `prepare`.
+    in_own_loop: ClassVar[Mapping[str, Any]] = MappingProxyType({})
     #: What `make_artifacts` returned. The other methods are called on a copy that has it.
     artifacts: ClassVar[Artifacts] = MappingProxyType({})
 

@@ -1,6 +1,7 @@
 """The configs of neural language models: their shared settings, and the recipe that trains one."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,7 +14,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
 from nnlm_jax.config import SentenceTests
-from nnlm_jax.data.batches.segments import Segments, ShuffledSegments
+from nnlm_jax.data.batches.segments import PackedSegments, Segments, ShuffledSegments
 from nnlm_jax.data.batches.windows import ShuffledWindows, split_windows
 from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import Vocab
@@ -26,6 +27,7 @@ from nnlm_jax.layers.heads import (
     SampledSoftmax,
 )
 from nnlm_jax.layers.pointer import PlaceScores, Pointer
+from nnlm_jax.layers.recipes import RECIPES, Recipe
 from nnlm_jax.layers.rows import RowAdamW, TablesApart, rising_then_falling
 from nnlm_jax.layers.trees import huffman_tree
 from nnlm_jax.models.base import (
@@ -36,7 +38,6 @@ from nnlm_jax.models.network import LanguageModel, Predictions, SequenceModel
 from nnlm_jax.support.errors import Mistake, UserError
 from nnlm_jax.support.settings import setting
 
-_B2 = 0.99
 _STEPS_OF_A_SHORT_EPOCH = 384
 
 
@@ -51,9 +52,10 @@ class LanguageConfig(SentenceTests, TrainConfig):
     valid_metrics: ClassVar[tuple[str, ...]] = ("valid_perplexity",)
     kept_on_resume: ClassVar[tuple[str, ...]] = (
         *TrainConfig.kept_on_resume,
-        *("table_updates", "output_bias"),
+        *("table_updates", "output_bias", "recipe", "samples", "epochs"),
     )
     model_class: ClassVar[type[LanguageModel]] = LanguageModel
+    fewest_samples: ClassVar[int] = 576
 
     #: The window: how many tokens before a prediction the model sees.
     context: int = setting(20, 1, 256, "shape")
@@ -70,14 +72,17 @@ class LanguageConfig(SentenceTests, TrainConfig):
     #: sampled: trains several times faster than the full softmax. hierarchical: a Huffman tree,
     #: fast to evaluate too, but less accurate. All three give exact probabilities.
     head: Literal["sampled", "full", "hierarchical"] = setting("sampled", role="shape")
-    #: The words that the sampled head scores in a step: a quarter the most frequent, the rest
-    #: drawn. A vocabulary no larger takes the full softmax.
-    samples: int = setting(1024, 2, 1 << 20)
+    #: The words that the sampled head scores in a step: the most frequent, and others drawn. A
+    #: vocabulary no larger takes the full softmax. By default, a twentieth of it, but at
+    #: most 1,024, and at least 576, or 320 for a sequence model.
+    samples: int | None = setting(None, 2, 1 << 20)
+    #: tuned: AdamW's constants and the head's draws that suit few samples. plain: the usual ones.
+    recipe: Literal["tuned", "plain"] = setting("tuned")
     #: What the head starts from. unigram: the words' frequencies, which saves steps. zero: all
     #: alike. By default, unigram, but zero under --snapshots, so that the first one knows nothing.
     output_bias: Literal["unigram", "zero"] | None = setting(None)
     #: Passes over the training text. The learning rate falls to 0 over them.
-    epochs: int = setting(3, 1)
+    epochs: int = setting(2, 1)
     #: Predictions a step, over all devices. By default, 1,024 on a CPU and else 4,096, or down to
     #: 32 for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
@@ -201,7 +206,10 @@ class LanguageConfig(SentenceTests, TrainConfig):
             return FullSoftmax(vocab, dtype)
         if self.head == "hierarchical":
             return HierarchicalSoftmax(vocab, dtype, tree=huffman_tree(vocab.counts))
-        return SampledSoftmax(vocab, dtype, samples=self.samples)
+        # With fewer, a rare word is drawn too seldom for the times that it is the target.
+        enough = max(len(vocab) // 20, (self.batch_size or 0) // 4, self.fewest_samples)
+        samples = self.samples or min(enough, 1024)
+        return SampledSoftmax(vocab, dtype, samples=samples, draws=RECIPES[self.recipe].draws)
 
     def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
         predictions = len(train.ids)
@@ -232,15 +240,26 @@ class LanguageConfig(SentenceTests, TrainConfig):
         def matrices(params: PyTree) -> PyTree:
             return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
 
-        rate = rising_then_falling(self.learning_rate, steps)
-        return optax.adamw(rate, b2=_B2, weight_decay=self.weight_decay, mask=matrices)
+        def at_own_rates(updates: Any, _: Any) -> PyTree:
+            rates = dict.fromkeys(("E", "U"), recipe.table_rate)
+            each = {name: rates.get(name, recipe.network_rate) for name in updates}
+            return {name: optax.tree.scale(each[name], updates[name]) for name in updates}
+
+        recipe = RECIPES[self.recipe]
+        rate = rising_then_falling(self.learning_rate, steps, recipe.held)
+        adamw = optax.adamw(
+            rate, b2=recipe.b2, eps=recipe.epsilon, weight_decay=self.weight_decay, mask=matrices
+        )
+        return optax.chain(adamw, optax.stateless(at_own_rates))
 
     def make_optimizer(self, model: Any, vocab: Vocab, steps: int) -> Optimizer:
         dense = self.optimizer(vocab, steps)
         if not (isinstance(model, LanguageModel) and model.large_tables):
             return dense
         rate = rising_then_falling(self.learning_rate, steps)
-        return TablesApart(model.large_tables, RowAdamW(rate, _B2, self.weight_decay), dense)
+        return TablesApart(
+            model.large_tables, RowAdamW(rate, Recipe().b2, self.weight_decay), dense
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -251,12 +270,27 @@ class SequenceConfig(LanguageConfig):
     model whose output at one place depends on a later token is refused.
     """
 
+    kept_on_resume: ClassVar[tuple[str, ...]] = (*LanguageConfig.kept_on_resume, "pack_lines")
+    in_own_loop: ClassVar[Mapping[str, Any]] = {"pack_lines": False}  # which may not pass "starts"
     model_class: ClassVar[type[LanguageModel]] = SequenceModel
+    fewest_samples: ClassVar[int] = 320  # as it has another epoch
 
+    #: Passes over the training text. The learning rate falls to 0 over them.
+    epochs: int = setting(3, 1)
     #: The segment's length. A longer line or file is scored in segments that overlap by half.
     context: int = setting(32, 1, 2048, "shape")
-    #: Let a segment run on across the ends of lines. It then needs no padding, and trains faster.
+    #: Let a segment run on across the ends of lines. It then needs no padding.
     across_lines: bool = setting(False, role="shape")
+    #: Train on several short lines in one segment, none of which sees another. By default, lstm and
+    #: transformer do. A model of your own has a line a segment, and padding.
+    pack_lines: bool | None = setting(None)
+
+    def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
+        can = has_declared(type(self), "packed_lines") and not self.across_lines
+        if self.pack_lines and not can:
+            raise UserError("--pack-lines is for lstm and transformer, without --across-lines.")
+        filled = super().with_defaults(train, batch_multiplier)
+        return replace(filled, pack_lines=can and self.pack_lines is not False)
 
     def encoder(self) -> nn.Module:
         """A Flax module, called with `(e, train)`, from [batch, time, dim] to [batch, time, width].
@@ -270,7 +304,8 @@ class SequenceConfig(LanguageConfig):
         assert self.batch_size is not None, "call with_defaults() first"
         starts = np.array(train.starts)
         segments = Segments(train.ids, starts, self.context, self.across_lines, vocab.bos_id)
-        return ShuffledSegments(segments, self.batch_size, self.seed)
+        rows = PackedSegments(segments) if self.pack_lines else segments
+        return ShuffledSegments(rows, self.batch_size, self.seed)
 
     @property
     def _words_a_prediction(self) -> int:

@@ -13,6 +13,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from nnlm_jax.layers.encoders import Starts
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.fused import recurrence
 from nnlm_jax.models.language import SequenceConfig
@@ -30,19 +31,20 @@ class LSTM(nn.Module):
 
     @nn.compact
     def __call__(
-        self, e: Float[Array, "batch time dim"], train: bool
+        self, e: Float[Array, "batch time dim"], train: bool, starts: Starts = None
     ) -> Float[Array, "batch time hidden"]:
         config, hidden = self.config, self.config.hidden
         h = nn.Dropout(config.input_dropout)(e, not train)
+        follows = jnp.ones_like(e[..., :1]) if starts is None else 1.0 - starts[..., None]
         for n in range(config.layers):
             inputs = nn.Dense(4 * hidden, name=f"W{n}")(h)  # W eₜ + b, for all t in one product
             U = self.param(f"U{n}", nn.initializers.lecun_normal(), (hidden, 4 * hidden))
             kept = nn.Dropout(config.recurrent_dropout)(jnp.ones((len(e), hidden)), not train)
-            h = nn.Dropout(config.dropout)(recurrence(cell, inputs, U, kept), not train)
+            h = nn.Dropout(config.dropout)(recurrence(cell, inputs, U, kept, follows), not train)
         return h
 
 
-@declares("looped_steps")
+@declares("looped_steps", "packed_lines")
 @dataclass(frozen=True, kw_only=True)
 class LSTMConfig(SequenceConfig):
     #: The size of h and c.

@@ -53,7 +53,7 @@ class Predictions:
     """
 
     def __init__(
-        self, head: Head, h: Array, U: Any, context: Array, target: Array, key: RandomKey
+        self, head: Head, h: Array, U: Any, context: Array, target: Array, key: Array
     ) -> None:
         self.h, self.context, self.target = h, context, target
         self._head, self._U, self._key = head, U, key
@@ -135,14 +135,15 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
 
         Under row updates, `used` stands in for the tables, with the rows that `rows_used` named.
         """
-        dropout_key, head_key = jax.random.split(key)
+        dropout_key, head_key = self._keys(batch, key)
         noise = batch["position"] ^ jax.random.bits(dropout_key)
         E, context = self.E, batch["context"]
         U: Any = self.U
         if used:
             E, context = used["E"].values, used["E"].slots[context]
             U = used["E" if self.features is None else "U"]
-        h, target = self.encoder(E, context, noise), batch["target"]
+        packed = {"starts": batch["starts"]} if "starts" in batch else {}
+        h, target = self.encoder(E, context, noise, **packed), batch["target"]
         h = h.reshape(target.size, h.shape[-1])  # a segment has many predictions
         predictions = Predictions(self.head, h, U, batch["context"], target.ravel(), head_key)
         losses = self.objective(predictions) if self.objective else predictions.loss
@@ -155,7 +156,7 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
     def rows_used(self, batch: Batch, key: RandomKey) -> dict[str, Array]:
         """For each table, the ids of the rows that `loss` looks up."""
         inputs = batch["context"].ravel()
-        outputs = self.head.rows_used(batch["target"].ravel(), jax.random.split(key)[1])
+        outputs = self.head.rows_used(batch["target"].ravel(), self._keys(batch, key)[1])
         if self.features is None:
             return {"E": jnp.append(inputs, outputs)}
         return {"E": inputs, "U": outputs}
@@ -194,6 +195,12 @@ class LanguageModel(DenseModel, PredictsWords, FitsOnValidation):
     def row_names(self, vocab: Vocab) -> dict[str, Sequence[Hashable]] | None:
         names = {"E": [*vocab, BOS], "U": vocab.tokens, "head/b2": vocab.tokens}
         return dict(names) if self.head.rows_are_words else None
+
+    def _keys(self, batch: Batch, key: RandomKey) -> tuple[Array, Array]:
+        """For dropout, and for the head."""
+        for_dropout, for_head = jax.random.split(key)
+        in_turn = self.head.draws_in_turn and "step" in batch
+        return for_dropout, jnp.max(batch["step"]) if in_turn else for_head
 
     def _log_y(self, h: States) -> Float[Array, "batch vocab"]:
         log_y = self.head(h, self.U)

@@ -10,7 +10,7 @@ For "the girl opened her _":
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -125,6 +125,8 @@ def decays(pools: int, words: int) -> Float[Array, "pools words"]:
 @declares("looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class NNLMConfig(LanguageConfig):
+    kept_on_resume: ClassVar[tuple[str, ...]] = (*LanguageConfig.kept_on_resume, "dropout")
+
     #: The size of the hidden layer, h. With --direct it can be 0, for a log-linear model.
     hidden: int = setting(192, 0, 65_536, "shape")
     #: The nonlinearity, f.
@@ -145,8 +147,8 @@ class NNLMConfig(LanguageConfig):
     blocks: int = setting(0, 0, 64, "shape")
     #: Add each part of e to the tied output vector, through gates that h sets.
     highway: bool = setting(False, role="shape")
-    #: The share of h that training drops.
-    dropout: float = setting(0.1, 0, 0.95)
+    #: The share of h that training drops. Past two epochs, 0.1 or more does better.
+    dropout: float = setting(0.0, 0, 0.95)
     #: The share of e that training drops.
     input_dropout: float = setting(0.0, 0, 0.95)
     #: The share that training drops of the vector that meets U.

@@ -9,12 +9,15 @@ and Lewis, 2022): Aᵢⱼ = -slope × (i - j), and -∞ for a later place j.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from nnlm_jax.layers.encoders import Starts
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.models.language import SequenceConfig
 from nnlm_jax.support.errors import UserError
@@ -27,7 +30,7 @@ class Attention(nn.Module):
     heads: int
 
     @nn.compact
-    def __call__(self, h: Segments) -> Segments:
+    def __call__(self, h: Segments, starts: Starts) -> Segments:
         batch, time, dim = h.shape
         Q, K, V = (
             nn.Dense(dim, use_bias=False, name=name)(h).reshape(batch, time, self.heads, -1)
@@ -36,9 +39,9 @@ class Attention(nn.Module):
         distance = jnp.arange(time)[:, None] - jnp.arange(time)
         # Steeper than the paper's, so that a head attends to the last words from the first step.
         slopes = jnp.float32(np.geomspace(2, 1 / 32, self.heads))[:, None, None]
-        A = jnp.where(distance < 0, -jnp.inf, -slopes * distance)
-        weights = nn.softmax(jnp.einsum("bihd,bjhd->bhij", Q, K) / math.sqrt(Q.shape[-1]) + A)
-        read = jnp.einsum("bhij,bjhd->bihd", weights, V).reshape(h.shape)
+        line = jnp.zeros((batch, time)) if starts is None else starts.cumsum(1)
+        may_see = (distance >= 0) & (line[:, None, :, None] == line[:, None, None, :])
+        read = jax.nn.dot_product_attention(Q, K, V, -slopes * distance, may_see).reshape(h.shape)
         return nn.Dense(dim, kernel_init=nn.initializers.zeros, name="O")(read)
 
 
@@ -55,16 +58,17 @@ class Transformer(nn.Module):
     config: "TransformerConfig"
 
     @nn.compact
-    def __call__(self, e: Segments, train: bool) -> Segments:
+    def __call__(self, e: Segments, train: bool, starts: Starts = None) -> Segments:
         config = self.config
         h = nn.Dropout(config.input_dropout)(e * math.sqrt(e.shape[-1]), not train)
         for _ in range(config.layers):
-            for layer in Attention(config.heads), FeedForward(config.hidden):
+            attention = partial(Attention(config.heads), starts=starts)
+            for layer in attention, FeedForward(config.hidden):
                 h += nn.Dropout(config.dropout)(layer(nn.RMSNorm()(h)), not train)
         return nn.Dropout(config.output_dropout)(h, not train)
 
 
-@declares("looped_steps")
+@declares("looped_steps", "packed_lines")
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig(SequenceConfig):
     #: How many blocks there are, each of attention and a feed-forward layer.

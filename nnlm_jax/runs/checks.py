@@ -5,6 +5,7 @@ fingerprint, by which a run notices that the code has been edited since.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,7 +17,6 @@ from jaxtyping import PyTree
 from nnlm_jax.data.batches.examples import Batches
 from nnlm_jax.layers.rows import NETWORK, RowOptimizer, TablesApart
 from nnlm_jax.models.base import PredictsWords, ReadsSegments, RowModel, TrainedModel, fetched
-from nnlm_jax.runs.causality import check_causal, check_distribution, predict
 from nnlm_jax.support.errors import Mistake, listed
 
 Fingerprint = dict[str, list[float]]
@@ -44,18 +44,9 @@ def check_parts(name: str, model: Any, optimizer: Any, words: int) -> None:
         )
 
 
-def check_honest(model: Any) -> None:
-    """On two sets of weights: a layer that starts at 0 hides a leak, and others may give NaN."""
-    if isinstance(model, PredictsWords) and isinstance(model, TrainedModel):
-        params = _made_up_params(model)
-        if isinstance(model, ReadsSegments):
-            check_causal(model, [params, jax.jit(model.initial_params)(np.uint32(0))])
-        check_distribution(model, params)
-
-
 def code_fingerprint(model: Any, batch: Batches | None = None) -> Fingerprint:
     """A language model's scores of some windows, and any model's training loss on `batch`."""
-    params, found = _made_up_params(model), {}
+    params, found = made_up_params(model), dict[str, Any]()
     if isinstance(model, PredictsWords):
         found["scores"] = _scores(model, params)
     if batch is not None:
@@ -69,7 +60,7 @@ def code_fingerprint(model: Any, batch: Batches | None = None) -> Fingerprint:
 
 def training_fingerprint(model: TrainedModel, batch: Batches, optimizer: Any) -> Fingerprint:
     """What no seed changes, if `batch` is seed 0's: its loss, and two of the optimiser's steps."""
-    params = _made_up_params(model)
+    params = made_up_params(model)
     found = {"loss at seed 0": [_loss(model, params, batch)]}
 
     def sizes(params: PyTree) -> jax.Array:
@@ -92,7 +83,7 @@ def _is_counter(leaf: jax.Array) -> bool:
     return jnp.ndim(leaf) == 0 and jnp.issubdtype(jnp.result_type(leaf), jnp.signedinteger)
 
 
-def _made_up_params(model: TrainedModel) -> PyTree:
+def made_up_params(model: TrainedModel) -> PyTree:
     random = np.random.RandomState(0)  # whose numbers NumPy promises to keep
 
     def made_up(path: tuple, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
@@ -103,18 +94,18 @@ def _made_up_params(model: TrainedModel) -> PyTree:
     return jax.tree.map_with_path(made_up, jax.eval_shape(model.initial_params, np.uint32(0)))
 
 
-def _scores(model: Any, params: PyTree) -> Any:
-    scored = jax.jit(lambda params, ids: predict(model, params, ids)[0])
-    size = 2, _WINDOWS, model.window + 1
-    ids, others = np.random.RandomState(0).randint(len(model.vocab), size=size).astype(np.int32)
-    others[0] = ids[0]
-    scores, among_others = (np.asarray(scored(params, each)) for each in (ids, others))
-    if abs(scores[0] - among_others[0]) > 1e-4:
-        raise Mistake(
-            "The encoder mixes the examples of a batch, so a prediction could see its own answer "
-            "in a later window. Does a mean, a softmax or a reshape take in axis 0?"
-        )
-    return scores
+def _scores(model: Any, params: PyTree) -> jax.Array:
+    def scores(params: PyTree, context: jax.Array, target: jax.Array) -> jax.Array:
+        apply = partial(model.apply, {"params": params})
+        with jax.default_matmul_precision("highest"):
+            if isinstance(model, ReadsSegments):
+                h = apply(context, method="states")[:, -1]
+                return apply(h, context, target, method="score")
+            return apply(context, target, method="log_prob")
+
+    size = _WINDOWS, model.window + 1
+    ids = np.random.RandomState(0).randint(len(model.vocab), size=size).astype(np.int32)
+    return jax.jit(scores)(params, ids[:, :-1], ids[:, -1])
 
 
 def _loss(model: TrainedModel, params: PyTree, batch: Batches) -> float:
@@ -136,7 +127,8 @@ def _check_rows(model: RowModel, params: PyTree, batch: Batches) -> None:
                 f"{name}.lookups asks for the rows {ids.min()} to {ids.max()} of {table!r}, which "
                 f"has {len(params[table]):,}."
             )
-    if unused := params.keys() - {NETWORK} - {table for table, _ in lookups}:
+    unused = params.keys() - {NETWORK} - {table for table, _ in lookups}
+    if unused and model.trains_by_rows():
         raise Mistake(
             f"{name}.lookups never names {listed(sorted(unused))}, which would not be trained. "
             f'Weights that are no table belong in a dict under "{NETWORK}".'

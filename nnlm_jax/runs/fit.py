@@ -33,7 +33,7 @@ from nnlm_jax.runs.validation import held_out_fit, validation
 from nnlm_jax.support.compilation import caching_programs
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.support.machine import release_memory
+from nnlm_jax.support.machine import in_the_background, release_memory
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Snapshots
 from nnlm_jax.training.devices import within_memory
@@ -113,23 +113,31 @@ def fit(
         _count(setup, folder, measure)
         return load(folder.path, model=type(config))
 
-    callbacks = Callbacks(held_out_fit(setup), validation(setup), measure, prune)
+    if setup.resumes:
+        _check_snapshots(setup, folder)
+    callbacks = Callbacks(held_out_fit(setup), validation(setup), setup.fault, measure, prune)
     release_memory()
+    coming = None if setup.resumes else in_the_background(setup.initial_state)
     updater, parent = setup.updater(), setup.warm_start.parent
     with folder.training(replace(setup.spec, updater=updater.name)):
         if setup.spec.artifacts and not hosts.leads():  # its own may have been rounded otherwise
             setup = replace(setup, spec=folder.read([type(config)]))
-            updater = setup.updater()
+            updater, coming = setup.updater(), None
         steps, extended_at = saves.steps(), setup.spec.extended_at
         if extended_at and steps[-1] > setup.steps:
             log.info(
                 f"the extension is past that epoch, so it starts again at step {extended_at:,}"
             )
             steps = [extended_at]
-        state = saves.resume(setup.shapes, steps) if steps else setup.initial_state()
-        step, size = int(state.step), sum(leaf.size for leaf in jax.tree.leaves(state.params))
+        size = sum(leaf.size for leaf in jax.tree.leaves(setup.shapes.params))
         model = f"{setup.spec.name}, {size:,} parameters"
         log.info(_summary(setup, model=model, devices=updater, run=folder.path))
+        if steps:
+            state = saves.resume(setup.shapes, steps)
+        else:
+            updater.compile(setup.shapes)
+            state = coming.result() if coming else setup.initial_state()
+        step, coming = int(state.step), None
 
         lines = folder.lines(step) if steps else []
         with metrics_log(folder.metrics, lines, config.tensorboard) as metrics:
@@ -172,6 +180,18 @@ def ready(setup: Setup, folder: RunFolder) -> Setup:
             )
     (setup := replace(setup, spec=spec)).check()
     return setup
+
+
+def _check_snapshots(setup: Setup, folder: RunFolder) -> None:
+    """A change of --snapshots can apply only to the steps that are yet to be taken."""
+    was, now = folder.record()["settings"].get("snapshots") or 0, setup.spec.config.snapshots or 0
+    step = folder.checkpoints.steps()[-1]
+    missed = {n for n in setup.snapshot_steps if n <= step} - {*folder.snapshots.steps()}
+    if now != was and (missed or setup.spec.has_finished(folder.lines(step))):
+        raise UserError(
+            f"{folder.path} has trained to step {step:,} under --snapshots {was}, so it is too "
+            f"late for --snapshots {now}. Leave the flag out, or choose another --out."
+        )
 
 
 def _first_stage(setup: Setup, folder: RunFolder) -> Run | None:

@@ -37,7 +37,7 @@ from nnlm_jax.support.outputs import replacing
 from nnlm_jax.support.settings import specs
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints
-from nnlm_jax.training.metrics import MetricsRecord, read_metrics
+from nnlm_jax.training.metrics import MetricsRecord, read_metrics, scores_in, trusted
 
 _LIBRARIES = ("nnlm-jax", "jax", "flax", "optax", "orbax-checkpoint", "datasets", "numpy")
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, RecursionError)
@@ -112,7 +112,7 @@ class RunFolder:
                 )
             )
             lines = sorted(lines + kept, key=lambda line: line["step"])
-        return [line for line in migration.migrated_metrics(lines) if line["step"] <= until]
+        return trusted([x for x in migration.migrated_metrics(lines) if x["step"] <= until])
 
     def kind(self, offered: Sequence[Kind] = ()) -> Kind | None:
         """The run's config class. A user's class must be `offered`: nothing is ever imported."""
@@ -177,11 +177,20 @@ class RunFolder:
         return self.read([kind])
 
     def check_usable(self) -> None:
-        """Refuses a folder that holds something other than a run, before any long work."""
+        """Refuses a folder that holds what a new run would destroy, before any long work."""
         if self._config.exists():
             self.record()
+            if self.checkpoints.are_missing() and (
+                self.snapshots.steps()
+                or any("train_loss" in x or scores_in(x) for x in read_metrics(self.metrics))
+            ):
+                raise UserError(
+                    f"{self.path} holds a run whose checkpoints are gone. It can't be resumed, and "
+                    "a new run would delete its metrics and snapshots. Choose another --out."
+                )
             return
-        held = {path.name for path in self.path.glob("*")} - {_LOCK, self.first_stage.name}
+        held = {path.name for path in self.path.glob("*") if not path.name.startswith(".secret")}
+        held -= {_LOCK, self.first_stage.name}
         if self.path.is_file() or (held and _PARTIAL_CONFIG not in held):
             raise UserError(f"{self.path} exists and is not a run. Choose another --out.")
 
@@ -263,6 +272,7 @@ class RunFolder:
     def _write_all(self, run: RunSpec) -> None:
         (self.path / _PARTIAL_CONFIG).touch()  # marks the folder as ours, should we be killed now
         self._config.unlink(missing_ok=True)
+        self.checkpoints.await_first()
         self.snapshots.delete_after(-1)  # of an attempt that reached no checkpoint
         self._vocab.write_text(vocab_json(run.vocab))
         if run.artifacts:

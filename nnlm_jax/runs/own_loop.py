@@ -24,8 +24,9 @@ from nnlm_jax.runs.setup import Setup
 from nnlm_jax.runs.validation import held_out_fit, validation
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import Spec, as_json
-from nnlm_jax.training.metrics import metrics_log
-from nnlm_jax.training.step import State
+from nnlm_jax.training.loop import FailedCheck
+from nnlm_jax.training.metrics import FAULT, metrics_log
+from nnlm_jax.training.step import State, with_step
 
 _LOOP_SETTING = Spec("settings", bool | int | float | str | tuple | None, True, True)
 
@@ -67,6 +68,7 @@ class Parts:
         """An epoch's batches, in the order that `train` takes them: dicts of arrays of one shape.
 
         "weight" says how many tokens each example counts for. It is 0 where a batch is filled up.
+        "step" is the batch's number in the run, from which the sampled head takes its words.
 
         Args:
             epoch: From 0. Each has its own order.
@@ -76,7 +78,8 @@ class Parts:
         examples, last = self._setup.examples, (epoch + 1) * self.steps_per_epoch
         for step in range(epoch * self.steps_per_epoch, last, examples.steps_per_call):
             some = batches(examples, step, count := min(examples.steps_per_call, last - step))
-            yield from ({name: array[i] for name, array in some.items()} for i in range(count))
+            for i in range(count):
+                yield with_step({name: array[i] for name, array in some.items()}, step + i)
 
     def loss(self, params: PyTree, batch: Batch, key: Array) -> Array:
         """The batch's mean loss, a scalar, in the unit of a run's `loss`. It is compiled.
@@ -90,6 +93,9 @@ class Parts:
 
     def save(self, params: PyTree, out: Folder, **settings: Any) -> Run:
         """Validates the weights, and saves them as a run.
+
+        If a language model of your own fails its check, they are saved with no score, and this
+        raises `UserError`.
 
         Args:
             params: Shaped as `params` is.
@@ -110,7 +116,8 @@ class Parts:
         folder.check_usable()
         folder.check_outside(self._setup.source)
         params = jax.device_get(held_out_fit(self._setup)(params))
-        scores = self._validate(params)
+        fault = self._setup.fault(params)
+        scores = {FAULT: fault} if fault else self._validate(params)
         with folder.training(replace(self._setup.spec, own_loop=True, loop_settings=settings)):
             step = max(folder.checkpoints.steps(), default=0) + 1
             seconds = round(time.monotonic() - self._setup.started, 3)
@@ -118,6 +125,8 @@ class Parts:
             folder.checkpoints.save(State(jnp.int32(step), params, ()), 1, (), line)
             with metrics_log(folder.metrics, [], tensorboard=False) as metrics:
                 metrics.append(line)
+        if fault:
+            raise FailedCheck(fault)
         return load(folder.path, model=type(self.config))
 
     def __repr__(self) -> str:

@@ -235,6 +235,9 @@ def _with_defaults(
     """
     config = replace(config, precision=config.precision or devices.precision)
     train = corpus.splits["train"]
+    if own_loop:
+        others = config.in_own_loop
+        config = replace(config, **{n: others[n] for n in others if given.get(n) is None})
     filled = config.with_workers(train, 1 if own_loop else len(devices))
     filled = filled.with_defaults(train, 1 if saved else devices.batch_multiplier)
     if saved:

@@ -8,19 +8,30 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 
 from nnlm_jax.inference.arpa import read_arpa
 from nnlm_jax.inference.predictor import Predictor, foreign
 from nnlm_jax.inference.pretrained import Pretrained
-from nnlm_jax.models.base import TrainedModel
+from nnlm_jax.inference.scoring import Scorer
+from nnlm_jax.models.base import PredictsWords, TrainedModel
+from nnlm_jax.runs.causality import HonestyCheck
 from nnlm_jax.runs.checks import code_fingerprint, is_edited
 from nnlm_jax.runs.folder import RunFolder, folder_of
 from nnlm_jax.runs.model_classes import Kind, ModelLike, blame, config_classes
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.training.metrics import MetricsRecord, best_steps, growth, ranked_steps, read_metrics
+from nnlm_jax.training.metrics import (
+    MetricsRecord,
+    best_steps,
+    fault_in,
+    growth,
+    ranked_steps,
+    read_metrics,
+)
+from nnlm_jax.vectors.queries import load_vectors
 
 Folder = str | os.PathLike[str]
 Models = ModelLike | Iterable[ModelLike] | None
@@ -55,11 +66,20 @@ class Run(Predictor):
         path: Path,
         step: int,
         metrics: list[MetricsRecord],
+        fault: str | None = None,
     ) -> None:
         super().__init__(spec.name, model, params, spec.text, path, step)
-        self.spec = spec
+        self.spec, self._fault = spec, fault
         self.metrics: list[MetricsRecord] = metrics
         self.inputs = [*spec.inputs, *self.inputs]
+
+    @property
+    def scorer(self) -> Scorer:
+        if self._fault:
+            raise UserError(
+                f"{self.path} gives no scores, as its model failed its check. {self._fault}"
+            )
+        return super().scorer
 
     @property
     def line(self) -> MetricsRecord:
@@ -93,7 +113,12 @@ class Run(Predictor):
 
 
 def load(
-    path: Folder, step: int | None = None, *, model: Models = None, encoding: str = "utf-8"
+    path: Folder,
+    step: int | None = None,
+    *,
+    model: Models = None,
+    encoding: str = "utf-8",
+    first_token: str | None = None,
 ) -> Any:
     """Opens a run. It writes nothing, and imports nothing that you don't name.
 
@@ -105,15 +130,33 @@ def load(
         model: For a model of your own, its config class, or "FILE.py:CLASS". Of a list, the run
             takes the one that it needs; a built-in model's run needs none.
         encoding: An ARPA file's.
+        first_token: The token that an "hf:" model's lines follow. By default, the one that its
+            tokenizer puts first.
     """
-    if not has_folder(path):
-        if step is not None:
-            raise UserError(f"{path} is no run's folder, and has no checkpoints to choose from.")
-        if str(path).startswith("hf:"):
-            found = Pretrained(str(path).removeprefix("hf:"))
-            return foreign("pretrained", found, found.shapes(), Path(path), found.tokenizer)
+    is_pretrained = str(path).startswith("hf:") and not has_folder(path)
+    if first_token is not None and not is_pretrained:
+        raise UserError(f'first_token is only for a pretrained "hf:" model, which {path} is not.')
+    if has_folder(path):
+        return _restored(path, step, config_classes(model))
+    if step is not None:
+        raise UserError(f"{path} is no run's folder, and has no checkpoints to choose from.")
+    if is_pretrained:
+        found = Pretrained(str(path).removeprefix("hf:"), first_token)
+        return foreign("pretrained", found, found.shapes(), Path(path), found.tokenizer)
+    try:
         return foreign("ARPA", *read_arpa(file := Path(path).expanduser(), encoding), file)
-    return _restored(path, step, config_classes(model))
+    except UserError:
+        if not _holds_vectors(file):
+            raise
+    raise UserError(
+        f"{path} holds word vectors, and no language model. Open it with nnlm_jax.load_vectors."
+    )
+
+
+def _holds_vectors(file: Path) -> bool:
+    with suppress(UserError):
+        return len(load_vectors(file, limit=1, unicode_errors="replace")) > 0
+    return False
 
 
 def has_folder(path: Folder) -> bool:
@@ -166,7 +209,15 @@ def _restored(path: Folder, step: int | None, kinds: Sequence[Kind]) -> Run:
     if grown := growth(metrics, step):
         log.warning(f"{folder.path} diverged: {grown}")
     params = jax.device_put(params) if isinstance(model, TrainedModel) else params
-    return Run(spec, model, params, folder.path, step, metrics)
+    fault = fault_in(metrics)
+    # Training has checked neither edited code nor a run that stopped before its first validation.
+    is_unchecked = edited or not (spec.own_loop or best_steps(metrics))
+    if spec.code_fingerprint and isinstance(model, PredictsWords) and is_unchecked and not fault:
+        ids = np.random.RandomState(0).randint(len(spec.vocab), size=1 << 14, dtype=np.int32)
+        fault = HonestyCheck(model, ids, np.zeros(1, int)).fault(params)
+    if fault:
+        log.warning(f"{folder.path} failed its check, so it has only weights to study. {fault}")
+    return Run(spec, model, params, folder.path, step, metrics, fault)
 
 
 def has_other_code(spec: RunSpec, model: Any) -> bool:

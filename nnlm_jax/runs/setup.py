@@ -13,12 +13,14 @@ from nnlm_jax.data.batches.examples import Examples, one_batch
 from nnlm_jax.data.corpus import Corpus
 from nnlm_jax.data.read.sources import Source
 from nnlm_jax.layers.fast_paths import has_declared
+from nnlm_jax.models.base import PredictsWords
 from nnlm_jax.models.configs import FROZEN, Optimizer, TrainConfig, with_attributes
+from nnlm_jax.runs.causality import HonestyCheck
 from nnlm_jax.runs.checks import (
     Fingerprint,
-    check_honest,
     check_parts,
     code_fingerprint,
+    made_up_params,
     training_fingerprint,
 )
 from nnlm_jax.runs.model_classes import blame, is_own
@@ -54,10 +56,22 @@ class Setup:
                 check_parts(spec.name, self.model, self.optimizer, len(spec.vocab))
             moments = sum(leaf.size for leaf in jax.tree.leaves(self.shapes.optimizer))
             check_weights_fit(jax.tree.map(jnp.shape, self.shapes.params), moments, self.devices)
+            if self._honesty:
+                self._honesty.before_training(made_up_params(self.model))
             if is_own(kind):
-                check_honest(self.model)
                 outputs = code_fingerprint(self.model, one_batch(self.examples, 0))
                 self.spec = replace(spec, code_fingerprint=outputs | self._training_fingerprint())
+
+    def fault(self, params: PyTree) -> str | None:
+        """Why these weights of a user's language model would give a false perplexity, if so."""
+        return self._honesty.fault(params) if self._honesty else None
+
+    @cached_property
+    def _honesty(self) -> HonestyCheck | None:
+        if not (is_own(type(self.spec.config)) and isinstance(self.model, PredictsWords)):
+            return None
+        text = self.corpus.splits.get("valid") or self.corpus.splits["train"]
+        return HonestyCheck(self.model, text.ids, np.array(text.starts))
 
     @cached_property
     def model(self) -> Any:

@@ -33,6 +33,14 @@ _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too larg
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
+        self._none_yet = self._folder.with_name(f".no-{folder.name}-yet")
+
+    def await_first(self) -> None:
+        """Leaves a mark until the first is saved. It tells a killed attempt from a deletion."""
+        self._none_yet.touch()
+
+    def are_missing(self) -> bool:
+        return not (self._none_yet.exists() or self.steps())
 
     def steps(self) -> list[int]:
         """Those that are whole: Orbax names a checkpoint for its step only once it is written."""
@@ -77,6 +85,7 @@ class Checkpoints:
                 f"{'the disk is full' if full else _reason(error)}. Earlier checkpoints are "
                 "intact, and the same command resumes from the last."
             ) from error
+        self._none_yet.unlink(missing_ok=True)
         if is_first and hosts.leads():
             self._read_back(int(step), params)
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -84,8 +85,17 @@ class Devices:
         return (self.local.members[0].memory_stats() or {}).get("bytes_limit", math.inf)
 
     def replicate(self, tree: PyTree) -> PyTree:
+        return jax.device_put(tree, self._everywhere)
+
+    def replicated(self, shapes: PyTree) -> PyTree:
+        """The shapes of what `replicate` would give."""
+        each = partial(jax.ShapeDtypeStruct, sharding=self._everywhere)
+        return jax.tree.map(lambda leaf: each(leaf.shape, leaf.dtype), shapes)
+
+    @property
+    def _everywhere(self) -> jax.NamedSharding:
         mesh = jax.sharding.Mesh(self.local.members, (_AXIS,))
-        return jax.device_put(tree, jax.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+        return jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
 
     def share(self, examples: int) -> slice:
         """Those of a batch's examples that fall to this process."""

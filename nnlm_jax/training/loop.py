@@ -14,17 +14,19 @@ from jaxtyping import PyTree
 from nnlm_jax.data.batches.examples import Examples
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.support.console import log, progress
-from nnlm_jax.support.errors import Unworkable
+from nnlm_jax.support.errors import Mistake, Unworkable
 from nnlm_jax.support.machine import release_memory
 from nnlm_jax.training import hosts
 from nnlm_jax.training.checkpoints import Checkpoints, Snapshots
 from nnlm_jax.training.metrics import (
+    FAULT,
     PENDING,
     MetricsLog,
     MetricsRecord,
     best_steps,
     described,
     epoch_summary,
+    fault_in,
     growth,
     is_out_of_patience,
     ranked_steps,
@@ -46,6 +48,14 @@ class Diverged(Unworkable):
         )
 
 
+class FailedCheck(Mistake):
+    def __init__(self, fault: str) -> None:
+        super().__init__(
+            f"The trained model failed its check. {fault} The run reports no score, but its "
+            "weights are kept, and load opens them. Mend the model, and train into another --out."
+        )
+
+
 def _not_finite(what: str, step: int) -> Diverged:
     return Diverged(f"{what} not finite at step {step:,}")
 
@@ -56,6 +66,7 @@ class Callbacks:
 
     fit_held_out: Callable[[PyTree], PyTree]  # gives the weights that are validated and saved
     validate: Callable[[PyTree], MetricsRecord]
+    fault: Callable[[PyTree], str | None]  # why their scores would be false, if they would
     on_epoch: (
         Callable[[int], MetricsRecord] | None
     )  # the user's own metrics, of the checkpoint at a step
@@ -79,7 +90,7 @@ class Loop:
     def validate_start(self, state: State) -> None:
         """Lets the starting weights compete for the best checkpoint, so that none is worse."""
         if not self.metrics.lines:
-            scores = _by_leader(lambda: self.callbacks.validate(state.params), Stop()) or {}
+            scores = _by_leader(lambda: self._scores(state), Stop()) or {}
             if not ranked_steps([line := {"step": 0, "epoch": 0, "seconds": 0.0} | scores]):
                 return
             log.info(f"at the start: {described(scores)}")
@@ -90,7 +101,9 @@ class Loop:
     def start(self, state: State) -> bool:
         """Hands the state to the updater. Returns False instead if the run has ended."""
         step = int(state.step)
-        if self._finish_epoch(state) and not self._continues(self.metrics.lines[-1]):
+        was_measuring = self._finish_epoch(state)
+        self._stop_at_fault()
+        if was_measuring and not self._continues(self.metrics.lines[-1]):
             return False
         if step == self._last_step or self._out_of_patience():
             log.info("This run has finished already. To train on, give more --epochs and --extend.")
@@ -124,6 +137,7 @@ class Loop:
                 if epoch_ended or stop_signal or due:
                     self._save(fitted or self.fitted(self.updater.state))
                     saved_at = time.monotonic()
+                    self._stop_at_fault()
                 if stop_signal := stop_signal or self._measure(stop):
                     stop.signal = stop_signal
                     log.info(f"stopped and saved at step {step:,}; the same command resumes")
@@ -157,8 +171,9 @@ class Loop:
             losses = self.updater.update(feed)
             if not np.isfinite(losses).all():
                 raise _not_finite("the loss is", step + 1 + int(np.isfinite(losses).argmin()))
-            tokens = sum(hosts.gather(feed.tokens))
-            start = {} if step else {"first_loss": _first_loss(losses[: feed.steps], tokens)}
+            by_step = np.sum(hosts.gather(feed.tokens), axis=0)
+            tokens = round(by_step.sum())
+            start = {} if step else {"first_loss": _first_loss(losses, by_step)}
             step += feed.steps
             yield {
                 "step": step,
@@ -194,10 +209,12 @@ class Loop:
 
     def _summary(self, lines: list[MetricsRecord], state: State, stop: Stop) -> MetricsRecord:
         """The summary and scores of the epoch that ends with `lines`; empty if a signal came."""
-        if (scores := _by_leader(lambda: self.callbacks.validate(state.params), stop)) is None:
+        if (scores := _by_leader(lambda: self._scores(state), stop)) is None:
             return {}
         epoch = lines[-1]["epoch"]
         summary = epoch_summary([line for line in lines if line["epoch"] == epoch])
+        if FAULT in scores:
+            return summary | scores
         if not all(map(math.isfinite, scores.values())):
             raise _not_finite("the validation score is", lines[-1]["step"])
         log.info(
@@ -208,6 +225,17 @@ class Loop:
         if grown := growth([*lines[:-1], lines[-1] | summary], lines[-1]["step"]):
             log.warning(f"{grown}; --learning-rate may be too high")
         return summary | scores | ({PENDING: True} if self.callbacks.on_epoch else {})
+
+    def _scores(self, state: State) -> MetricsRecord:
+        """Those that aren't finite mean divergence, which leaves the earlier epochs valid."""
+        scores = self.callbacks.validate(state.params)
+        fault = all(map(math.isfinite, scores.values())) and self.callbacks.fault(state.params)
+        return {FAULT: fault} if fault else scores
+
+    def _stop_at_fault(self) -> None:
+        if fault := fault_in(self.metrics.lines):
+            self.metrics.withdraw_scores()
+            raise FailedCheck(fault)
 
     def _measure(self, stop: Stop) -> int:
         """Adds any metrics of the user's that are due, or gives the signal that cut them short.
@@ -252,10 +280,10 @@ class Loop:
         self.checkpoints.save(state, self.config.keep, kept, lines[-1])
 
 
-def _first_loss(losses: np.ndarray, tokens: int) -> float:
+def _first_loss(losses: np.ndarray, tokens: np.ndarray) -> float:
     """Estimates the starting weights' loss. The mean of a whole call may have shot up already."""
-    per_step = max(tokens, 1) / len(losses)
-    return float(losses[: math.ceil(_TOKENS_OF_FIRST_LOSS / per_step)].mean() / per_step)
+    steps = tokens.cumsum().searchsorted(_TOKENS_OF_FIRST_LOSS) + 1
+    return float(losses[:steps].sum() / max(tokens[:steps].sum(), 1))
 
 
 def _by_leader(work: Callable[[], MetricsRecord], stop: Stop) -> MetricsRecord | None:

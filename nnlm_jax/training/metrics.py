@@ -36,10 +36,12 @@ COVERAGES = {metric.coverage for metric in METRICS.values() if metric.coverage}
 
 # Marks an epoch that is saved, but that `on_epoch` has yet to measure.
 PENDING = "on_epoch_pending"
+# Stands in the place of an epoch's scores, and says why they would be false.
+FAULT = "failed_check"
 # The rest of a line says how training went, and nothing of how good the model is.
 PROGRESS = {
     *("step", "epoch", "seconds", "loss", "tokens", "train_seconds", "wait_seconds"),
-    *("train_loss", "tokens_per_second", "data_wait", "first_loss", PENDING),
+    *("train_loss", "tokens_per_second", "data_wait", "first_loss", PENDING, FAULT),
 }
 
 _MANYFOLD = 3
@@ -48,6 +50,17 @@ _MANYFOLD = 3
 def scores_in(line: MetricsRecord) -> MetricsRecord:
     """The table's metrics, their coverages, and the user's own."""
     return {name: value for name, value in line.items() if name not in PROGRESS}
+
+
+def fault_in(lines: Sequence[MetricsRecord]) -> str | None:
+    return next((line[FAULT] for line in lines if FAULT in line), None)
+
+
+def trusted(lines: list[MetricsRecord]) -> list[MetricsRecord]:
+    """After a failed check, they lose every epoch's scores, as the same code gave them all."""
+    if not fault_in(lines):
+        return lines
+    return [{name: x for name, x in line.items() if name in PROGRESS} for line in lines]
 
 
 def described(scores: MetricsRecord) -> str:
@@ -138,6 +151,10 @@ class MetricsLog:
         self._rewrite()
         self._announce(more | {"step": self.lines[-1]["step"]})
 
+    def withdraw_scores(self) -> None:
+        self.lines = trusted(self.lines)
+        self._rewrite()
+
     def _rewrite(self) -> None:
         if hosts.leads():
             with replacing(self._path) as file:
@@ -145,7 +162,7 @@ class MetricsLog:
 
     def _announce(self, line: MetricsRecord) -> None:
         if self._events:
-            for name in line.keys() - {"step", PENDING}:
+            for name in line.keys() - {"step", PENDING, FAULT}:
                 if line[name] is not None:
                     self._events.add_scalar(name, line[name], line["step"])
 

@@ -41,6 +41,11 @@ def step_key(seed: Any, step: Any) -> Key[Array, ""]:
     return jax.random.fold_in(jax.random.key(seed), step)
 
 
+def with_step(batch: Any, step: Any) -> Any:
+    """For a head that draws in turn. Each example has the number, as a batch may be cut up."""
+    return {"step": np.zeros(len(batch["weight"]), np.int32) + step, **batch}
+
+
 def rounds_of(optimizer: Optimizer) -> Rounds:
     return optimizer.rounds if isinstance(optimizer, RowOptimizer) else Rounds()
 
@@ -77,6 +82,7 @@ def _dense_step(
     batch: Batch,
 ) -> tuple[State, Float[Array, ""]]:
     summed: Any = model.batch_loss
+    batch = with_step(batch, state.step)
     if (
         isinstance(model, RowModel)
         and model.trains_by_rows()
@@ -107,7 +113,7 @@ def _large_tables_step(
     batch: Batch,
 ) -> tuple[State, Float[Array, ""]]:
     """The dense step's gradient, taken by a copy of the rows that any device's examples use."""
-    key = step_key(seed, state.step)
+    key, batch = step_key(seed, state.step), with_step(batch, state.step)
     params, moments = dict(state.params), dict(state.optimizer)
     ids = join_over_devices(model.apply({"params": params}, batch, key, method="rows_used"))
     # Of a row's copies, the last stands for all, and so gets their summed gradient.

@@ -1,9 +1,9 @@
 """An updater holds the weights and takes the steps. The loop doesn't know how."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count as count_from
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from nnlm_jax.data.batches.examples import Examples, batches
+from nnlm_jax.data.batches.examples import Batches, Examples, batches
 from nnlm_jax.data.batches.windows import ShuffledWindows
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.kernels import Kernel
@@ -36,7 +36,7 @@ _trainings = count_from(1)
 
 class Feed(NamedTuple):
     steps: int
-    tokens: int  # this process's
+    tokens: list[float]  # of each step, in this process
     batches: Any  # in the form that its updater takes
     epoch: int = 0
 
@@ -48,8 +48,11 @@ class Updater(Protocol):
     def state(self) -> State:
         """As it stands, until the next `update`."""
 
+    def compile(self, shapes: State) -> None:
+        """As much as it can without the weights, which may be in the making meanwhile."""
+
     def begin(self, state: State) -> None:
-        """Takes the state over, and compiles, so that the clock sees only training."""
+        """Takes the state over, and warms up, so that the clock sees only training."""
 
     def feed(self, step: int, count: int) -> Feed:
         """What `count` steps from `step` need. It runs on a thread, beside `update`."""
@@ -112,6 +115,7 @@ class PmapUpdater:
     def __init__(self, steps: Steps, examples: Examples, devices: Devices) -> None:
         self._examples, self._devices = examples, devices
         self._threads = 1  # that cut its batches
+        self._first: Any = None  # a batch, once it has compiled
         if devices.are_cpus:
             self._steps = replace(steps, looped=has_declared(type(steps.config), "looped_steps"))
         else:
@@ -126,20 +130,27 @@ class PmapUpdater:
     def __str__(self) -> str:
         return str(self._devices)
 
-    def begin(self, state: State) -> None:
+    def compile(self, shapes: State) -> None:
         if next(_trainings) % _TRAININGS_BETWEEN_CLEARINGS == 0:
             jax.clear_caches()  # else JAX keeps all that `pmap` has ever compiled
         if "text" in self._inputs:
             self._inputs["text"] = self._devices.replicate(self._inputs["text"])
-        self.state, (first,) = self._devices.replicate(state), self.feed(int(state.step), 1).batches
+        (self._first,) = self.feed(0, 1).batches
+        lowered = self._update.lower(self._devices.replicated(shapes), self._first, 0, self._inputs)
         options = _DETERMINISTIC if self._steps.config.deterministic else None
-        compiled = self._update.lower(self.state, first, 0, self._inputs).compile(options)
+        options = _cpu_options() if self._steps.on_cpu else options
+        compiled = lowered.compile(options)
         if options:  # `pmap` takes no options, so its own call would compile without them
             self._update = compiled
         if sizes := compiled.memory_analysis():
             check_step_fits(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes, self._devices)
+
+    def begin(self, state: State) -> None:
+        if self._first is None:
+            self.compile(state)
+        self.state = self._devices.replicate(state)
         if self._steps.looped:  # a call of no steps, which warms it up
-            self.state, _ = self._update(self.state, first, 0, self._inputs)
+            self.state, _ = self._update(self.state, self._first, 0, self._inputs)
 
     def lowered(self, state: State) -> jax.stages.Lowered:
         """The program of a full call, to study. The state may be only shapes."""
@@ -154,8 +165,7 @@ class PmapUpdater:
             {k: array[i : i + size] for k, array in ours.items()} for i in range(0, count, size)
         )
         shards = [self._devices.shard(call, size, examples.per_step) for call in calls]
-        tokens = round(ours["weight"].sum(dtype=np.float64))
-        return Feed(count, tokens, shards, step // examples.steps_per_epoch)
+        return Feed(count, _tokens(ours), shards, step // examples.steps_per_epoch)
 
     def update(self, feed: Feed) -> NDArray[np.float64]:
         losses, inputs = [], self._inputs
@@ -206,31 +216,32 @@ class KernelUpdater:
     def state(self) -> State:
         return State(np.int32(self._step), *self._kernel.unload())  # type: ignore[arg-type]
 
+    def compile(self, shapes: State) -> None:
+        self._bits(0)
+
     def begin(self, state: State) -> None:
         step, params, moments = jax.device_get(state)
         check_step_fits(self._kernel.size(params, self._examples.per_step), self._devices)
         self._step = int(step)
         self._kernel.load(params, moments, self._frozen, self._examples.per_step)
-        with ThreadPoolExecutor(1) as thread:  # XLA compiles there, while Numba does here
-            thread.submit(self._bits, self._step)
-            self.update(self.feed(self._step, 0))
+        self._bits(self._step)
+        self.update(self.feed(self._step, 0))
 
     def feed(self, step: int, count: int) -> Feed:
         """The feed's batches are a list, with the steps that each of the feeders has prepared."""
         bits = self._bits(step) if count else np.zeros(0, np.uint32)
 
-        def prepared(first: int, stop: int) -> tuple[float, Any]:
+        def prepared(first: int, stop: int) -> tuple[list[float], Any]:
             steps = np.arange(first, stop)
             ours = batches(self._examples, step + first, len(steps))
-            tokens = ours["weight"].sum(dtype=np.float64)
-            return tokens, self._kernel.prepared(ours, step + steps, bits[steps])
+            return _tokens(ours), self._kernel.prepared(ours, step + steps, bits[steps])
 
         feeders = min(self._kernel.feeders, count) or 1
         edges = [count * n // feeders for n in range(feeders + 1)]
         with ThreadPoolExecutor(feeders) as pool:  # the first part needs no new thread
             others = pool.map(prepared, edges[1:-1], edges[2:])
             tokens, parts = zip(prepared(*edges[:2]), *others, strict=True)
-        return Feed(count, round(sum(tokens)), parts)
+        return Feed(count, sum(tokens, []), parts)
 
     def update(self, feed: Feed) -> NDArray[np.float64]:
         vars(self).pop("state", None)
@@ -240,6 +251,20 @@ class KernelUpdater:
     def _bits(self, step: int) -> NDArray[np.uint32]:
         """For a whole call, however few steps it takes, so that one program serves."""
         return np.asarray(_random_bits(self._seed, step + np.arange(self._examples.steps_per_call)))
+
+
+@cache
+def _cpu_options() -> dict[str, Any] | None:
+    """In the order that needs least memory, a step stays in the cache, and is a tenth faster."""
+    options: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    with suppress(jax.errors.JaxRuntimeError):  # XLA renames its options
+        jax.jit(lambda: None).lower().compile(options)
+        return options
+    return None
+
+
+def _tokens(steps: Batches) -> list[float]:
+    return steps["weight"].sum(tuple(range(1, steps["weight"].ndim)), np.float64).tolist()
 
 
 @jax.jit

@@ -120,7 +120,8 @@ def test_senses(script, corpus, tmp_path):
     row = pd.read_csv(tmp_path / "senses.csv").iloc[0]
     last_tenth = " ".join(corpus.read_text("utf-8").splitlines()[-30:]).split()
     assert row.tested == pytest.approx(last_tenth.count("girl") + last_tenth.count("songs"), abs=3)
-    assert len(pd.read_csv(tmp_path / "neighbours.csv")) == 2
+    assert row.accuracy > 0.8 and row.always_the_commoner < 0.6
+    assert pd.read_csv(tmp_path / "neighbours.csv").share.sum() == pytest.approx(1, abs=0.01)
 
 
 def test_polarity(script, table, run, tmp_path):

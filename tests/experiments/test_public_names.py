@@ -12,6 +12,7 @@ import nnlm_jax
 
 FILES = sorted([*EXPERIMENTS.rglob("*.py"), *EXPERIMENTS.glob("*.ipynb")])
 ALLOWED = {
+    "walkthrough.ipynb": {"nnlm_jax.models.word2vec"},  # whose loss its exercise changes
     "intervals.py": {"nnlm_jax.evaluation.significance"},  # which it simulates
     "gpu_step.py": {  # it compiles the step, and runs nothing
         *("nnlm_jax.runs.fit", "nnlm_jax.runs.folder", "nnlm_jax.runs.resolve"),

@@ -260,3 +260,10 @@ def test_mpt_is_read_within_its_own_limit(tokenizer, tmp_path, lines):
         part.save_pretrained(tmp_path)
     run = nnlm_jax.load(f"hf:{tmp_path}")
     assert run.model.window == 16 and np.isfinite(run.score(" ".join(lines[:5])))
+
+
+def test_a_pairs_line_break_is_read_as_published(tiny, tokenizer):
+    turns = [f"the girl{gap}opened her books" for gap in ("\n", " ")]
+    first_wins = own_score(tiny, tokenizer, turns[0]) > own_score(tiny, tokenizer, turns[1])
+    table = tiny.evaluate_minimal_pairs([{"sentence_good": turns[0], "sentence_bad": turns[1]}])
+    assert table.accuracy.tolist() == [first_wins]

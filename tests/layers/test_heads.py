@@ -5,6 +5,7 @@ import pytest
 
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.heads import FullSoftmax, HierarchicalSoftmax, SampledSoftmax
+from nnlm_jax.layers.recipes import RECIPES
 from nnlm_jax.layers.trees import huffman_tree
 
 SIZE = 200
@@ -61,6 +62,33 @@ def test_the_sampled_normaliser_is_unbiased():
     # exp(loss) is the estimated normaliser over the target's exact score.
     np.testing.assert_allclose(np.exp(losses).mean(0), np.exp(-head.log_prob(H, U, TARGET)), 0.01)
     assert losses.std(0).min() > 0
+
+
+def test_the_sampled_loss_and_its_gradient_are_the_plain_formulas():
+    head, weights = SampledSoftmax(VOCAB, samples=40), jnp.arange(6.0)
+    words, log_expected = head.candidates(KEY)
+
+    def fast(h, U, b2):
+        return weights @ head.apply({"params": {"b2": b2}}, h, U, TARGET, KEY, method="loss")
+
+    def plain(h, U, b2):
+        logits = h @ U[:SIZE].T + b2
+        others = jnp.where(words == TARGET[:, None], -jnp.inf, logits[:, words] - log_expected)
+        return weights @ -jax.nn.log_softmax(jnp.c_[logits[jnp.arange(6), TARGET], others])[:, 0]
+
+    inputs = H, U, jnp.linspace(-3, 1, SIZE)
+    both = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*inputs) for f in (fast, plain))
+    for got, expected in zip(*map(jax.tree.leaves, both), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_words_that_are_drawn_in_turn_come_as_often_as_expected_in_any_stretch():
+    head = SampledSoftmax(VOCAB, samples=16, draws=RECIPES["tuned"].draws)
+    for first in 0, 2**31 - 301:
+        words, log_expected = jax.vmap(head.candidates)(first + jnp.arange(300))
+        weighed = np.bincount(words.ravel(), np.exp(-log_expected).ravel(), SIZE)
+        errors = (weighed - 300)[words] * np.exp(log_expected)  # in draws
+        assert np.abs(errors).max() < 3 and weighed.all()
 
 
 def test_every_word_of_a_huge_vocabulary_can_be_drawn():

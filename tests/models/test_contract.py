@@ -1,6 +1,7 @@
 """What every model in MODELS that is trained, and not counted, must do."""
 
 import shutil
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -125,7 +126,7 @@ def test_frozen_vectors_stay_and_the_rest_learn(train, unbroken, tmp_path, capsy
 
 def test_it_is_plain_flax_and_optax_can_train_it(train, unbroken, tmp_path):
     parts, adam, key = train.prepare(), optax.adam(0.03), jax.random.key(0)
-    assert parts.config == unbroken.config
+    assert parts.config == replace(unbroken.config, **unbroken.config.in_own_loop)
     batches = list(parts.batches(epoch=0))
     tokens = sum(line["tokens"] for line in unbroken.metrics if line["epoch"] == 1)
     assert sum(batch["weight"].sum() for batch in batches) == tokens

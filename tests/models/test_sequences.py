@@ -1,5 +1,7 @@
 """The LSTM and the Transformer, beside their papers' formulas in NumPy."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,12 +66,28 @@ def test_the_transformer_is_the_formula():
 
 def test_the_recurrence_has_the_plain_scans_gradient():
     U, kept = E[0, :2] / 2, jnp.float32([[2, 0], [2, 2]])
+    follows = jnp.float32([[1, 1, 0, 1, 1], [0, 1, 1, 1, 0]])[..., None]
 
     def gradient(f):
-        return jax.jit(jax.grad(lambda x, U: jnp.sin(f(cell, x, U, kept)).sum(), (0, 1)))(E, U)
+        return jax.jit(jax.grad(lambda x, U: jnp.sin(f(cell, x, U, kept, follows)).sum(), (0, 1)))(
+            E, U
+        )
 
     for ours, plain in zip(gradient(recurrence), gradient(recurrence.fun), strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["lstm", "transformer"])
+def test_lines_that_share_a_segment_are_read_as_if_alone(name):
+    module, (params, _) = MODELS[name](dim=8, hidden=6, layers=2).encoder(), outputs(name)
+    starts = np.array([[1, 0, 0, 1, 0]] * 2, bool)
+
+    @jax.jit
+    def both_ways():
+        read = partial(module.apply, {"params": params})
+        return read(E, False, starts), jnp.hstack([read(E[:, :3], False), read(E[:, 3:], False)])
+
+    np.testing.assert_allclose(*both_ways(), atol=1e-5)
 
 
 def test_hashed_keys_give_independent_uniform_numbers():

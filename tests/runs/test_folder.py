@@ -1,3 +1,5 @@
+import shutil
+
 import filelock
 import pytest
 
@@ -45,6 +47,35 @@ def test_a_folder_of_other_things_is_left_alone(corpus, tmp_path, name):
     with pytest.raises(UserError, match="not a run"):
         nnlm_jax.train(data=corpus, out=tmp_path)
     assert snapshot(tmp_path) == files
+
+
+def test_a_secret_of_several_hosts_leaves_the_folder_usable(corpus, tmp_path):
+    (tmp_path / ".secret-1").touch()
+    assert nnlm_jax.train("ngram", corpus, tmp_path).step == 1
+
+
+@pytest.mark.parametrize("removed", ["checkpoints", "checkpoints/*"])
+def test_a_run_whose_checkpoints_were_removed_is_left_alone(run, corpus, small, tmp_path, removed):
+    copy = shutil.copytree(run.path, tmp_path / "run")
+    for path in [*copy.glob(removed)]:
+        shutil.rmtree(path)
+    files = snapshot(copy)
+    with pytest.raises(UserError, match="checkpoints are gone"):
+        nnlm_jax.train(data=corpus, out=copy, **small)
+    assert snapshot(copy) == files
+
+
+@pytest.mark.parametrize("name", ["a.bin", "a.txt", "a.vec.gz", "a.glove", "a.tsv", "a.arrow"])
+def test_a_file_of_vectors_is_sent_to_load_vectors(run, tmp_path, name):
+    run.export(tmp_path / name)
+    with pytest.raises(UserError, match="holds word vectors.*load_vectors"):
+        nnlm_jax.load(tmp_path / name)
+
+
+def test_only_a_pretrained_model_takes_a_first_token(run, corpus):
+    for path in (run.path, corpus):
+        with pytest.raises(UserError, match="first_token is only for"):
+            nnlm_jax.load(path, first_token="<s>")
 
 
 def test_a_mistyped_path_is_not_created(tmp_path):

@@ -233,6 +233,8 @@ MISTAKES = {
     r"takes \(e\), but": with_encoder(lambda self, e: e[:, 0]),
     r"takes \(e, deterministic\)": with_encoder(lambda self, e, deterministic: e[:, 0]),
     "mixes the examples": with_encoder(lambda self, e, train: e[:, 0] - e[:, 0].mean(0)),
+    "a scan or": with_encoder(lambda self, e, train: e[:, -1].cumsum(0)),
+    "gives NaN": with_encoder(lambda self, e, train: jnp.log(e[:, -1])),
     "nn.LayerNorm": with_encoder(lambda self, e, train: nn.BatchNorm(not train)(e[:, 0])),
     "needs PRNG": with_encoder(
         lambda self, e, train: nn.Dropout(0.5, deterministic=False)(e[:, 0])

@@ -31,7 +31,7 @@ from nnlm_jax.training.checkpoints import Checkpoints
         ({"lowercase": "no"}, "--lowercase"),
         ({"tokenizer": "unigram"}, "--tokenizer must be"),
         ({"encoding": "klingon"}, "--encoding"),
-        ({"column": "text"}, "--column is for tables"),
+        ({"column": "text"}, "--column is for a table"),
         ({"init_from": "missing"}, "not a run"),
     ],
     ids=str,

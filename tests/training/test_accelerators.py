@@ -1,6 +1,7 @@
 """What can be known of GPUs and TPUs without one."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import jax
 import numpy as np
 import pytest
+from ideas import Conv, Recurrent
 
 import nnlm_jax
 from nnlm_jax.cli.workers import environments_for
@@ -68,12 +70,12 @@ def test_the_step_lowers_for_cuda_and_tpu(
 def test_defaults_suit_the_device_and_stay_with_the_run(lines, tmp_path, monkeypatch, same_bits):
     def train(out):
         settings = {"context": 1, "dim": 4, "epochs": 2, "valid_share": 0}
-        return nnlm_jax.train("lbl", [" ".join(lines)] * 240, tmp_path / out, **settings)
+        return nnlm_jax.train("lbl", [" ".join(lines)] * 400, tmp_path / out, **settings)
 
     with monkeypatch.context() as patch:
         patch.setattr(Devices, "are_cpus", False)
         first = train("run")
-    assert (first.config.batch_size, first.config.precision) == (2048, "bfloat16")
+    assert first.config.batch_size > 2048 and first.config.precision == "bfloat16"
     shutil.rmtree(first.path / "checkpoints" / str(first.step))
     resumed = train("run")
     assert resumed.config == first.config and same_bits(resumed, first)
@@ -111,17 +113,19 @@ def test_a_gpus_way_trains_the_same_model(
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("precision", "mark"),
-    [("float32", "[HIGHEST, HIGHEST]"), ("tf32", "[HIGH, HIGH]"), ("bfloat16", "bf16>) ->")],
+    ("model", "precision"),
+    [("nnlm", "float32"), ("nnlm", "tf32")]
+    + [(model, "bfloat16") for model in ("nnlm", "lbl", "lstm", "transformer", Conv, Recurrent)],
 )
 def test_every_product_has_the_precision(
-    corpus, small, tmp_path, monkeypatch, as_on_a_gpu, precision, mark
+    corpus, tmp_path, monkeypatch, as_on_a_gpu, model, precision
 ):
-    module = lowered(monkeypatch, tmp_path, "nnlm", corpus, small | {"precision": precision})
-    products = [
-        line for line in module.mlir_module().splitlines() if "stablehlo.dot_general" in line
-    ]
-    assert len(products) >= 9 and not [line for line in products if mark not in line]
+    mark = {"float32": r"\[HIGHEST, HIGHEST", "tf32": r"\[HIGH, HIGH"}
+    mark["bfloat16"] = r"bf16>\) ->|lhs_precision_type = bf16"
+    settings = {"context": 7, "dim": 16, "samples": 12, "precision": precision}
+    module = lowered(monkeypatch, tmp_path, model, corpus, settings).mlir_module()
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", module)
+    assert len(products) >= 6 and not [x for x in products if not re.search(mark[precision], x)]
 
 
 @pytest.mark.slow

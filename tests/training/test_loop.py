@@ -136,11 +136,14 @@ class Halving:
 
     name = "halving"
 
+    def compile(self, shapes):
+        pass
+
     def begin(self, state):
         self.state = jax.device_get(state)
 
     def feed(self, step, count):
-        return Feed(count, tokens=count, batches=None)
+        return Feed(count, tokens=[1] * count, batches=None)
 
     def update(self, feed):
         params = jax.tree.map(lambda weights: weights / 2**feed.steps, self.state.params)
@@ -168,6 +171,22 @@ def test_a_loss_that_grows_manyfold_is_a_failure(corpus, tmp_path, capsys, model
     capsys.readouterr()
     nnlm_jax.load(tmp_path)
     assert "diverged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("first", [0, 3, 500])
+def test_the_first_loss_is_per_real_token(corpus, tmp_path, monkeypatch, first):
+    class Padded(Halving):
+        """Each token costs 7 nats, and the first step has another number of them than the rest."""
+
+        def feed(self, step, count):
+            return Feed(count, [100 if step + i else first for i in range(count)], None)
+
+        def update(self, feed):
+            return 7 * super().update(feed) * feed.tokens
+
+    monkeypatch.setattr("nnlm_jax.runs.setup.Setup.updater", lambda job: Padded())
+    run = nnlm_jax.train("skipgram", corpus, tmp_path, dim=4, epochs=1, batch_size=100)
+    assert run.metrics[0]["step"] > 1 and run.metrics[0]["first_loss"] == pytest.approx(7)
 
 
 def test_a_loss_that_comes_down_again_is_none(corpus, tmp_path, monkeypatch, capsys):

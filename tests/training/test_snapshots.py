@@ -1,3 +1,5 @@
+import shutil
+
 import jax
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from nnlm_jax.training.checkpoints import Checkpoints, snapshot_steps
 @pytest.fixture(scope="module")
 def kept(corpus, small, tmp_path_factory):
     out = tmp_path_factory.mktemp("kept")
-    return nnlm_jax.train("nnlm", corpus, out, snapshots=5, keep=1, **small)
+    return nnlm_jax.train("nnlm", corpus, out, snapshots=5, keep=1, output_bias="unigram", **small)
 
 
 def test_the_steps_are_even_in_log():
@@ -34,6 +36,36 @@ def test_they_open_and_leave_training_as_it_was(kept, run, same_bits):
     np.testing.assert_allclose(start.params["E"], run.model.initial_params(0)["E"], atol=1e-6)
     assert (start.tokens_seen, first.tokens_seen) == (0, 50)
     assert kept.tokens_seen == 3 * kept.vocab.counts.sum()
+
+
+def test_they_outlast_the_checkpoints(kept, corpus, small, tmp_path):
+    copy = shutil.copytree(kept.path, tmp_path / "run")
+    shutil.rmtree(copy / "checkpoints")
+    (copy / "metrics.jsonl").unlink()
+    with pytest.raises(nnlm_jax.UserError, match="checkpoints are gone"):
+        nnlm_jax.train("nnlm", corpus, copy, **small)
+    assert nnlm_jax.load(copy, 1).steps == kept.steps
+
+
+def test_a_number_that_comes_too_late_is_refused(kept, run, corpus, small):
+    longer = {"extend": True, "epochs": 4}
+    for done, count, more in [(run, 3, {}), (run, 3, longer), (kept, 9, {}), (kept, 0, {})]:
+        record = (done.path / "config.json").read_bytes()
+        with pytest.raises(nnlm_jax.UserError, match=f"too late for --snapshots {count}"):
+            nnlm_jax.train("nnlm", corpus, done.path, snapshots=count, **small | more)
+        assert (done.path / "config.json").read_bytes() == record
+
+
+@pytest.mark.slow
+def test_an_attempt_that_saved_no_checkpoint_starts_again(corpus, small, tmp_path, monkeypatch):
+    def killed(*_):
+        raise StopIteration
+
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr("nnlm_jax.training.loop.Loop._save", killed)  # after the first validation
+        nnlm_jax.train("nnlm", corpus, tmp_path, snapshots=5, **small)
+    again = nnlm_jax.train("nnlm", corpus, tmp_path, snapshots=2, keep=1, **small)
+    assert again.steps == [0, again.step]
 
 
 def test_the_plot_has_each_snapshots_measure(kept):

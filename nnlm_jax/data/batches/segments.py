@@ -53,12 +53,7 @@ class Segments:
 
         Across lines, the cuts may be shifted back by less than `length`.
         """
-        span = np.searchsorted(self._before, numbers, "right") - 1
-        start, end = self.edges[span], self.edges[span + 1]
-        cut = start + (numbers - self._before[span]) * self.length - shift
-        stop = np.minimum(cut + self.length, end)
-        # A span's last segment reaches back for context, in place of padding.
-        first = np.maximum(stop - self.length, start)
+        first, cut, stop = self.bounds(numbers, shift)
         places = first[..., None] + np.arange(self.length)
         counted = (places >= cut[..., None]) & (places < stop[..., None])
         return {
@@ -66,6 +61,15 @@ class Segments:
             "target": np.where(counted, self.ids.take(places, mode="clip"), UNK_ID),
             "weight": counted.astype(np.float32),
         }
+
+    def bounds(self, numbers: Positions, shift: int = 0) -> tuple[Positions, Positions, Positions]:
+        """Each segment's first place, its first target, and its end."""
+        span = np.searchsorted(self._before, numbers, "right") - 1
+        start, end = self.edges[span], self.edges[span + 1]
+        cut = start + (numbers - self._before[span]) * self.length - shift
+        stop = np.minimum(cut + self.length, end)
+        # A span's last segment reaches back for context, in place of padding.
+        return np.maximum(stop - self.length, start), cut, stop
 
     def in_order(self, size: int) -> Iterator[Batches]:
         for start in range(0, len(self), size):
@@ -79,11 +83,63 @@ class Segments:
         return np.append(0, np.cumsum(-(-room // self.length)))
 
 
+class PackedSegments:
+    """The same segments within lines, but short ones share a row. "starts" marks each one."""
+
+    across_lines = False
+
+    def __init__(self, segments: Segments) -> None:
+        self._segments, self.ids, self.length = segments, segments.ids, segments.length
+        first, _, stop = segments.bounds(np.arange(len(segments)))
+        self._order, sizes = _packed(stop - first, self.length)
+        self._rows = np.append(0, sizes.cumsum())  # where each row begins in that order
+        self._before = np.append(0, (stop - first)[self._order].cumsum())
+
+    def __len__(self) -> int:
+        return len(self._rows) - 1
+
+    def numbered(self, numbers: Positions, shift: int = 0) -> Batches:
+        """As `Segments.numbered`, for rows. Lines are never shifted."""
+        begin, end = (self._before[self._rows[numbers + n], None] for n in (0, 1))
+        slots = np.minimum(begin + np.arange(self.length), end - 1)
+        is_filled = np.arange(self.length) < end - begin
+        at = np.searchsorted(self._before, slots, "right") - 1
+        first, cut, _ = self._segments.bounds(self._order[at])
+        places = first + slots - self._before[at]
+        counted = is_filled & (places >= cut)
+        return {
+            "context": self._segments.inputs(places, places + is_filled, 1)[..., 0],
+            "target": np.where(counted, self.ids[places], UNK_ID),
+            "weight": counted.astype(np.float32),
+            "starts": places == first,
+        }
+
+
+def _packed(lengths: Positions, room: int) -> tuple[Positions, Positions]:
+    """An order of the items, and how many each row takes: always the longest that still fits."""
+    left = np.bincount(lengths, minlength=room + 1)
+    by_length, ends = np.argsort(lengths, kind="stable"), left.cumsum()
+    order, sizes = [], []
+    while left.any():
+        row, free = np.zeros_like(left), room  # how many of each length
+        while len(fitting := np.flatnonzero((left > row)[: free + 1])):
+            row[fitting[-1]] += 1
+            free -= fitting[-1]
+        used, columns = np.flatnonzero(row), []
+        times = (left[used] // row[used]).min()  # all such rows at once
+        for length in used.repeat(row[used]):
+            columns.append(by_length[ends[length] - left[length] :][:times])
+            left[length] -= times
+        order.append(np.stack(columns, 1).ravel())
+        sizes.append(np.full(times, len(columns)))
+    return np.concatenate(order), np.concatenate(sizes)
+
+
 @dataclass(frozen=True)
 class ShuffledSegments:
     """Every token once an epoch. Across lines, each epoch cuts the text at other places."""
 
-    segments: Segments
+    segments: Segments | PackedSegments
     batch_size: int  # a batch's targets, on average
     seed: int
     steps_per_call: int = 16

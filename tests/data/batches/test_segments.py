@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import nnlm_jax
 from nnlm_jax.data.batches.examples import batches
-from nnlm_jax.data.batches.segments import Segments, ShuffledSegments
+from nnlm_jax.data.batches.segments import PackedSegments, Segments, ShuffledSegments
 
 EOS, BOS = 1, 9999
 
@@ -41,6 +41,32 @@ def test_each_token_is_predicted_once_from_its_own_span(files, length, across, s
         position = target[row, place] - 2
         assert context[row, : place + 1].tolist() == before[position - place : position + 1]
         assert BOS not in context[row, 1 : place + 1]
+
+
+@given(st.lists(st.integers(0, 20), min_size=1, max_size=40), st.integers(1, 12))
+def test_packed_rows_hold_the_same_segments(lines, length):
+    ids = np.arange(2, 2 + sum(lines) + len(lines), dtype=np.int32)
+    ids[np.cumsum(np.add(lines, 1)) - 1] = EOS
+    segments = Segments(ids, np.array([0]), length, False, BOS)
+
+    def predictions(rows):
+        found, each = rows.numbered(np.arange(len(rows))), []
+        starts = found.get("starts", np.zeros_like(found["weight"]))
+        for row, place in np.argwhere(found["weight"]):
+            first = np.flatnonzero(starts[row, : place + 1]).max(initial=0)
+            each.append(
+                (found["context"][row, first : place + 1].tolist(), found["target"][row, place])
+            )
+        return sorted(each)
+
+    assert predictions(packed := PackedSegments(segments)) == predictions(segments)
+    room = sum(min(n + 1, length) * -(-(n + 1) // length) for n in lines) / length
+    assert len(packed) <= min(2 * room + 1, len(segments))
+
+
+def test_lines_of_many_lengths_leave_little_padding():
+    ids = np.where(np.random.default_rng(0).random(20_000) < 1 / 8, EOS, 2).astype(np.int32)
+    assert len(PackedSegments(Segments(ids, np.array([0]), 64, False, BOS))) < 1.02 * 20_000 / 64
 
 
 def test_across_lines_each_epoch_cuts_elsewhere():
