@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import flax.linen as nn
@@ -19,6 +20,8 @@ from nnlm_jax.support.errors import Mistake
 
 Starts = Bool[Array, "batch time"] | None  # where each line of a packed segment begins
 
+_LINEAR = nn.Dense, nn.DenseGeneral, nn.Einsum, nn.Conv
+_PRODUCTS: ContextVar[DTypeLike] = ContextVar("products", default=jnp.float32)
 _SHAPES = {
     False: "An encoder must give one vector an example, [batch, width], as h.reshape(len(e), -1) "
     "does. One that predicts at every place belongs in a SequenceConfig.",
@@ -86,21 +89,30 @@ class Projected(nn.Module):
 
 @contextmanager
 def _products_in(dtype: DTypeLike) -> Iterator[None]:
-    """Any code's products round their factors to `dtype`, while its arrays stay in float32."""
+    """Flax's linear layers multiply in `dtype`, and all other arrays stay in float32.
 
-    def convolve(call: Callable, arguments: tuple, keywords: dict, context: Any) -> Any:
-        # JAX's switch doesn't reach convolutions.
-        if isinstance(layer := context.module, nn.Conv) and context.method_name == "__call__":
-            vars(layer)["dtype"] = layer.dtype or dtype
-            with jax.default_matmul_precision("default"):
-                return call(*arguments, **keywords).astype(jnp.float32)
-        return call(*arguments, **keywords)
+    JAX's own switch for every product, BF16_BF16_F32, makes a step that XLA can't always compile
+    for a GPU, and leaves out convolutions.
+    """
 
-    with ExitStack() as stack:
-        if jnp.dtype(dtype) == jnp.bfloat16:
-            stack.enter_context(jax.default_matmul_precision("BF16_BF16_F32"))
-            stack.enter_context(nn.intercept_methods(convolve))
-        yield
+    def narrowed(call: Callable, arguments: tuple, keywords: dict, context: Any) -> Any:
+        layer = context.module
+        if not (isinstance(layer, _LINEAR) and context.method_name == "__call__"):
+            return call(*arguments, **keywords)
+        vars(layer)["dtype"] = layer.dtype or dtype
+        return call(*arguments, **keywords).astype(jnp.float32)
+
+    before = _PRODUCTS.set(dtype)
+    try:
+        with nullcontext() if jnp.dtype(dtype) == jnp.float32 else nn.intercept_methods(narrowed):
+            yield
+    finally:
+        _PRODUCTS.reset(before)
+
+
+def as_a_factor(array: Array) -> Array:
+    """In the type of an encoder's products, for one that is not a Flax layer's."""
+    return array.astype(_PRODUCTS.get())
 
 
 def _with_train(network: nn.Module, e: Array, train: bool) -> tuple[tuple, dict[str, Any]]:

@@ -153,7 +153,7 @@ def recurrence(
 
     def step(carry: tuple[Array, Array], place: tuple) -> tuple[tuple[Array, Array], Array]:
         x, goes_on = place
-        c, h = cell(goes_on * carry[0], x + (goes_on * kept * carry[1]) @ U)
+        c, h = cell(goes_on * carry[0], x + (goes_on * kept * carry[1]).astype(U.dtype) @ U)
         return (c, h), h
 
     zeros, places = jnp.zeros_like(kept), (inputs.swapaxes(0, 1), follows.swapaxes(0, 1))
@@ -165,7 +165,7 @@ def _recurrence_tangent(cell: Cell, primals: tuple, tangents: tuple) -> tuple[Ar
     (inputs, U, kept, follows), (d_inputs, d_U, *_) = primals, tangents
     h, linear = jax.linearize(lambda x: recurrence.fun(cell, x, U, kept, follows), inputs)
     earlier = follows * kept[:, None] * jnp.pad(h[:, :-1], ((0, 0), (1, 0), (0, 0)))
-    return h, linear(d_inputs + earlier @ d_U)
+    return h, linear(d_inputs + earlier.astype(U.dtype) @ d_U)
 
 
 @jax.custom_vjp

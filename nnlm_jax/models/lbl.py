@@ -64,6 +64,8 @@ class LBLConfig(LanguageConfig):
     dim: int = setting(100, 1, 16_384, "shape")
     #: One weight for each position and dimension, where there is else a matrix for each position.
     diagonal: bool = setting(False, role="shape")
+    #: Passes over the training text. The learning rate falls to 0 over them.
+    epochs: int = setting(3, 1)
     #: The share of the predicted vector that training drops.
     dropout: float = setting(0.1, 0, 0.95)
 

@@ -13,7 +13,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from nnlm_jax.layers.encoders import Starts
+from nnlm_jax.layers.encoders import Starts, as_a_factor
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.fused import recurrence
 from nnlm_jax.models.language import SequenceConfig
@@ -40,7 +40,8 @@ class LSTM(nn.Module):
             inputs = nn.Dense(4 * hidden, name=f"W{n}")(h)  # W eₜ + b, for all t in one product
             U = self.param(f"U{n}", nn.initializers.lecun_normal(), (hidden, 4 * hidden))
             kept = nn.Dropout(config.recurrent_dropout)(jnp.ones((len(e), hidden)), not train)
-            h = nn.Dropout(config.dropout)(recurrence(cell, inputs, U, kept, follows), not train)
+            h = recurrence(cell, inputs, as_a_factor(U), kept, follows)
+            h = nn.Dropout(config.dropout)(h, not train)
         return h
 
 

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from nnlm_jax.layers.encoders import Starts
+from nnlm_jax.layers.encoders import Starts, as_a_factor
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.models.language import SequenceConfig
 from nnlm_jax.support.errors import UserError
@@ -41,7 +41,10 @@ class Attention(nn.Module):
         slopes = jnp.float32(np.geomspace(2, 1 / 32, self.heads))[:, None, None]
         line = jnp.zeros((batch, time)) if starts is None else starts.cumsum(1)
         may_see = (distance >= 0) & (line[:, None, :, None] == line[:, None, None, :])
+        Q, K, V = map(as_a_factor, (Q, K, V))
         read = jax.nn.dot_product_attention(Q, K, V, -slopes * distance, may_see).reshape(h.shape)
+        # Fused with the attention, the next product is one that XLA can't tile for a GPU.
+        read = jax.lax.optimization_barrier(read)
         return nn.Dense(dim, kernel_init=nn.initializers.zeros, name="O")(read)
 
 
