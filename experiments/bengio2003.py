@@ -22,7 +22,7 @@ MLPS = [  # number, context, hidden, dim, direct; test perplexity alone and mixe
     (9, 4, 100, 30, False, 276, 252),
 ]
 ARCHITECTURE = {"activation": "tanh", "norm": False, "tied": False, "dropout": 0}
-TRAINING = {"learning_rate": 0.016, "weight_decay": 0.1}
+TRAINING = {"learning_rate": 0.016, "weight_decay": 0.1, "recipe": "plain", "samples": 1024}
 
 
 def main(data: Path, out: Path, min_count: int = 4, epochs: int = 6) -> None:

@@ -20,6 +20,7 @@ from nnlm_jax.layers.fast_paths import has_declared, tracing
 from nnlm_jax.models.base import Batch, TrainedModel
 from nnlm_jax.models.configs import TrainConfig, with_attributes
 from nnlm_jax.support.machine import cores
+from nnlm_jax.training import hosts
 from nnlm_jax.training.cutting import Cut, OnlyPlaces
 from nnlm_jax.training.devices import Devices, as_on_first_device, check_step_fits, device_count
 from nnlm_jax.training.step import Frozen, State, make_step, many, rounds_of, step_key
@@ -131,26 +132,31 @@ class PmapUpdater:
         return str(self._devices)
 
     def compile(self, shapes: State) -> None:
+        if hosts.processes() == 1:  # else `pmap` must see real arrays, to join them over the hosts
+            self._compile(self._devices.replicated(shapes))
+
+    def begin(self, state: State) -> None:
+        self.state = self._devices.replicate(state)
+        if self._first is None:
+            self._compile(self.state)
+        if self._steps.looped:  # a call of no steps, which warms it up
+            self.state, _ = self._update(self.state, self._first, 0, self._inputs)
+
+    def _compile(self, state: State) -> None:
         if next(_trainings) % _TRAININGS_BETWEEN_CLEARINGS == 0:
             jax.clear_caches()  # else JAX keeps all that `pmap` has ever compiled
         if "text" in self._inputs:
             self._inputs["text"] = self._devices.replicate(self._inputs["text"])
         (self._first,) = self.feed(0, 1).batches
-        lowered = self._update.lower(self._devices.replicated(shapes), self._first, 0, self._inputs)
+        lowered = self._update.lower(state, self._first, 0, self._inputs)
         options = _DETERMINISTIC if self._steps.config.deterministic else None
-        options = _cpu_options() if self._steps.on_cpu else options
+        if self._steps.on_cpu:
+            options = _cpu_options() if hosts.processes() == 1 else None
         compiled = lowered.compile(options)
         if options:  # `pmap` takes no options, so its own call would compile without them
             self._update = compiled
         if sizes := compiled.memory_analysis():
             check_step_fits(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes, self._devices)
-
-    def begin(self, state: State) -> None:
-        if self._first is None:
-            self.compile(state)
-        self.state = self._devices.replicate(state)
-        if self._steps.looped:  # a call of no steps, which warms it up
-            self.state, _ = self._update(self.state, self._first, 0, self._inputs)
 
     def lowered(self, state: State) -> jax.stages.Lowered:
         """The program of a full call, to study. The state may be only shapes."""

@@ -156,7 +156,7 @@ def test_shares_and_corpora_compare_and_mix(ngram, whole, quarter, other):
     second = ngram(other, vocab=whole)
     assert set(second.vocab) == set(whole.vocab) and second.config.vocab == str(whole.path)
     check_counts(second.vocab, lines_of(second.text.corpus()))
-    table = nnlm_jax.compare(whole, quarter, second)
+    table = nnlm_jax.compare(whole, quarter, second, data=whole.text.source, split="valid")
     assert table["train_share"].tolist() == [1, 0.25, 1]
     alone = [run.evaluate(whole.text.source, "valid") for run in (whole, quarter, second)]
     assert table["perplexity"].tolist() == pytest.approx([each["perplexity"] for each in alone])

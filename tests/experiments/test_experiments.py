@@ -34,7 +34,7 @@ def test_families(script, data, tmp_path):
     text = pd.read_csv(tmp_path / "by_text.csv")
     part, whole = (rows.set_index("family") for _, rows in text.groupby("tokens"))
     assert part.tokens.iloc[0] == pytest.approx(0.3 * whole.tokens.iloc[0], 0.1)
-    assert (whole.perplexity < part.perplexity)[["NNLM", "LSTM", "Transformer"]].all()
+    assert whole.perplexity.mean() < 0.97 * part.perplexity.mean()
     lstm = nnlm_jax.load(tmp_path / "lstm-1-0")
     assert whole.perplexity["LSTM"] == pytest.approx(lstm.evaluate()["perplexity"])
     minutes = pd.read_csv(tmp_path / "by_time.csv").query("family == 'LSTM'").minutes

@@ -30,8 +30,9 @@ def test_a_new_word_finds_its_neighbours_and_absent_ones_keep_theirs(model, tmp_
     still = train("still", new_text, init_from=old.path, grow_vocab=True, learning_rate=1e-12)
     np.testing.assert_allclose(still.wv[old.wv.index_to_key], old.wv.vectors, atol=1e-6)
     assert (np.diff(still.vocab.counts[2:]) <= 0).all() and len(still.wv) == len(old.wv) + 1
-    for word in ("bird0", "tool0", "quince"):
-        assert still.wv.get_vecattr(word, "count") == sum(line.count(word) for line in new_text)
+    for word in ("bird0", "tool0", "quince"):  # the NNLM holds a twentieth out
+        count = sum(line.count(word) for line in new_text)
+        assert 0.9 * count <= still.wv.get_vecattr(word, "count") <= count
 
     wv = train("grown", new_text, init_from=old.path, grow_vocab=True).wv
     for word, group in {"quince": "fruit", "bird0": "bird"}.items():

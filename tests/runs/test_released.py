@@ -160,9 +160,9 @@ def features(request, tmp_path, monkeypatch):
     return answers
 
 
-def assert_same_answers(found, expected):
+def assert_same_answers(found, expected, within=1e-4):
     for question, answer in expected.items():
-        close = answer if isinstance(answer, str) else pytest.approx(answer, rel=1e-4, abs=1e-4)
+        close = answer if isinstance(answer, str) else pytest.approx(answer, within, within)
         assert found[question] == close, question
 
 
@@ -208,7 +208,9 @@ def test_each_division_of_a_text_gives_its_answers(texts):
 @pytest.mark.parametrize("name", text_samples.UNFINISHED)
 def test_each_division_of_a_text_resumes_on_its_own_split(texts, capsys, name):
     shutil.rmtree("parent")
-    assert_same_answers(text_samples.answers(text_samples.resumed(name)), texts["resumed"][name])
+    # Hundreds of steps spread the rounding, which XLA's optimisations change.
+    found = text_samples.answers(text_samples.resumed(name))
+    assert_same_answers(found, texts["resumed"][name], 1e-3)
     assert "resuming at step" in capsys.readouterr().err
 
 

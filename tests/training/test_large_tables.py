@@ -26,6 +26,7 @@ def test_a_step_follows_the_dense_gradient(settings, devices):
     ids[0, :3] = VOCAB.bos_id
     batch = {"context": ids[:, :7], "target": ids[:, 7], "weight": np.float32([1] * 9 + [0])}
     batch["position"], params = np.arange(10, dtype=np.uint32), random_params(model)
+    batch["step"] = np.full(10, 3, np.int32)
     by_rows = RowAdamW(lambda step: 0.1, 0.99, weight_decay=0.5)
     optimizer = TablesApart(model.large_tables, by_rows, optax.sgd(1.0))
 

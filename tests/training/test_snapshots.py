@@ -87,9 +87,10 @@ def test_they_last_through_a_crash_and_an_extension(
         if state.step == kept.steps[3]:
             raise StopIteration
 
+    first = {"snapshots": 5, "checkpoint_every": 4, "output_bias": "unigram"}
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         patch.setattr(Checkpoints, "save", failing)
-        nnlm_jax.train("nnlm", corpus, tmp_path, snapshots=5, checkpoint_every=4, **small)
+        nnlm_jax.train("nnlm", corpus, tmp_path, **first, **small)
     resumed = nnlm_jax.train("nnlm", corpus, tmp_path, keep=1, **small)
     assert resumed.steps == kept.steps
     longer = nnlm_jax.train("nnlm", out=tmp_path, extend=True, epochs=5)
