@@ -38,7 +38,7 @@ def test_families(script, data, tmp_path):
     lstm = nnlm_jax.load(tmp_path / "lstm-1-0")
     assert whole.perplexity["LSTM"] == pytest.approx(lstm.evaluate()["perplexity"])
     minutes = pd.read_csv(tmp_path / "by_time.csv").query("family == 'LSTM'").minutes
-    assert minutes.iloc[-1] == pytest.approx(lstm.training_seconds / 60)
+    assert minutes.iloc[lstm.line["epoch"] - 1] == pytest.approx(lstm.training_seconds / 60)
     for by in "frequency", "distance":
         gains = pd.read_csv(tmp_path / f"gains_by_{by}.csv").query("family == 'LSTM'")
         ratio = 2 ** (gains.total.sum() / gains.occurrences.sum())
