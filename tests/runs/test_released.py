@@ -206,11 +206,12 @@ def test_each_division_of_a_text_gives_its_answers(texts):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", text_samples.UNFINISHED)
-def test_each_division_of_a_text_resumes_on_its_own_split(texts, capsys, name):
+def test_each_division_of_a_text_resumes_on_its_own_split(texts, capsys, name, request):
     shutil.rmtree("parent")
-    # Hundreds of steps spread the rounding, which XLA's optimisations change.
+    # The tuned recipe spreads the rounding, which XLA's optimisations change, to 2e-4.
+    within = 1e-3 if "format-3" in request.node.name else 1e-4
     found = text_samples.answers(text_samples.resumed(name))
-    assert_same_answers(found, texts["resumed"][name], 1e-3)
+    assert_same_answers(found, texts["resumed"][name], within)
     assert "resuming at step" in capsys.readouterr().err
 
 
