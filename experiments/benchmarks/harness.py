@@ -15,13 +15,12 @@ import psutil
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from common import read_text, save_bars, save_curves, save_table, vector_scores
+from common import read_text, save_bars, save_table, vector_scores
 
 __all__ = [
     "peers_speeds",
     "read_text",
     "save_bars",
-    "save_curves",
     "save_table",
     "spread",
     "timed",

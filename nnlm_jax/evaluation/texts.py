@@ -156,6 +156,8 @@ class TrainingText:
 def held_out_by_all(test: TestText, own: TrainingText, others: Iterable[TrainingText]) -> TestText:
     """The part of one model's held-out text that the models of other texts hold out too."""
     distinct = {x.fingerprint: x for x in others if x.fingerprint not in (None, own.fingerprint)}
+    if not distinct:
+        return test
     lines = lines_of(test.split.text)
     shared = np.ones(len(lines), bool)
     for other in distinct.values():
@@ -167,7 +169,7 @@ def held_out_by_all(test: TestText, own: TrainingText, others: Iterable[Training
             continue
         if theirs.digest != test.split.text.digest:
             theirs_lines = lines_of(theirs)
-            shared &= Seen.of(theirs_lines, np.ones(len(theirs_lines), bool)).found_in(lines).surely
+            shared &= Seen.of(theirs_lines).found_in(lines).surely
             least = min(lines.letters.sum(), theirs_lines.letters.sum())
             if lines.letters[shared].sum() < _NEXT_TO_NOTHING * least:
                 raise _unlike(own, other)

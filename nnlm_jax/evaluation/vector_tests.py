@@ -47,9 +47,10 @@ def with_common_words(tables: Sequence[Table]) -> Iterator[Table]:
         so_far = defaultdict[str, Iterator[int]](count)
         return [(word, next(so_far[word])) for word in map(table.spelling, table.words)]
 
-    common = set.intersection(*(set(keys(table)) for table in tables))
-    for table in tables:
-        rows = [row for row, key in enumerate(keys(table)) if key in common]
+    each = [*map(keys, tables)]
+    common = set.intersection(*map(set, each))
+    for table, own in zip(tables, each, strict=True):
+        rows = [row for row, key in enumerate(own) if key in common]
         yield Table([table.words[row] for row in rows], table.units[rows], fold_case=True)
 
 

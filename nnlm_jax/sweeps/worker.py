@@ -196,8 +196,9 @@ class Worker:
 
     def rank_together(self, config: Any) -> None:
         """Vectors of different words are scored again, on the questions that all can answer."""
-        done = [row["trial"] for row in self.folder.read()["trials"] if row["status"] == "complete"]
-        if done and not rescored(self.folder.read()):
+        record = self.folder.read()
+        done = [row["trial"] for row in record["trials"] if row["status"] == "complete"]
+        if done and not rescored(record):
             runs = (load(self.folder.trial(number), model=self.kind) for number in done)
             self.folder.rescore(dict(zip(done, self.goal.on_like_terms(runs, config), strict=True)))
 

@@ -81,7 +81,7 @@ def split(
 
 def _unseen(valid: Documents, train: Lines, ancestors: Sequence[Seen]) -> Documents | None:
     """A valid split stays whole while it overlaps as little as the splits of public corpora do."""
-    found = overlap([Seen.of(train, np.ones(len(train), bool)), *ancestors], valid, OWN_SPLITS)
+    found = overlap([Seen.of(train), *ancestors], valid, OWN_SPLITS)
     if not found.is_leak:
         return valid
     if not found.unseen and ancestors and not overlap(ancestors, valid, OWN_SPLITS).unseen:

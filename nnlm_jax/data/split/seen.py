@@ -43,7 +43,9 @@ class Seen:
     kind: str = "lines"
 
     @classmethod
-    def of(cls, lines: Lines, chosen: Mask) -> "Seen":
+    def of(cls, lines: Lines, chosen: Mask | None = None) -> "Seen":
+        """Of the chosen lines, or else of all."""
+        chosen = np.ones(len(lines), bool) if chosen is None else chosen
         spool = mapped.Spool(np.uint64)
         masks = chosen, ~lines.touching(~chosen), chosen[lines.homes]
         for hashes, kept in zip(
