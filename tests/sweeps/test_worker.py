@@ -162,8 +162,20 @@ def test_a_fault_of_the_machine_fails_no_trial(corpus, tmp_path, monkeypatch):
     assert nnlm_jax.sweep("ngram", {"order": [2]}, tmp_path, corpus).status.tolist() == ["complete"]
 
 
+# A trial takes half a second, so one worker could train them all while the other is starting.
+MEETING = """
+import os, pathlib, time
+
+def wait_for_the_other(run):
+    here, deadline = pathlib.Path(__file__).parent, time.monotonic() + 120
+    (here / f"{os.getpid()}.here").touch()
+    while len([*here.glob("*.here")]) < 2 and time.monotonic() < deadline:
+        time.sleep(0.05)
+"""
+
+
 @pytest.mark.slow
-def test_workers_share_a_folder_and_take_over_from_a_killed_one(corpus, tmp_path):
+def test_workers_share_a_folder_and_take_over_from_a_killed_one(corpus, tmp_path, tmp_path_factory):
     command = [sys.executable, "-m", "nnlm_jax", "sweep", "--data", corpus, "--out", tmp_path]
     command += ["--search", "seed=0,1,2,3", "--dim=8", "--hidden=8", "--context=2", "--epochs=4"]
     with subprocess.Popen(command) as killed:
@@ -171,6 +183,8 @@ def test_workers_share_a_folder_and_take_over_from_a_killed_one(corpus, tmp_path
             assert killed.poll() is None
             time.sleep(0.01)
         killed.kill()
+    (meeting := tmp_path_factory.mktemp("meeting") / "meeting.py").write_text(MEETING)
+    command += ["--on-epoch", f"{meeting}:wait_for_the_other"]
     workers = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(2)]
     taken = [each.communicate()[1].count(" of 4): ") for each in workers]
     assert sum(taken) == 4 and all(taken) and not any(each.returncode for each in workers)
