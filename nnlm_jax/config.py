@@ -176,8 +176,11 @@ class RunOptions:
     checkpoint_every: int | None = setting(None, 1, role="free")
     #: How many of the latest checkpoints to keep, besides the best.
     keep: int = setting(2, 1, role="free")
-    #: Also keep this many sets of weights to study: at step 0, and then evenly in log steps.
-    snapshots: int | None = setting(None, 0, 1000, "free")
+    #: Also validate and save after every so many tokens. The best of those may be the run's best.
+    validate_every: int | None = setting(None, 1, role="free")
+    #: Also keep weights to study. A number: that many, at step 0 and then evenly in log steps. A
+    #: list: at the first step that has seen each of these numbers of tokens.
+    snapshots: int | tuple[int, ...] | None = setting(None, 0, role="free")
     #: Also write the metrics as TensorBoard events, in RUN/tensorboard.
     tensorboard: bool = setting(False, role="free")
 

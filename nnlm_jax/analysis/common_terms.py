@@ -40,13 +40,13 @@ class Terms(ABC):
 class OnPairs(Terms):
     """Every model spells its unknown words, an ARPA file too."""
 
-    def __init__(self, pairs: MinimalPairs) -> None:
-        self._pairs, self._items = pairs, list[Items]()
+    def __init__(self, pairs: MinimalPairs, eos: bool) -> None:
+        self.pairs, self._eos, self._items = pairs, eos, list[Items]()
 
     def add(self, model: Predictor) -> None:
         _ = model.scorer  # any other kind of model is refused before it reads
-        test = self._pairs.test_of(model.text)
-        self._items.append(test(partial(model.scores, unknown_penalty=True)))
+        test = self.pairs.test_of(model.text)
+        self._items.append(test(partial(model.scores, unknown_penalty=True, eos=self._eos)))
 
     def measures(self) -> list[list[Items]]:
         return [self._items]
@@ -123,14 +123,18 @@ class OnText(Terms):
             )
         text = test.split if self._own_text else self._as_read_by(model)
         self.names.append(test.title)
-        found = items_on(model, text)[0]
+        found, *others = items_on(model, text)
         if has_classes:
-            return self._items.append([found])
+            if self._items and found.name != self._items[0][0].name:
+                raise UserError(f"Only one of {first.path} and {model.path} has --multilabel.")
+            return self._items.append([found, others[0]])
         self._unspelt += [f"{model.path}: {x}" for x in [unspelt(model.reader, text)] if x]
         bits = bits_per_byte(found.scores, text, model.vocab, test.split.ids)
         self._items.append([replace(found, clusters=passages(text.ids)), bits])
 
     def measures(self) -> list[list[Items]]:
+        if isinstance(self._first.model, GivesLabels):
+            return [*map(list, zip(*self._items, strict=True))]
         if self._unspelt and not self._are_alike:
             raise UserError(
                 f"{self._unspelt[0]}, so it has no bits per byte, and compares only under the same "

@@ -14,6 +14,7 @@ from nnlm_jax.config import DataFormat
 from nnlm_jax.data.encode import Split
 from nnlm_jax.data.read.sources import Data
 from nnlm_jax.data.vocab import EOS_ID, Vocab
+from nnlm_jax.evaluation.measures import Items
 from nnlm_jax.evaluation.minimal_pairs import BAD, GOOD, read_pairs
 from nnlm_jax.evaluation.significance import Difference, Scores, difference, jackknifed
 from nnlm_jax.evaluation.texts import TextChoice, TrainingText
@@ -41,12 +42,15 @@ def compare(
     good: str = GOOD,
     bad: str = BAD,
     own_text: bool = False,
+    by: str | None = None,
+    eos: bool = True,
 ) -> pd.DataFrame:
     """A row for each setting, in the order given. Runs that differ only in seed are one row.
 
     Language models are scored on the text that none of them has trained on: by `perplexity`, or by
     `bits_per_byte` if their vocabularies or tokens differ. The column `text` names it. Word vectors
     are scored on the items that all of them know, which the columns `pairs` and `analogies` count.
+    Classifiers have `accuracy` or `micro_f1`, and then `macro_f1`, with columns that begin so.
 
     A row has the settings that differ, `parameters`, training `seconds`, `seeds`, the metric's mean
     under its own name, and its `sd` over the seeds. Against the first row it has `difference`, the
@@ -67,9 +71,12 @@ def compare(
         good: Their column of acceptable sentences.
         bad: That of the unacceptable ones.
         own_text: Score each run on its own held-out text, as for models of different languages.
+        by: A column of the minimal pairs, such as BLiMP's "UID". Each of its groups then has its
+            own rows, with their own differences. No p is corrected for the number of groups.
+        eos: As for `evaluate_minimal_pairs`.
     """
     text = TextChoice(data, split, encoding, column, data_format)._asdict()
-    tests = pairs, analogies, model, minimal_pairs, good, bad, own_text
+    tests = pairs, analogies, model, minimal_pairs, good, bad, own_text, by, eos
     return Comparison(runs, *tests, **text).table()
 
 
@@ -102,6 +109,8 @@ class Comparison:
         good: str = GOOD,
         bad: str = BAD,
         own_text: bool = False,
+        by: str | None = None,
+        eos: bool = True,
         **text: Any,
     ) -> None:
         choice = TextChoice(**text)
@@ -112,6 +121,9 @@ class Comparison:
                 "Compare on --data, --own-text, --minimal-pairs and the vectors' test sets in "
                 "separate commands."
             )
+        if minimal_pairs is None and (by or not eos):
+            raise UserError("--by and --no-eos are for --minimal-pairs.")
+        self._by = by
         if not (given := list(entries(runs, model, encoding, of_vectors))):
             raise UserError(
                 "There is nothing to compare: name runs, or a sweep with finished trials."
@@ -121,7 +133,7 @@ class Comparison:
         self._terms = terms = (
             _terms_for(first, texts, choice, own_text, pairs, analogies)
             if minimal_pairs is None
-            else OnPairs(read_pairs(minimal_pairs, None, good, bad, encoding))
+            else OnPairs(read_pairs(minimal_pairs, by, good, bad, encoding), eos)
         )
         self._rows: list[Row] = []
         self._counts, self._has_one_text = np.zeros(0, int), not own_text
@@ -169,6 +181,20 @@ class Comparison:
         return f"{self._best.name} over {self._rows[0].name}"
 
     def table(self) -> pd.DataFrame:
+        if self.caveat:
+            log.warning(self.caveat)
+        if not (self._by and isinstance(self._terms, OnPairs)):
+            return self._table(self._items, self._scores)
+        numbers, groups = pd.factorize(pd.Series(self._terms.pairs.groups, dtype=object))
+        tables = []
+        for number, group in enumerate(groups):
+            items = [each.among(numbers == number) for each in self._items[0]]
+            tables.append(table := self._table([items], [jackknifed(items)]))
+            table.insert(0, f"pairs' {self._by}" if self._by in table else self._by, group)
+            table["pairs"] = len(items[0].scores)
+        return pd.concat(tables, ignore_index=True)
+
+    def _table(self, measures: list[list[Items]], figures: list[Scores]) -> pd.DataFrame:
         names = dict.fromkeys(name for row in self._rows for name in row.settings)
         # A setting that only one model has is no difference.
         differing = [
@@ -180,11 +206,12 @@ class Comparison:
         for row in self._rows:
             cells = {"parameters": row.parameters, "seconds": np.mean(row.seconds)}
             cells |= {"seeds": len(row.seeds)}
-            for i, items in enumerate(self._items):
-                scores, prefix, first = self._of(row, i), "pairs_" if i else "", items[0]
+            for i, items in enumerate(measures):
+                scores, first = _of(row, figures[i]), items[0]
+                prefix = f"{'pairs' if first.unit == 'pairs' else first.name}_" if i else ""
                 against = Difference(*[math.nan] * 4)
                 if row is not self._rows[0]:
-                    against = difference(self._of(self._rows[0], i), scores)
+                    against = difference(_of(self._rows[0], figures[i]), scores)
                 spread = {"sd": scores.whole.std(ddof=1) if len(row.seeds) > 1 else math.nan}
                 cells[first.name] = scores.whole.mean()
                 cells |= {prefix + name: x for name, x in (spread | against._asdict()).items()}
@@ -193,8 +220,6 @@ class Comparison:
             if isinstance(self._terms, OnText):
                 cells["text"] = self._terms.names[row.runs[0]]
             rows.append(cells)
-        if self.caveat:
-            log.warning(self.caveat)
         scores_table = pd.DataFrame(rows)
         settings = pd.DataFrame([row.settings for row in self._rows], dtype=object)[differing]
         settings.columns = [f"--{n}" if n in (*scores_table, "run") else n for n in differing]
@@ -215,10 +240,11 @@ class Comparison:
 
     @property
     def _best(self) -> Row:
-        return min(self._rows[1:], key=lambda row: self._of(row, 0).whole.mean())
+        return min(self._rows[1:], key=lambda row: _of(row, self._scores[0]).whole.mean())
 
-    def _of(self, row: Row, measure: int) -> Scores:
-        return Scores(*(figures[row.runs] for figures in self._scores[measure]))
+
+def _of(row: Row, scores: Scores) -> Scores:
+    return Scores(*(figures[row.runs] for figures in scores))
 
 
 def _terms_for(

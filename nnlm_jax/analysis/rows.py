@@ -16,7 +16,7 @@ from nnlm_jax.runs.checks import Fingerprint, is_edited
 from nnlm_jax.runs.folder import folder_of
 from nnlm_jax.runs.model_classes import config_classes
 from nnlm_jax.runs.run import Models, Run, has_folder, load
-from nnlm_jax.runs.sweep_folder import SweepFolder
+from nnlm_jax.runs.sweep_folder import DATA, SweepFolder, title_of
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import hashable
@@ -85,7 +85,7 @@ def entries(runs: Sequence[Any], model: Models, encoding: str, of_vectors: bool)
         if isinstance(run, list | tuple):
             yield from entries(run, kinds, encoding, of_vectors)
         elif isinstance(run, Predictor):
-            yield opened("mixture" if run.name == "mixture" else run.path.resolve().name, run)
+            yield opened("mixture" if run.name == "mixture" else title_of(run.path, False), run)
         elif isinstance(run, Vectors):
             yield opened(f"vectors {number}", run)
         elif not isinstance(run, str | os.PathLike):
@@ -99,13 +99,15 @@ def entries(runs: Sequence[Any], model: Models, encoding: str, of_vectors: bool)
             finished = table["trial"][table["status"] == "complete"].tolist()
             if len(finished) < len(table):
                 log.warning(f"left out: {len(table) - len(finished)} incomplete trials of {run}")
+            named = sweep.names(with_seeds=False)
             for first in finished:
                 name = sweep.path.resolve().name
                 if len(table) > 1:
                     name += f"/{settings[first][0].name}"
+                name = named.get(settings[first][0].name, name)
                 yield from (of_folder(name, path) for path in settings[first])
         else:
-            yield of_folder(Path(run).expanduser().resolve().name, run)
+            yield of_folder(title_of(Path(run).expanduser(), False), run)
 
 
 def _size(params: Any) -> int:
@@ -116,7 +118,7 @@ def _settings(run: Run) -> dict[str, Any]:
     saved = run.spec
     free, settings = saved.config.names("free"), saved.config.as_saved()
     own = {name: hashable(value) for name, value in settings.items() if name not in free}
-    earlier = tuple(epochs for _, epochs in saved.extended)
+    earlier = tuple(budget for _, budget in saved.extended)
     best = best_steps(run.metrics)[:1] or [run.step]
     is_whole = saved.has_finished(run.metrics) and [run.step] == best
     history: dict[str, Any] = {"extended_from": earlier or None}
@@ -124,4 +126,5 @@ def _settings(run: Run) -> dict[str, Any]:
     # Of a loop that names no settings, nothing shows that two runs are seeds of the same one.
     history["own_loop"] = saved.own_loop and (bool(saved.loop_settings) or run.path.resolve().name)
     loop = {f"loop_{name}": hashable(value) for name, value in saved.loop_settings.items()}
-    return {"model": saved.name} | own | saved.retired | history | loop
+    text = {DATA: saved.text.name} if saved.text.name else {}
+    return {"model": saved.name} | text | own | saved.retired | history | loop

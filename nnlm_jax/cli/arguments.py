@@ -15,6 +15,7 @@ from nnlm_jax.config import DataFormat
 from nnlm_jax.data.read.hugging_face import names_a_file
 from nnlm_jax.support.console import inert
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.outputs import Inputs, check_table, write_table
 
 RunPath = Annotated[
     Positional[str],
@@ -36,6 +37,12 @@ Limit = Annotated[int | None, tyro.conf.arg(help="Read only this many rows of a 
 UnicodeErrors = Annotated[
     Literal["strict", "ignore", "replace"],
     tyro.conf.arg(help="For a vector file's word that was cut inside a character."),
+]
+Out = Annotated[
+    str | None,
+    tyro.conf.arg(
+        metavar="FILE", help="Write the table to this .csv or .tsv file, and don't print it."
+    ),
 ]
 Models = Annotated[
     tyro.conf.UseAppendAction[tuple[str, ...]],
@@ -79,6 +86,18 @@ def print_rows(rows: Iterable[Iterable[object]]) -> None:
     """As TSV, with its cells quoted as in CSV."""
     table = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
     table.writerows([inert(str(cell)) for cell in row] for row in rows)
+
+
+def table_to(out: str | None, inputs: Inputs) -> Callable[[Any], None]:
+    """Gives what writes a DataFrame to `out`, or prints it. A bad `out` is refused at once."""
+
+    def write(table: Any) -> None:
+        rows = [table.columns, *table.astype(object).where(table.notna(), "").to_numpy()]
+        print_rows(rows) if out is None else write_table(Path(out).expanduser(), rows, inputs)
+
+    if out is not None:
+        check_table(Path(out).expanduser(), inputs)
+    return write
 
 
 def print_ranking(ranking: list[tuple[str, float]], json: bool) -> None:

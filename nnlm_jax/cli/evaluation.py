@@ -1,4 +1,4 @@
-"""`eval`, `compare` and `report`: how good a run is."""
+"""`eval`, `compare`, `score-pairs`, `course` and `report`: how good a run is."""
 
 from json import dumps
 from pathlib import Path
@@ -13,9 +13,12 @@ from nnlm_jax.cli.arguments import (
     Json,
     Limit,
     Models,
+    Out,
+    RunPath,
     Step,
     UnicodeErrors,
     VectorsPath,
+    table_to,
     vectors_in,
 )
 from nnlm_jax.support.console import log
@@ -23,10 +26,13 @@ from nnlm_jax.support.errors import UserError
 
 MinimalPairs = Annotated[
     str | None,
-    tyro.conf.arg(metavar="PATH", help="A table of pairs of sentences, or a folder, as BLiMP is."),
+    tyro.conf.arg(
+        metavar="PATH", help="A table of pairs of sentences, a folder of them, or hf:NAME."
+    ),
 ]
 Good = Annotated[str, tyro.conf.arg(help="The minimal pairs' column of acceptable sentences.")]
 Bad = Annotated[str, tyro.conf.arg(help="Their column of unacceptable ones.")]
+Eos = Annotated[bool, tyro.conf.arg(help="Score the </s> after each of the minimal pairs too.")]
 OwnText = Annotated[
     tyro.conf.FlagCreatePairsOff[bool],
     tyro.conf.arg(help="Score each run on its own held-out text, as for different languages."),
@@ -50,11 +56,14 @@ alone        {perplexities[0]:.2f}, {perplexities[1]:.2f}"""
 _UNSEEN = {
     "unseen_perplexity": "\nunseen       {unseen_perplexity:.2f} (the perplexity of the rest)",
     "unseen_accuracy": "\nunseen       {unseen_accuracy:.1%} (the accuracy on the rest)",
+    "unseen_micro_f1": "\nunseen       {unseen_micro_f1:.3f} (the micro-F1 of the rest)",
 }
 
 
-_ACCURACY = """\
-accuracy     {accuracy:.1%}
+_ACCURACY = "accuracy     {accuracy:.1%} (the majority's share is {majority_share:.1%})\n"
+_MICRO_F1 = "micro-F1     {micro_f1:.3f} (at the threshold {threshold:.3f})\n"
+_LABELS = """\
+macro-F1     {macro_f1:.3f}
 loss         {loss:.3f}
 texts        {texts:,} (split: {split})
 seen         {share} (of this text, in training)
@@ -77,6 +86,7 @@ def evaluate(
     good: Good = "sentence_good",
     bad: Bad = "sentence_bad",
     by: str | None = None,
+    eos: Eos = True,
     step: Step = None,
     json: Json = False,
     model: Models = (),
@@ -89,7 +99,7 @@ def evaluate(
 
     With --minimal-pairs: how often the good sentence is the likelier. A tie counts as half.
 
-    For a classifier: its accuracy on labelled text, and each class's precision and recall.
+    For a classifier: its accuracy and F1 on labelled text, and each class's precision and recall.
 
     With --analogies or --pairs: the word vectors' scores instead, ignoring case, as gensim's.
 
@@ -112,11 +122,15 @@ def evaluate(
         from nnlm_jax.reports.tables import formatted
 
         loaded = nnlm_jax.load(run, step, model=model, encoding=(encoding := encoding or "utf-8"))
-        groups = loaded.evaluate_minimal_pairs(minimal_pairs, by, good, bad, encoding=encoding)
+        groups = loaded.evaluate_minimal_pairs(
+            minimal_pairs, by, good, bad, encoding=encoding, eos=eos
+        )
         groups = groups.reset_index(names=groups.index.name or "group")
         rows = groups.astype(object).where(groups.notna(), None).to_dict("records")
         print(dumps(rows) if json else formatted(groups, "markdown"))
         return
+    if not eos:
+        raise UserError("--no-eos is for --minimal-pairs.")
     if analogies or pairs:
         if data or split or label or mix or data_format or (column and not pairs):
             raise UserError(
@@ -145,7 +159,9 @@ def evaluate(
         result = nnlm_jax.mix(loaded, other, data, split, **reading)
     else:
         result = loaded.evaluate(data, split, label=label, **reading)
-    table = _ACCURACY if "accuracy" in result else _PERPLEXITY + (_MIXTURE if mix else "")
+    table = _PERPLEXITY + (_MIXTURE if mix else "")
+    if "classes" in result:
+        table = (_ACCURACY if "accuracy" in result else _MICRO_F1) + _LABELS
     table += "".join(line for name, line in _UNSEEN.items() if name in result)
     bits, seen = result.get("bits_per_byte"), result["seen"]
     shown = {"bits": "none" if bits is None else f"{bits:.4f}"}
@@ -169,6 +185,8 @@ def compare(
     minimal_pairs: MinimalPairs = None,
     good: Good = "sentence_good",
     bad: Bad = "sentence_bad",
+    by: str | None = None,
+    eos: Eos = True,
     format: Literal["markdown", "latex", "csv"] = "markdown",
     own_text: OwnText = False,
     where: tyro.conf.FlagCreatePairsOff[bool] = False,
@@ -189,6 +207,7 @@ def compare(
         split: By default, test, or valid if there is none. While you are still choosing, use valid.
         pairs: Compare word vectors on this file of rated pairs.
         analogies: Compare word vectors on this file of analogies.
+        by: A column of the minimal pairs, such as BLiMP's UID. Each group then has its own rows.
         format: LaTeX needs the package booktabs.
         where: Also show where the best other language model beats the first: by the words'
             frequency, and the words that gain and lose most, in bits.
@@ -201,7 +220,7 @@ def compare(
 
     text = TextChoice(data, split, encoding, column, data_format)._asdict()
     comparison = Comparison(
-        runs, pairs, analogies, model, minimal_pairs, good, bad, own_text, **text
+        runs, pairs, analogies, model, minimal_pairs, good, bad, own_text, by, eos, **text
     )
     tables = [comparison.table()]
     if where:
@@ -210,6 +229,46 @@ def compare(
     elif comparison.has_gains:
         log.info("--where shows which words the difference comes from")
     print("\n\n".join(formatted(table, format) for table in tables))
+
+
+def score_pairs(
+    run: RunPath,
+    minimal_pairs: Annotated[Positional[str], tyro.conf.arg(metavar="PAIRS")],
+    good: Good = "sentence_good",
+    bad: Bad = "sentence_bad",
+    eos: Eos = True,
+    out: Out = None,
+    encoding: str = "utf-8",
+    step: Step = None,
+    model: Models = (),
+) -> None:
+    """The minimal pairs' own table, with each sentence's log10 score, and which are correct.
+
+    Args:
+        minimal_pairs: A table of pairs of sentences, a folder of them, or hf:NAME.
+        encoding: The files' encoding, and an ARPA file's.
+    """
+    loaded = nnlm_jax.load(run, step, model=model, encoding=encoding)
+    write = table_to(out, [*loaded.inputs, minimal_pairs])
+    write(loaded.score_pairs(minimal_pairs, good, bad, encoding=encoding, eos=eos))
+
+
+def course(
+    measure: Annotated[Positional[str], tyro.conf.arg(metavar="FILE.py:FUNCTION")],
+    runs: Annotated[Positional[list[str]], tyro.conf.arg(metavar="RUN_OR_SWEEP...")],
+    out: Out = None,
+    model: Models = (),
+) -> None:
+    """A table of a measure at each checkpoint and snapshot of every run.
+
+    Args:
+        measure: It is given each run at each step, and returns a number or a dict of them.
+        runs: Folders from `train` or `sweep`.
+    """
+    from nnlm_jax.runs.model_classes import imported
+
+    write = table_to(out, [*runs, measure.rpartition(":")[0]])
+    write(nnlm_jax.course(imported(measure), *runs, model=model))
 
 
 def report(

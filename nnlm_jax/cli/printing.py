@@ -15,6 +15,7 @@ from nnlm_jax.models.base import GivesLabels, PredictsWords
 from nnlm_jax.runs.run import Run
 from nnlm_jax.support.console import inert, log
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.training.metrics import described
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,8 +69,9 @@ def _show_predictions(run: Run) -> list[list[str]]:
 
 
 def _show_classes(run: Run) -> list[list[str]]:
-    if validated := "valid_accuracy" in (best := run.line):
-        print(f"validation accuracy {best['valid_accuracy']:.1%}, epoch {best['epoch']}\n")
+    if validated := "valid_loss" in (best := run.line):
+        scores = {name: best[name] for name in run.config.valid_metrics if name in best}
+        print(f"{described(scores)}, epoch {best['epoch']}\n")
     ids = np.arange(EOS_ID + 1, min(len(run.vocab), 2000))
     alone = np.c_[ids, np.full_like(ids, EOS_ID)].ravel()  # each word as a text of its own
     log_y = run.model.classify(run.params, alone)

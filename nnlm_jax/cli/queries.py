@@ -176,7 +176,7 @@ def classify(
 
     If the run knows no word of a lone text, the labels are a blind guess, and the exit status is 3.
 
-    With --data it prints a TSV: the file's columns, the `predicted` label, whether that is a
+    With --data it prints a TSV: the file's columns, the `predicted` labels, whether they are a
     `blind` guess, and each class's probability.
 
     Args:
@@ -218,7 +218,7 @@ def _labelled(run: "nnlm_jax.Run", table: Any, column: str) -> Any:
 
     found = run.predict_proba(texts := several(table[column]))
     blind = [not has_known_word(run.reader, text) for text in texts]
-    labels = {"predicted": found.idxmax(axis=1), "blind": blind}
+    labels = {"predicted": [*map(", ".join, run.predict_labels(texts))], "blind": blind}
     found = found.rename(columns={name: f"{name}_class" for name in labels}).round(6)
     return joined(table, found.assign(**labels)[[*labels, *found]])
 
@@ -260,7 +260,9 @@ def similar(
 def export(
     run: VectorsPath,
     file: Positional[str],
-    format: Literal["word2vec", "word2vec-bin", "glove", "projector", "arrow", "arpa"]
+    format: Literal[
+        "word2vec", "word2vec-bin", "glove", "projector", "arrow", "arpa", "transformers"
+    ]
     | None = None,
     encoding: str = "utf-8",
     step: Step = None,
@@ -268,7 +270,7 @@ def export(
     limit: Limit = None,
     unicode_errors: UnicodeErrors = "strict",
 ) -> None:
-    """Write the word vectors, or an n-gram model as ARPA, to a file in UTF-8.
+    """Write the word vectors, an n-gram model as ARPA, or a llama for transformers.
 
     Args:
         file: The file to write. Another format's suffix, such as .xlsx or .npy, is refused, and so
@@ -276,6 +278,7 @@ def export(
         format: By default, .txt or .vec means word2vec, .bin word2vec-bin, .glove glove, .tsv
             projector, and .arrow arrow. projector, for TensorBoard, also writes the words to a
             .metadata.tsv file. An Arrow file is mapped from disk when it is loaded.
+            transformers writes a folder, with the model and its tokenizer.
         encoding: The encoding of a vector file or an ARPA file that is being converted.
     """
     if _is_arpa(Path(run).expanduser(), encoding):

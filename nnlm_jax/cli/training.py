@@ -81,14 +81,15 @@ class _Shared:
 @dataclass(frozen=True, kw_only=True)
 class _Training(_Shared):
     out: Out = None
-    #: Train the run in --out on to more --epochs. Its other flags needn't be given again.
+    #: Train the run in --out on to more --epochs or --max-tokens, under its other flags.
     extend: Switch = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Sweeping(_Shared):
     #: Lists (a,b,c) make a grid, to which a later command may add values. Ranges (low..high,
-    #: log:low..high) need --trials.
+    #: log:low..high) need --trials. data=a.txt,b.txt varies the text, under the first one's
+    #: tokenizer, vocabulary and defaults.
     search: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUES...")] = ()
     #: The sweep's folder. By default, runs/sweep-MODEL-DATA.
     out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
@@ -96,10 +97,10 @@ class _Sweeping(_Shared):
     seeds: int | None = None
     #: How many settings the folder is to have tried in the end, over all workers.
     trials: int | None = None
-    #: valid_perplexity; a classifier's valid_accuracy or valid_loss; minimal_pairs_accuracy (with
-    #: --minimal-pairs); analogy_accuracy (with --analogies); pairs_spearman or pairs_pearson (with
-    #: --pairs). By default, the first of these that there is. Or one that --on-epoch gives, lowest
-    #: first, or as max:NAME highest first.
+    #: valid_perplexity; a classifier's valid_accuracy, valid_micro_f1, valid_macro_f1 or
+    #: valid_loss; minimal_pairs_accuracy (with --minimal-pairs); analogy_accuracy (with
+    #: --analogies); pairs_spearman or pairs_pearson (with --pairs). By default, the first of these
+    #: that there is. Or one that --on-epoch gives, lowest first, or as max:NAME highest first.
     metric: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
     #: Stop a trial that is behind the median of the finished ones at the same epoch.
     prune: Switch = False

@@ -20,7 +20,7 @@ from nnlm_jax.data.fit.reader import Reader
 from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.data.read import no_text, read
 from nnlm_jax.data.read.documents import Documents
-from nnlm_jax.data.read.labels import NoLabels, check_single
+from nnlm_jax.data.read.labels import NoLabels, check_single, each_of
 from nnlm_jax.data.read.sources import Source
 from nnlm_jax.data.split import Holdout, split
 from nnlm_jax.data.split.seen import Seen
@@ -156,7 +156,7 @@ class Preparation:
                 text = read(source, name)
                 # A hidden label may be -1 or `?`. An earlier run goes on validating as it began.
                 is_checked = source.label and (name == "test" or rules.published_cells)
-                if not is_checked or not {*text.labels}.isdisjoint(texts["train"].labels):
+                if not is_checked or {*each_of(text.labels)} & {*each_of(texts["train"].labels)}:
                     texts[name] = text
             if name not in texts:
                 log.warning(

@@ -5,8 +5,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from nnlm_jax.data import mapped
 from nnlm_jax.data.fit.numbering import CHUNK, Numbered
 from nnlm_jax.data.read.documents import Documents, Places
+from nnlm_jax.data.read.labels import each_of, is_list
 from nnlm_jax.data.vocab import EOS, EOS_ID, UNK_ID, Vocab
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
@@ -22,6 +24,7 @@ from nnlm_jax.support.machine import map_ahead
 
 if TYPE_CHECKING:
     import datasets
+    from scipy import sparse
 
 UNKNOWN_CLASS = -1
 
@@ -37,7 +40,7 @@ class Split:
     unknown: int
     digest: str
     bytes: int  # of its text in UTF-8, with single spaces
-    labels: Sequence[int]  # of labelled text, each line's class
+    labels: Sequence[int | list[int]]  # of labelled text, each line's class, or a list of them
 
     @classmethod
     def open(cls, path: Path, text: Documents) -> "Split":
@@ -63,6 +66,15 @@ class Split:
         """How each `<unk>` among the ids was spelt."""
         types = np.array(json.loads(self.file.with_suffix(".types").read_bytes()), object)
         return types[np.fromfile(self.file.with_suffix(".unknown"), "i4")].tolist()
+
+    def marks(self, classes: int) -> "sparse.csr_array":
+        """[lines, classes + 1]: 1 for each label. The last column counts those of no class."""
+        from scipy import sparse
+
+        lists = [each if isinstance(each, list) else [each] for each in self.labels]
+        columns = np.array([*chain.from_iterable(lists)], int) % (classes + 1)
+        arrays = np.ones(len(columns), np.int32), columns, np.cumsum([0, *map(len, lists)])
+        return sparse.csr_array(arrays, (len(lists), classes + 1))
 
     def spelt(self, vocab: Vocab) -> list[str]:
         """Its tokens, the unknown ones included."""
@@ -120,10 +132,11 @@ def byte_lengths(types: Sequence[str]) -> NDArray[np.int32]:
     return np.where(np.array(types, object) == EOS, 0, lengths)
 
 
-def _class_numbers(labels: Sequence[str], classes: Sequence[str], split: str) -> list[int]:
+def _class_numbers(labels: Sequence[str], classes: Sequence[str], split: str) -> list[Any]:
     numbers = {label: i for i, label in enumerate(classes)}
-    if new := sorted(set(labels) - set(classes)):
+    if new := sorted(set(each_of(labels)) - set(classes)):
         if split == "train":
             raise UserError(f"The run's classes are {listed(classes)}, without {listed(new)}.")
         log.warning(f"not among the training text's classes, so always wrong: {listed(new)}")
-    return [numbers.get(label, UNKNOWN_CLASS) for label in labels]
+    lists = ([numbers.get(each, UNKNOWN_CLASS) for each in each_of([x])] for x in labels)
+    return [some if is_list(x) else some[0] for x, some in zip(labels, lists, strict=True)]

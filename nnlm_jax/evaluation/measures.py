@@ -1,6 +1,7 @@
 """Every measure, defined once: its items, a score for each, and the figure that those make.
 
-`evaluate`, validation, a sweep's ranking and `compare` all take their figures from here.
+`evaluate`, validation, a sweep's ranking and `compare` all take their figures from here, and a
+classifier's from `labels`.
 """
 
 import math
@@ -11,11 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.data.encode import UNKNOWN_CLASS, Split, byte_lengths
+from nnlm_jax.data.encode import Split, byte_lengths
 from nnlm_jax.data.read.documents import Mask, Places
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
 from nnlm_jax.evaluation.spelling import spelling_log_probs
-from nnlm_jax.support.errors import UserError
 
 Floats = NDArray[np.float64]
 
@@ -50,6 +50,15 @@ class Items:
     def figure(self) -> float:
         return float(self.summary(self.scores if self.asked is None else self.scores[self.asked]))
 
+    def among(self, chosen: Mask) -> "Items":
+        """Only these of the items."""
+        asked = None if self.asked is None else self.asked[chosen]
+        clusters = None if self.clusters is None else self.clusters[chosen]
+        beside = {name: mask[chosen] for name, mask in self.beside.items()}
+        return Items(
+            self.name, self.unit, self.scores[chosen], self.summary, asked, clusters, beside
+        )
+
 
 def perplexity(log_probs: Floats) -> Items:
     """exp(-mean log p) over predictions. An unknown word is `<unk>` and no more."""
@@ -81,22 +90,11 @@ def bits_per_byte(
     return Items("bits_per_byte", "passages", scores, lambda x: x[:, 0].sum() / x[:, 1].sum())
 
 
-def accuracy(log_y: Floats, labels: Places) -> Items:
-    """Over texts. One of a class that training never saw is wrong."""
-    return Items("accuracy", "texts", log_y.argmax(1) == labels)
-
-
-def loss(log_y: Floats, labels: Places) -> Items:
-    """The mean of -log p(label), over the texts whose class training has seen."""
-    if not (known := labels != UNKNOWN_CLASS).any():
-        raise UserError("None of these texts has a label that the training text has.")
-    return Items("loss", "texts", -log_y[np.arange(len(labels)), labels], asked=known)
-
-
 def minimal_pairs_accuracy(good: Floats, bad: Floats) -> Items:
-    """Over pairs of sentences: 1 if the good one has the higher score, and a half for a tie."""
+    """Over pairs of scores, each with its credit: 1 if the good one is higher, a half if tied."""
     credit = np.where(np.abs(good - bad) <= _ROUNDING, 0.5, good > bad)
-    return Items("minimal_pairs_accuracy", "pairs", credit, beside={"tie_share": credit == 0.5})
+    rows, ties = np.c_[good, bad, credit], {"tie_share": credit == 0.5}
+    return Items("minimal_pairs_accuracy", "pairs", rows, lambda x: x[:, 2].mean(), beside=ties)
 
 
 def analogy_accuracy(given: Places, answers: Places, asked: Mask) -> Items:

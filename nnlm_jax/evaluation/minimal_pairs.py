@@ -12,7 +12,7 @@ import numpy as np
 
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data.fit.reader import Reader
-from nnlm_jax.data.read import read
+from nnlm_jax.data.read import hugging_face, read
 from nnlm_jax.data.read.sources import open_source, rows_in, tables_at
 from nnlm_jax.data.read.tables import column_named, is_missing
 from nnlm_jax.data.read.text import as_tokens
@@ -42,6 +42,7 @@ class MinimalPairs:
     bad: list[Any]
     by: str | None  # the column that groups them
     groups: list[Any]
+    rows: list[Mapping[str, Any]]  # with all their columns
 
     def test_of(self, text: TrainingText) -> Callable[[Callable[[list[Any]], Floats]], Items]:
         """For the models of one text: takes a function that scores sentences, and gives items."""
@@ -60,16 +61,23 @@ class MinimalPairs:
         """A row for each group, and the total."""
         import pandas as pd
 
-        each = pd.DataFrame({"credit": items.scores, **items.beside})
+        each = pd.DataFrame({"credit": items.scores[:, 2], **items.beside})
         columns = {
             "pairs": ("credit", "size"),
-            "accuracy": ("credit", lambda x: items.summary(x.to_numpy())),
+            "accuracy": ("credit", lambda x: items.summary(items.scores[x.index])),
             "ties": ("tie_share", "sum"),
             **{name: (name, "mean") for name in ("unknown_share", "seen_share")},
         }
         groupings = filter(None, [self.groups, ["total"] * len(each)])
         tables = [each.groupby(pd.Series(x), sort=False).agg(**columns) for x in groupings]
         return pd.concat(tables).rename_axis(self.by)
+
+    def by_pair(self, items: Items) -> "pd.DataFrame":
+        """Their own table, with each pair's scores."""
+        import pandas as pd
+
+        scores = zip(("score_good", "score_bad", "correct"), items.scores.T, strict=True)
+        return pd.DataFrame(self.rows).assign(**dict(scores))
 
     def _seen(self, text: TrainingText) -> np.ndarray:
         """The pairs whose good sentence has been trained on, or NaN if that can't be known."""
@@ -90,18 +98,20 @@ def read_pairs(
     tables = dict(_tables(source, encoding))
     if by is None and all(_BLIMPS_GROUP in rows[0] for rows in tables.values()):
         by = _BLIMPS_GROUP
-    pairs = MinimalPairs([], [], by := by or (_FILE if len(tables) > 1 else None), [])
+    pairs = MinimalPairs([], [], by := by or (_FILE if len(tables) > 1 else None), [], [])
     folder = os.path.commonpath([Path(name).parent for name in tables])
     for name, rows in tables.items():
         columns = _columns(rows, good, bad, name)
         is_by_file = by == _FILE and _FILE not in rows[0]
         group = by and not is_by_file and column_named(rows, by, name, "--by")
+        file = str(Path(name).relative_to(folder))
         for number, row in enumerate(rows, 1):
+            pairs.rows.append({**row, _FILE: row.get(_FILE, file)} if len(tables) > 1 else row)
             place = f"{name}, row {number}"
             pairs.good.append(_sentence(row, columns[0], place))
             pairs.bad.append(_sentence(row, columns[1], place))
             if by:
-                cell = _cell(row, group, place) if group else str(Path(name).relative_to(folder))
+                cell = _cell(row, group, place) if group else file
                 pairs.groups.append(_AS_IN_BLIMPS_PAPER.get(str(cell), cell))
         _check_alike(pairs.good[-len(rows) :], pairs.bad[-len(rows) :], name)
     return pairs
@@ -115,7 +125,11 @@ def _check_alike(good: list[Any], bad: list[Any], name: str) -> None:
 
 
 def _tables(source: Any, encoding: str) -> Iterator[tuple[str, list[Any]]]:
-    if isinstance(source, str | os.PathLike):
+    tables: Iterator[tuple[str, list[Any]]]
+    if isinstance(source, str) and source.startswith("hf:"):
+        parts = hugging_face.every_part(source)
+        tables = ((name, list(rows_in(dataset))) for name, dataset in parts)
+    elif isinstance(source, str | os.PathLike):
         try:
             tables = tables_at(path := Path(source).expanduser(), TextConfig(encoding=encoding))
         except UserError as error:

@@ -54,6 +54,8 @@ class TrainingText:
         fingerprint: that of its `Corpus`.
         own: what it has trained on itself.
         borrowed: what its starting vectors, or a mixture's members, have trained on.
+        name: what a sweep over texts calls it.
+        opened: the text itself, while that sweep has it.
     """
 
     preparation: Preparation
@@ -61,6 +63,8 @@ class TrainingText:
     fingerprint: str | None = None
     own: Seen = Seen()
     borrowed: tuple[Seen, ...] = ()
+    name: str | None = None
+    opened: Source | None = None
 
     @property
     def seen(self) -> tuple[Seen, ...]:
@@ -72,7 +76,15 @@ class TrainingText:
         seen = self.seen[1 + len(self.preparation.ancestors) :] + tuple(
             x for text in others for x in text.seen
         )
-        return TrainingText(self.preparation, self.source, self.fingerprint, self.seen[0], seen)
+        return TrainingText(
+            self.preparation,
+            self.source,
+            self.fingerprint,
+            self.seen[0],
+            seen,
+            self.name,
+            self.opened,
+        )
 
     def for_child(self, source: Source) -> Preparation:
         """How a run that starts from this one's weights divides `source`."""
@@ -80,14 +92,14 @@ class TrainingText:
 
     def corpus(self) -> Corpus:
         """The text that trained it, if that is still as it was."""
-        if self.source is None:
+        if not (self.opened or self.source):
             raise UserError(
                 "This model was trained on data from Python, or elsewhere. "
                 "Name the text with --data."
             )
         how = self.preparation
         try:
-            source = open_source(self.source, how.config, how.tokenizer.rules)
+            source = open_source(self.opened or self.source, how.config, how.tokenizer.rules)
         except UserError as error:
             raise UserError(
                 f"{error} That was the training data; name the text with --data."
@@ -104,7 +116,7 @@ class TrainingText:
             raise UserError(f"--split must be train, valid or test, not {choice.split!r}.")
         if choice.data is None:
             name = "the built-in text" if self.source == BUILTIN else str(self.source)
-            return _split_of(self.corpus(), choice.split, name)
+            return _split_of(self.corpus(), choice.split, self.name or name)
 
         config, rules = self.preparation.config, self.preparation.tokenizer.rules
         reading = {name: getattr(choice, name) for name in ("encoding", "column", "data_format")}
@@ -189,7 +201,7 @@ def _have_trained_alike(*texts: TrainingText) -> bool:
 
 
 def _unlike(*texts: TrainingText) -> UserError:
-    one, other = (text.source or "text from Python" for text in texts)
+    one, other = (text.name or text.source or "text from Python" for text in texts)
     return UserError(
         f"The runs on {one} and on {other} hold out next to none of the same text. Name one text "
         "for all with --data, or score each on its own with --own-text."

@@ -1,9 +1,7 @@
 """What is asked about whole documents: their classes, and their vectors."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 import numpy as np
 from jaxtyping import PyTree
@@ -36,23 +34,6 @@ def classify(
 def has_known_word(reader: Reader, text: Text) -> bool:
     """Whether any token of the text is a word of the reader's vocabulary."""
     return bool((reader.vocab.encode(reader.tokens(text, close=True)) > EOS_ID).any())
-
-
-def by_class(labels: list[int], given: list[int], classes: list[str]) -> dict[str, dict[str, Any]]:
-    """Precision is None for a class that no text was given, and recall for one that no text has."""
-    confusions, times = defaultdict[int, Counter](Counter), Counter(given)
-    for label, guess in zip(labels, given, strict=True):
-        confusions[label][classes[guess]] += 1
-    found = {}
-    for number, name in enumerate(classes):
-        right, texts = confusions[number][name], confusions[number].total()
-        found[name] = {
-            "precision": right / times[number] if times[number] else None,
-            "recall": right / texts if texts else None,
-            "texts": texts,
-            "given": dict(confusions[number].most_common()),
-        }
-    return found
 
 
 def embed(wv: Vectors, reader: Reader, texts: Sequence[Text]) -> Matrix:

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -104,16 +105,19 @@ class LanguageQueries(ABC):
         return math.fsum(each[0] for each in self.full_scores(line, bos, eos, unknown_penalty))
 
     def scores(
-        self, sentences: Iterable[Text], unknown_penalty: Penalty | None = None
+        self, sentences: Iterable[Text], unknown_penalty: Penalty | None = None, eos: bool = True
     ) -> NDArray[np.float64]:
         """Each sentence's `score`, many times faster. Each stands alone.
 
         Args:
             sentences: Strings, or lists of tokens. An empty one has the score of `</s>`.
             unknown_penalty: As for `score`.
+            eos: As for `score`.
         """
         scorer, text = self.scorer, self._alone(lines := several(sentences))
         log10s = score(scorer, text, penalty_of(self, unknown_penalty)) / math.log(10)
+        if lines and not eos:
+            log10s[np.append(text.starts[1:], 0) - 1] = 0
         return np.add.reduceat(log10s, text.starts[: len(lines)])
 
     def surprisal(
@@ -217,6 +221,7 @@ class LanguageQueries(ABC):
         *,
         encoding: str = "utf-8",
         unknown_penalty: Penalty = True,
+        eos: bool = True,
     ) -> "pd.DataFrame":
         """How often the good sentence has the higher `score`: a row for each group, and the total.
 
@@ -225,17 +230,45 @@ class LanguageQueries(ABC):
         `seen_share`, the share whose good sentence was trained on, if that can be known.
 
         Args:
-            pairs: A table's file, such as one of BLiMP's; a folder or an archive of such files; a
-                DataFrame; or a `Dataset`.
+            pairs: A table's file, such as one of BLiMP's; a folder or an archive of such files;
+                "hf:OWNER/NAME[:CONFIG]"; a DataFrame; or a `Dataset`.
             by: The column to group by. By default, BLiMP's "linguistics_term", if there is one,
                 or else "file". BLiMP's paradigms are in "UID".
             good: The column of acceptable sentences.
             bad: The column of their unacceptable twins.
             encoding: The files'.
             unknown_penalty: As for `score`, but True for an ARPA file too.
+            eos: Score each sentence's `</s>` too. minicons and lm-evaluation-harness don't.
         """
         _, read = self.scorer, read_pairs(pairs, by, good, bad, encoding)
-        return read.table(read.test_of(self.text)(lambda each: self.scores(each, unknown_penalty)))
+        scores = partial(self.scores, unknown_penalty=unknown_penalty, eos=eos)
+        return read.table(read.test_of(self.text)(scores))
+
+    def score_pairs(
+        self,
+        pairs: Any,
+        good: str = GOOD,
+        bad: str = BAD,
+        *,
+        encoding: str = "utf-8",
+        unknown_penalty: Penalty = True,
+        eos: bool = True,
+    ) -> "pd.DataFrame":
+        """The pairs' own table, with `score_good` and `score_bad`, in log10, and `correct`.
+
+        That is 1 or 0, or 0.5 for a tie, so its mean is the accuracy. Several files add `file`.
+
+        Args:
+            pairs: As for `evaluate_minimal_pairs`.
+            good: As there.
+            bad: As there.
+            encoding: As there.
+            unknown_penalty: As there.
+            eos: As there.
+        """
+        _, read = self.scorer, read_pairs(pairs, None, good, bad, encoding)
+        scores = partial(self.scores, unknown_penalty=unknown_penalty, eos=eos)
+        return read.by_pair(read.test_of(self.text)(scores))
 
     def _alone(self, lines: list[Text]) -> Sequences:
         """Each line as a sequence of its own. An empty one still has its `</s>`."""

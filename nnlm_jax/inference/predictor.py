@@ -19,12 +19,13 @@ from nnlm_jax.data.fit.reader import Text, several
 from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.data.read.sources import Data
 from nnlm_jax.data.vocab import EOS_ID, UNK
-from nnlm_jax.evaluation import measures
+from nnlm_jax.evaluation import labels, measures
 from nnlm_jax.evaluation.measures import Items
 from nnlm_jax.evaluation.spelling import unspelt
 from nnlm_jax.evaluation.texts import TestText, TextChoice, TrainingText
 from nnlm_jax.inference import documents
 from nnlm_jax.inference.arpa import write_arpa
+from nnlm_jax.inference.exporting import write_transformers
 from nnlm_jax.inference.language import LanguageQueries, ranked
 from nnlm_jax.inference.scorers import scorer_of
 from nnlm_jax.inference.scoring import Scorer, Sequences, score
@@ -123,7 +124,7 @@ class Predictor(LanguageQueries):
     def predict_proba(self, texts: Iterable[Text]) -> "pd.DataFrame":
         """A classifier's probabilities, with a row for each text and a column for each class.
 
-        `.idxmax(axis=1)` gives the labels. A warning counts the texts that have no known word.
+        A warning counts the texts that have no known word.
 
         Args:
             texts: Strings, or lists of tokens. A Series gives the result its index.
@@ -132,6 +133,16 @@ class Predictor(LanguageQueries):
 
         index = texts.index if isinstance(texts, pd.Series) else None
         return pd.DataFrame(np.exp(self._classified(several(texts))), index, self.vocab.classes)
+
+    def predict_labels(self, texts: Iterable[Text]) -> list[list[str]]:
+        """For each text, its likeliest label, or under `multilabel` all that reach the threshold.
+
+        Args:
+            texts: As for `predict_proba`.
+        """
+        log_y = self._classified(several(texts))
+        chosen = labels.given(log_y, self.model.threshold(self.params))
+        return [[self.vocab.classes[n] for n in row] for row in chosen.tolil().rows]
 
     def senses(self, word: str, top: int = 10) -> list[Sense]:
         """The word's senses, commonest first: each one's `number`, `share`, `neighbours`, `vector`.
@@ -170,8 +181,12 @@ class Predictor(LanguageQueries):
         It is None if the tokenizer drops any of the text.
         `seen` is the share of the text that the model or a parent has trained on, or None if that
         can't be known. Where that is much, `unseen_perplexity` or `unseen_accuracy` is the figure
-        on the rest. A classifier has `accuracy`, `loss` and `texts` in the perplexity's place, and
-        in `classes` each one's `precision`, `recall`, `texts`, and the labels `given` to them.
+        on the rest.
+
+        In the perplexity's place a classifier has `accuracy`, `majority_share`, which one label for
+        all would get, `macro_f1`, `loss` and `texts`; and in `classes` each one's `precision`,
+        `recall`, `texts`, and the labels `given` to them. Under `multilabel`, the first two are
+        `micro_f1` and the `threshold`.
 
         Args:
             data: Text in any form that `train` takes. By default, the source that trained the run.
@@ -193,10 +208,14 @@ class Predictor(LanguageQueries):
 
         Args:
             file: The file to write. One of the run's inputs, or any run's own file, is refused.
-            format: "arpa", or one of `Vectors.export`'s.
+            format: "arpa", or one of `Vectors.export`'s. Or "transformers", which writes a whole
+                `llama` with its tokenizer, as a folder that `AutoModelForCausalLM` opens.
         """
-        if isinstance(self.model, BacksOff) and format in (None, "arpa"):
-            write_arpa(Path(file).expanduser(), self.model, self.params, self.inputs)
+        path = Path(file).expanduser()
+        if format == "transformers":
+            write_transformers(path, self.config, self.model, self.params, self.reader, self.inputs)
+        elif isinstance(self.model, BacksOff) and format in (None, "arpa"):
+            write_arpa(path, self.model, self.params, self.inputs)
         else:
             self.wv.export(file, format)
 
@@ -208,8 +227,10 @@ class Predictor(LanguageQueries):
         text, items = test.split, items_on(self, test.split)
         found: dict[str, Any] = {each.name: each.figure for each in items}
         if isinstance(self.model, GivesLabels):
-            given = self.model.classify(self.params, text.ids).argmax(1).tolist()
-            classes = documents.by_class([*text.labels], given, self.vocab.classes)
+            log_y, threshold, marks = _labelled(self, text)
+            found |= {name: float(mask.mean()) for name, mask in items[0].beside.items()}
+            found |= {} if threshold is None else {"threshold": threshold}
+            classes = labels.by_class(log_y, threshold, marks, self.vocab.classes)
             found |= {"texts": text.lines, "classes": classes}
         else:
             bits = measures.bits_per_byte(items[0].scores, text, self.vocab).figure
@@ -252,11 +273,16 @@ class Predictor(LanguageQueries):
 
 
 def items_on(predictor: Predictor, text: Split) -> list[Items]:
-    """A classifier's accuracy and loss on a text, or else a language model's perplexity."""
+    """A classifier's measures on a text, the main one first; or a language model's perplexity."""
     if isinstance(predictor.model, GivesLabels):
-        log_y, labels = predictor.model.classify(predictor.params, text.ids), np.array(text.labels)
-        return [measures.accuracy(log_y, labels), measures.loss(log_y, labels)]
+        return labels.measures(*_labelled(predictor, text))
     return [measures.perplexity(score(predictor.scorer, Sequences.of_split(text)))]
+
+
+def _labelled(predictor: Predictor, text: Split) -> tuple[Any, float | None, Any]:
+    model, params = predictor.model, predictor.params
+    marks = text.marks(len(predictor.vocab.classes))
+    return model.classify(params, text.ids), model.threshold(params), marks
 
 
 def foreign(
@@ -273,3 +299,8 @@ def with_params(predictor: Predictor, params: PyTree) -> Predictor:
     """The same model under other weights."""
     (other := copy.copy(predictor)).params = params
     return other
+
+
+def share_programs(predictor: Predictor, like: Predictor) -> None:
+    """Lets it score with what has been compiled for another, whose model must be the same."""
+    predictor._scorer = like._scorer

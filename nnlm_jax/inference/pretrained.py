@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from nnlm_jax.data.fit.reader import Reader
 from nnlm_jax.data.fit.tokenizer import PRETRAINED, Tokenizer
+from nnlm_jax.data.read.hugging_face import at_revision
 from nnlm_jax.data.vocab import BOS, EOS, UNK, Vocab
 from nnlm_jax.inference.scoring import (
     Ids,
@@ -205,19 +206,24 @@ def _loaded(name: str) -> tuple[Any, Any]:
         )
     except ImportError as error:
         raise missing_extra(f"hf:{name}", "pretrained") from error
-    place = str(path) if (path := Path(name).expanduser()).is_dir() else name
+    place, revision = at_revision(name)
+    if (path := Path(place).expanduser()).is_dir():
+        if revision:  # which transformers would pass over
+            raise UserError(f"{place} is a folder, so it has no revision {revision}.")
+        place = str(path)
+    options: dict[str, Any] = {"trust_remote_code": False, "revision": revision or "main"}
     try:
-        config = AutoConfig.from_pretrained(place, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(place, **options)
         if config.is_encoder_decoder:
             raise _not_causal(name, f"{config.model_type} has an encoder and a decoder")
         if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
             raise _not_causal(name, f"transformers has no such form of {config.model_type}")
         # Its declared type leaves out the pair that output_loading_info gives.
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            place, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            place, dtype=torch.float32, output_loading_info=True, **options
         )
         module, report = loaded
-        tokenizer = AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(place, **options)
     except UserError:
         raise
     except Exception as error:  # the hub's client has many kinds

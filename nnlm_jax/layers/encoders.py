@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -13,9 +14,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from nnlm_jax.layers.basic import Table, rows
-from nnlm_jax.layers.fast_paths import declares
-from nnlm_jax.layers.fused import with_fast_gradient
-from nnlm_jax.layers.noise import HASHED
+from nnlm_jax.layers.fast_paths import declares, has_declared
+from nnlm_jax.layers.fused import as_dot_general, with_fast_gradient
+from nnlm_jax.layers.noise import HASHED, key_by_rows
 from nnlm_jax.support.errors import Mistake
 
 Starts = Bool[Array, "batch time"] | None  # where each line of a packed segment begins
@@ -29,9 +30,8 @@ _SHAPES = {
 }
 
 
-@declares("row_updates")
-class Projected(nn.Module):
-    """`network(e, train)` gives h, of any width. As in the NNLM, Ph is normalised to meet U."""
+class Normalised(nn.Module):
+    """`network(e, train)` gives h, which is normalised to meet U."""
 
     network: nn.Module
     dtype: DTypeLike
@@ -53,16 +53,24 @@ class Projected(nn.Module):
                 h = self._encoded_in_training(e, noise, each)
         self.sow("intermediates", "e", e)
         self.sow("intermediates", "h", h)
-        projected = nn.Dense(E.shape[1], use_bias=False, dtype=self.dtype, name="P")(h)
-        return nn.RMSNorm(name="norm")(projected)
+        return nn.RMSNorm(name="norm")(self._of_width(h, E.shape[1]))
+
+    @nn.nowrap
+    def _of_width(self, h: Array, dim: int) -> Array:
+        return h
 
     def _encoded(self, e: Array) -> Array:
         arguments, keywords = _with_train(self.network, e, False)
         return self._checked(e, self.network(*arguments, **keywords))
 
-    def _encoded_in_training(self, e: Array, noise: Array, each: dict[str, Array]) -> Array:
+    def _encoded_in_training(self, e: Array, noise: Array, each: dict[str, Any]) -> Any:
         """Each example has a key of its own, so its dropout is the same whichever device has it."""
         network, variables = self.network.unbind()
+        if has_declared(type(network), "whole_batches"):
+            with nn.intercept_methods(partial(_with_fast_products, self.dtype)):
+                return network.apply(
+                    variables, e, True, **each, rngs={"params": key_by_rows(noise)}
+                )
         variables = jax.tree.map(with_fast_gradient, variables)
 
         def one(e: Array, seed: Array, own: dict[str, Any]) -> Array:
@@ -87,6 +95,15 @@ class Projected(nn.Module):
         )
 
 
+@declares("row_updates")
+class Projected(Normalised):
+    """Its h may have any width. As in the NNLM, it is Ph that is normalised."""
+
+    @nn.nowrap
+    def _of_width(self, h: Array, dim: int) -> Array:
+        return nn.Dense(dim, use_bias=False, dot_general=as_dot_general(self.dtype), name="P")(h)
+
+
 @contextmanager
 def _products_in(dtype: DTypeLike) -> Iterator[None]:
     """Flax's linear layers multiply in `dtype`, and all other arrays stay in float32.
@@ -108,6 +125,14 @@ def _products_in(dtype: DTypeLike) -> Iterator[None]:
             yield
     finally:
         _PRODUCTS.reset(before)
+
+
+def _with_fast_products(
+    dtype: DTypeLike, call: Callable, arguments: tuple, keywords: dict, context: Any
+) -> Any:
+    if isinstance(layer := context.module, nn.Dense):
+        vars(layer).update(dtype=jnp.float32, dot_general=as_dot_general(dtype))
+    return call(*arguments, **keywords)
 
 
 def as_a_factor(array: Array) -> Array:

@@ -12,6 +12,8 @@ traced_rates  On a config's `optimizer`: the rates and the number of steps may b
               trials share one compiled step.
 row_updates   On a language model, its encoder and its config's `optimizer`: ids only index the
               tables, so a step can work on just the rows in use.
+whole_batches On a sequence model's encoder: it keeps its examples apart, and draws only arrays with
+              a row for each, so training can give it the batch whole and not an example at a time.
 row_form      On a `RowModel`'s `row_loss` and on each part of its `batch_loss`: the two compute the
               same loss, so a step can take the gradient of the first.
 """
@@ -22,7 +24,13 @@ from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
 FastPath = Literal[
-    "kernel", "looped_steps", "packed_lines", "traced_rates", "row_updates", "row_form"
+    "kernel",
+    "looped_steps",
+    "packed_lines",
+    "traced_rates",
+    "row_updates",
+    "whole_batches",
+    "row_form",
 ]
 T = TypeVar("T")
 

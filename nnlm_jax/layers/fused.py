@@ -6,10 +6,11 @@ from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from nnlm_jax.layers.basic import Table, product, rows
+from nnlm_jax.layers.basic import Table, rows
 from nnlm_jax.layers.fast_paths import ON_CPU
 
 
@@ -56,7 +57,7 @@ def log_sum_exp(
     unnormalised exponentials.
     """
     if jnp.dtype(dtype) != jnp.float32:  # the bias needs more precision than the product has
-        return jax.nn.logsumexp(product(h, table, dtype) + bias, axis=1)
+        return jax.nn.logsumexp(linear(h, table.T, dtype) + bias, axis=1)
     return _log_sum_exp(jnp.c_[h, jnp.ones(len(h))], jnp.c_[table, bias])
 
 
@@ -74,8 +75,7 @@ def _log_sum_backward(saved: tuple, grad: Array) -> tuple[Array, Array]:
 
 def _through_logits(scale: Array, slopes: Array, h: Array, table: Array) -> tuple[Array, Array]:
     """The gradients of h and the table, where that of h @ table.T is scale × slopes."""
-    # Transposing the small factor is three times as fast on a CPU, if XLA is kept from undoing it.
-    return scale * (slopes @ table), _kept(_kept((scale * h).T) @ slopes).T
+    return scale * (slopes @ table), _summed_outer_products(slopes, scale * h)
 
 
 def _kept(array: Array) -> Array:
@@ -100,7 +100,7 @@ def sum_of_odds(
     has diverged reaches the cap on the exponent.
     """
     if jnp.dtype(dtype) != jnp.float32:
-        return _odds(product(h, table, dtype), bias, own, skip).sum(axis=1)
+        return _odds(linear(h, table.T, dtype), bias, own, skip).sum(axis=1)
     return _sum_of_odds(h, table, bias, own, skip)
 
 
@@ -133,10 +133,56 @@ def with_fast_gradient(weights: Array) -> Array:
 
 with_fast_gradient.defvjp(lambda weights: (weights, None), lambda _, grad: (_kept(grad.T).T,))
 
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def linear(
+    x: Float[Array, "*batch inputs"], W: Float[Array, "inputs outputs"], dtype: DTypeLike
+) -> Float[Array, "*batch outputs"]:
+    """x W, multiplied in `dtype` and summed in float32.
+
+    For W's gradient a CPU must transpose one factor, and JAX's own takes the output's, even where
+    that is the larger. A gated feed-forward layer then spends a third of its time on that.
+    """
+    return _linear_forward(x, W, dtype)[0]
+
+
+def _linear_forward(x: Array, W: Array, dtype: DTypeLike) -> tuple[Array, tuple]:
+    x, W = x.astype(dtype), W.astype(dtype)
+    return _times(x, W), (x, W)
+
+
+def _linear_backward(dtype: DTypeLike, saved: tuple, grad: Array) -> tuple[Array, Array]:
+    (x, W), grad = saved, grad.astype(dtype)
+    return _times(grad, W.T), _summed_outer_products(x, grad)
+
+
+def _summed_outer_products(x: Array, y: Array) -> Array:
+    if x.size > y.size:
+        return _summed_outer_products(y, x).T
+    x, y = (each.reshape(-1, each.shape[-1]) for each in (x, y))
+    return _kept(_times(_transposed(x), y))
+
+
+def _transposed(matrix: Array) -> Array:
+    """As a copy of its own. Fused with what computes the matrix, it takes a CPU 4 times as long."""
+    if not ON_CPU.get():
+        return matrix.T
+    return set_xla_metadata(jax.jit(jnp.transpose)(matrix), inlineable="false")
+
+
+_times = partial(jnp.matmul, preferred_element_type=jnp.float32)
+linear.defvjp(_linear_forward, _linear_backward)
+
+
+def as_dot_general(dtype: DTypeLike) -> Callable[..., Array]:
+    """`linear`, for `nn.Dense`'s argument of that name."""
+    return lambda x, W, *_, **__: linear(x, W, dtype)
+
+
 Cell = Callable[[Array, Array], tuple[Array, Array]]
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
 def recurrence(
     cell: Cell,
     inputs: Float[Array, "batch time gates"],
@@ -150,22 +196,33 @@ def recurrence(
 
     U's gradient is one large product after the scan, where JAX's own adds up one for each place.
     """
+    return _by_time(cell, inputs.swapaxes(0, 1), U, kept, follows.swapaxes(0, 1)).swapaxes(0, 1)
 
+
+def _by_time(cell: Cell, inputs: Array, U: Array, kept: Array, follows: Array) -> Array:
     def step(carry: tuple[Array, Array], place: tuple) -> tuple[tuple[Array, Array], Array]:
         x, goes_on = place
         c, h = cell(goes_on * carry[0], x + (goes_on * kept * carry[1]).astype(U.dtype) @ U)
         return (c, h), h
 
-    zeros, places = jnp.zeros_like(kept), (inputs.swapaxes(0, 1), follows.swapaxes(0, 1))
-    return jax.lax.scan(step, (zeros, zeros), places)[1].swapaxes(0, 1)
+    return jax.lax.scan(step, (jnp.zeros_like(kept),) * 2, (inputs, follows))[1]
 
 
-@recurrence.defjvp
-def _recurrence_tangent(cell: Cell, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (inputs, U, kept, follows), (d_inputs, d_U, *_) = primals, tangents
-    h, linear = jax.linearize(lambda x: recurrence.fun(cell, x, U, kept, follows), inputs)
-    earlier = follows * kept[:, None] * jnp.pad(h[:, :-1], ((0, 0), (1, 0), (0, 0)))
-    return h, linear(d_inputs + earlier.astype(U.dtype) @ d_U)
+def _recurrence_forward(cell: Cell, inputs: Array, U: Array, kept: Array, follows: Array) -> tuple:
+    follows = follows.swapaxes(0, 1)
+    h, back = jax.vjp(lambda x: _by_time(cell, x, U, kept, follows), inputs.swapaxes(0, 1))
+    earlier = follows * kept * jnp.pad(h[:-1], ((1, 0), (0, 0), (0, 0)))
+    return h.swapaxes(0, 1), (back, earlier.astype(U.dtype))
+
+
+def _recurrence_backward(cell: Cell, saved: tuple, grad: Array) -> tuple:
+    back, earlier = saved
+    (of_inputs,) = back(grad.swapaxes(0, 1))
+    of_U = _summed_outer_products(earlier, of_inputs.astype(earlier.dtype))
+    return of_inputs.swapaxes(0, 1), of_U.astype(earlier.dtype), None, None
+
+
+recurrence.defvjp(_recurrence_forward, _recurrence_backward)
 
 
 @jax.custom_vjp

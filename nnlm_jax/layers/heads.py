@@ -86,11 +86,14 @@ class Head(nn.Module):
 class FullSoftmax(Head):
     """y = softmax(Uh + b2)."""
 
+    has_bias: bool = field(default=True, kw_only=True)
+
     def setup(self) -> None:
         # From the unigram distribution, so that no step is spent on learning frequencies.
         smoothed = self.vocab.counts + 1.0
         start = np.log(smoothed / smoothed.sum()) if self.knows_counts else 0 * smoothed
-        self.b2 = self.param("b2", lambda _: jnp.float32(start))
+        b2 = jnp.float32(start)
+        self.b2 = self.param("b2", lambda _: b2) if self.has_bias else jnp.zeros_like(b2)
 
     def __call__(self, h: States, U: Table) -> Float[Array, "batch vocab"]:
         return nn.log_softmax(product(h, U[: len(self.vocab)], self.dtype) + self.b2)

@@ -4,7 +4,10 @@ So no device count changes a model.
 """
 
 import math
+from functools import cache
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
@@ -78,12 +81,40 @@ def _hashed_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     return (bits >> 32 - width).astype(f"uint{width}")
 
 
+def _seeded(seed: Array) -> Array:
+    return _scramble(_scramble(jnp.uint32(seed))[..., None] + jnp.uint32([1, 2]))
+
+
+def _folded(key: Array, data: Any) -> Array:
+    return _hashed(key ^ _scramble(jnp.uint32(data)), (2,), 2)
+
+
 # The same hash for `jax.random`. Under its own, a Transformer's dropout is a sixth of a CPU's step.
 HASHED = define_prng_impl(
     key_shape=(2,),
-    seed=lambda seed: _scramble(_scramble(jnp.uint32(seed)) + jnp.uint32([1, 2])),
+    seed=_seeded,
     split=lambda key, shape: _hashed(key, (*shape, 2), 1),
-    fold_in=lambda key, data: _hashed(key ^ _scramble(jnp.uint32(data)), (2,), 2),
+    fold_in=_folded,
     random_bits=_hashed_bits,
     name="hashed",
 )
+
+
+def key_by_rows(noise: UInt32[Array, " batch"]) -> Array:
+    """A key that gives each row of a draw the bits that its example's own `HASHED` key would."""
+    return jax.random.wrap_key_data(_seeded(noise), impl=_by_rows(len(noise)))
+
+
+@cache
+def _by_rows(batch: int) -> Any:
+    def bits(keys: Array, width: int, shape: tuple[int, ...]) -> Array:
+        return jax.vmap(lambda key: _hashed_bits(key, width, shape[1:]))(keys)
+
+    return define_prng_impl(
+        key_shape=(batch, 2),
+        seed=lambda seed: _seeded(jnp.full(batch, seed)),
+        split=lambda keys, shape: jax.vmap(lambda k: _hashed(k, (*shape, 2), 1), 0, -2)(keys),
+        fold_in=jax.vmap(_folded, (0, None)),
+        random_bits=bits,
+        name=f"hashed in {batch} rows",
+    )

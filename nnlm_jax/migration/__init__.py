@@ -83,7 +83,7 @@ def migrated_text(
     if division != ByTokens.division:
         return replace(text, preparation=replace(how, ancestors=tuple(ancestors)))
     how = ByTokens(how.config, how.tokenizer, how.vocab, ancestors=tuple(ancestors))
-    return _ReleasedText(how, text.source, text.fingerprint, own, text.borrowed, parent)
+    return _ReleasedText(how, text.source, text.fingerprint, own, text.borrowed, parent=parent)
 
 
 @dataclass(frozen=True)

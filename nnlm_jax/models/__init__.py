@@ -8,6 +8,7 @@ from nnlm_jax.models.cw import CWConfig
 from nnlm_jax.models.glove import GloVeConfig
 from nnlm_jax.models.huang import HuangConfig
 from nnlm_jax.models.lbl import HLBLConfig, LBLConfig
+from nnlm_jax.models.llama import LlamaConfig
 from nnlm_jax.models.lstm import LSTMConfig
 from nnlm_jax.models.ngram import NGramConfig
 from nnlm_jax.models.nnlm import NNLMConfig
@@ -24,6 +25,7 @@ _CONFIGS: dict[str, type[ModelConfig]] = {
     "ngram": NGramConfig,
     "lstm": LSTMConfig,
     "transformer": TransformerConfig,
+    "llama": LlamaConfig,
     "lbl": LBLConfig,
     "hlbl": HLBLConfig,
     "cw": CWConfig,

@@ -25,6 +25,8 @@ from nnlm_jax.layers.fast_paths import declares, has_declared
 from nnlm_jax.layers.rows import NETWORK
 from nnlm_jax.layers.senses import Senses
 
+THRESHOLD = "threshold"  # among a network's weights, but chosen on validation text
+
 Batch = Mapping[str, Array]  # "weight" says how many tokens each example counts for
 Ids = NDArray[np.integer]
 Loss = Float[Array, ""]
@@ -232,8 +234,20 @@ class GivesLabels(ABC):
     def classify(self, params: PyTree, ids: NDArray[np.int32]) -> NDArray[np.float64]:
         """Each line's log-probability of each of the vocabulary's classes."""
 
+    def threshold(self, params: PyTree) -> float | None:
+        """If each label has its own probability, the least at which a text is given it."""
+        return float(params[NETWORK][THRESHOLD]) if THRESHOLD in params.get(NETWORK, ()) else None
+
 
 class GivesSenses:
     """Its table "E" has a row for each sense."""
 
     senses: Senses
+
+
+class LeavesAsTransformers(ABC):
+    """An ability of a config: `transformers` has the same architecture."""
+
+    @abstractmethod
+    def as_transformers(self, model: Any, params: PyTree) -> tuple[dict[str, Any], PyTree]:
+        """The settings of its config.json, and its weights by name. Ids stay the vocabulary's."""

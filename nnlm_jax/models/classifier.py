@@ -3,11 +3,18 @@
     h = Σ aᵢ eᵢ / Σ aᵢ
     y = softmax(Uh + b2)
 
+With several labels a text, each has its own probability. One telling word must then be enough in a
+long text too, so h shrinks less with the length:
+
+    h = Σ aᵢ eᵢ / √(Σ aᵢ²)
+    y = σ(Uh + b2)
+
 The sum is over the text's words and any n-grams of them, and a is the inverse document frequency.
 With a hidden layer, h passes through relu(Wh + b1) first (Iyyer et al., 2015). The loss reaches the
 vectors, so words that point to different classes move apart.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -18,20 +25,21 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import sparse, special
 
 from nnlm_jax.data.batches.texts import ShuffledTexts
 from nnlm_jax.data.encode import Split, line_edges
 from nnlm_jax.data.vocab import EOS_ID, UNK_ID, Vocab
+from nnlm_jax.evaluation.labels import only_labels
 from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.noise import random_bits
 from nnlm_jax.layers.rows import NETWORK, Lookup, RowAdaGrad
-from nnlm_jax.models.base import Batch, GivesLabels, Loss, RandomKey, RowModel
+from nnlm_jax.models.base import THRESHOLD, Batch, GivesLabels, Loss, RandomKey, RowModel
 from nnlm_jax.models.configs import Artifacts, TrainConfig
 from nnlm_jax.support.settings import setting
 
-_EMBEDDING_SCALE = 0.1
-_NGRAMS, _WEIGHTS = "ngrams", "weights"  # its artifacts
+_MANY = 20  # classes, beyond which the defaults no longer change
+_NGRAMS, _WEIGHTS, _PRIOR = "ngrams", "weights", "prior"  # its artifacts
 Ids = NDArray[np.int32]
 Keys = NDArray[np.int64]
 
@@ -47,19 +55,23 @@ class Classifier(RowModel, GivesLabels):
         """Each row's a."""
         return self.config.artifacts[_WEIGHTS]
 
-    def log_y(self, network: PyTree, h: Float[Array, "batch dim"]) -> Float[Array, "batch class"]:
+    def logits(self, network: PyTree, h: Float[Array, "batch dim"]) -> Float[Array, "batch class"]:
         if self.config.hidden:
             h = nn.relu(h @ network["W"] + network["b1"])
-        return nn.log_softmax(h @ network["U"] + network["b2"])
+        return h @ network["U"] + network["b2"]
 
     def initial_params(self, seed: Any) -> PyTree:
         dim, hidden, classes = self.config.dim, self.config.hidden, len(self.vocab.classes)
         E, W, U = jax.random.split(jax.random.key(seed), 3)
         matrix = nn.initializers.variance_scaling(1, "fan_in", "normal")
-        network = {"U": matrix(U, (hidden or dim, classes)), "b2": jnp.zeros(classes)}
+        b2 = jnp.float32(self.config.artifacts.get(_PRIOR, np.zeros(classes)))
+        network = {"U": matrix(U, (hidden or dim, classes)), "b2": b2}
+        if self.config.multilabel:
+            network[THRESHOLD] = jnp.float32(0.5)
         if hidden:
             network |= {"W": matrix(W, (dim, hidden)), "b1": jnp.zeros(hidden)}
-        table = nn.initializers.normal(_EMBEDDING_SCALE)(E, (len(self.weights), dim))
+        scale = 0.01 if self.config.multilabel else 0.005 * min(classes, _MANY)
+        table = nn.initializers.normal(scale)(E, (len(self.weights), dim))
         return {"E": table, NETWORK: network}
 
     def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
@@ -68,18 +80,35 @@ class Classifier(RowModel, GivesLabels):
     def row_loss(self, rows: dict[str, PyTree], batch: Batch, key: RandomKey) -> Loss:
         bits = random_bits(batch["position"] ^ jax.random.bits(key), batch["words"].shape[1], 0)
         a = jnp.asarray(self.weights)[batch["words"]] * (
-            bits >= jnp.uint32(self.config.dropout * 2**32)
+            bits >= jnp.uint32((self.config.dropout or 0) * 2**32)
         )
-        h = jnp.sum(a[..., None] * rows["e"], axis=1) / jnp.maximum(a.sum(1), 1)[:, None]
-        log_y = jnp.take_along_axis(self.log_y(rows[NETWORK], h), batch["label"][:, None], 1)
-        return -jnp.sum(log_y[:, 0] * batch["weight"])
+        h = jnp.sum(a[..., None] * rows["e"], axis=1) / self._size(a)
+        logits, label = self.logits(rows[NETWORK], h), batch["label"]
+        if self.config.multilabel:
+            has = jnp.any(label[..., None] == jnp.arange(logits.shape[1]), axis=1)
+            log_y = nn.log_sigmoid(jnp.where(has, logits, -logits)).sum(1)
+        else:
+            log_y = jnp.take_along_axis(nn.log_softmax(logits), label[:, None], 1)[:, 0]
+        return -jnp.sum(log_y * batch["weight"])
 
     def classify(self, params: PyTree, ids: NDArray[np.int32]) -> NDArray[np.float64]:
         """Each line's log-probabilities, from all of its known words."""
         a = _bags(self.config.rows_of(ids, self.vocab), self.weights)
-        h = a @ np.asarray(params["E"]) / np.maximum(a.sum(1), 1)[:, None]
+        h = a @ np.asarray(params["E"]) / self._size(a)
         with jax.default_matmul_precision("highest"):
-            return np.asarray(self.log_y(params[NETWORK], h), np.float64)
+            logits = np.asarray(self.logits(params[NETWORK], h), np.float64)
+        return (
+            special.log_expit(logits) if self.config.multilabel else special.log_softmax(logits, 1)
+        )
+
+    def _size(self, a: Any) -> Any:
+        """What h is divided by. A sparse `a` has an entry for each occurrence of a word."""
+        if not self.config.multilabel:
+            return a.sum(1).clip(1)[:, None]
+        if sparse.issparse(a):
+            a = sparse.csr_array((a.data**2, a.indices, a.indptr), a.shape)
+            return np.sqrt(a.sum(1).clip(1))[:, None]
+        return jnp.sqrt(((a**2).sum(1) * (1 - (self.config.dropout or 0))).clip(1))[:, None]
 
 
 def _bags(rows: NDArray[np.int32], weights: NDArray[np.float32]) -> sparse.csr_array:
@@ -91,10 +120,10 @@ def _bags(rows: NDArray[np.int32], weights: NDArray[np.float32]) -> sparse.csr_a
 @declares("looped_steps")
 @dataclass(frozen=True, kw_only=True)
 class ClassifierConfig(TrainConfig):
-    valid_metrics: ClassVar[tuple[str, ...]] = ("valid_accuracy", "valid_loss")
     kept_on_resume: ClassVar[tuple[str, ...]] = (
         *TrainConfig.kept_on_resume,
         *("tokenizer", "lowercase", "hidden", "dropout", "epochs", "learning_rate", "network_rate"),
+        *("word_ngrams", "multilabel"),
     )
 
     #: words: split off punctuation. whitespace: the text is tokenised already. chars. jieba:
@@ -104,72 +133,107 @@ class ClassifierConfig(TrainConfig):
     lowercase: bool = setting(True, role="shape")
     #: The table's column of labels.
     label: str = setting("label", role="free")
+    #: Give each label its own probability, so that a text may have several, or none. By default,
+    #: if the training text's labels come as lists, or several on a line.
+    multilabel: bool | None = setting(None, role="shape")
     #: Words that the training text has fewer times are left out.
     min_count: int | None = setting(1, 1, role="shape")
     #: The share of each class held out for validation where the source has no such split.
     valid_share: float = setting(0.1, 0, 0.5)
     #: Runs of up to this many words get vectors too, if the training text has them twice. With 2,
-    #: "not good" is more than "not" and "good".
-    word_ngrams: int = setting(1, 1, 8, "shape")
+    #: "not good" is more than "not" and "good". By default, 2 under --tokenizer chars, and else 1.
+    word_ngrams: int | None = setting(None, 1, 8, "shape")
     #: The size of a hidden layer, or 0 for none.
     hidden: int = setting(0, 0, 65_536, "shape")
-    #: The share of a text's words and n-grams that training drops.
-    dropout: float = setting(0.3, 0, 0.95)
+    #: The share of a text's words and n-grams that training drops. By default, 0.3, or under
+    #: --multilabel none.
+    dropout: float | None = setting(None, 0, 0.95)
     #: A longer text is trained on through this many of its words and n-grams, drawn afresh each
     #: epoch.
     length: int = setting(256, 1, 65_536)
-    #: The most passes over the training text. The learning rates fall to 0 over them.
-    epochs: int = setting(20, 1)
+    #: The most passes over the training text. The rates fall to 0 over them. By default, 20,
+    #: or under --multilabel as many as take 2,500 steps, from 2 to 20.
+    epochs: int | None = setting(None, 1)  # type: ignore[assignment]
     #: Texts a step, over all devices. By default, 32, or down to 4 for a small table.
     batch_size: int | None = setting(None, 1, 1 << 20)
-    #: AdaGrad's rate for the word vectors at the start. By default, 0.01 for each class, up to 0.2,
-    #: and under --init-vectors a quarter of that.
+    #: AdaGrad's rate for the word vectors at the start. By default, from 0.06 for two classes to
+    #: 0.2 for twenty, or under --multilabel 1.4; and under --init-vectors a quarter of that.
     learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")  # type: ignore[assignment]
     #: Adam's rate for the network at the start. By default, 0.0001 for each class, up to 0.002,
-    #: and under --init-vectors four times that.
+    #: which --multilabel always has; and under --init-vectors four times that.
     network_rate: float | None = setting(None, 1e-12, 1e30, "rate")
 
     @property
     def label_column(self) -> str:
         return self.label
 
+    @property
+    def valid_metrics(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Until the text has been read, those of both kinds."""
+        firsts = {False: ["valid_accuracy"], True: ["valid_micro_f1"]}
+        first = sum(firsts.values(), []) if self.multilabel is None else firsts[self.multilabel]
+        return *first, "valid_macro_f1", "valid_loss"
+
     def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
+        has_lists = any(isinstance(label, list) for label in train.labels)
+        multilabel = has_lists if self.multilabel is None else self.multilabel
+        batch_size = self.batch_size or min(max(train.lines // 32, 4), 32)
         # Among many classes the right one must win by a wide margin, which takes long steps.
-        classes = min(len(set(train.labels)), 20)
+        classes = _MANY if multilabel else min(len(np.unique(np.hstack(train.labels))), _MANY)
+        rate, dropout, epochs = round(0.2 * math.sqrt(classes / _MANY), 3), 0.3, 20
+        if multilabel:  # it overfits early, and gains most where the rate has fallen by then
+            rate, dropout, epochs = 1.4, 0, min(max(round(2500 * batch_size / train.lines), 2), 20)
         # Vectors that are trained already should move less, and the network should come to them.
         shift = 4 if self.init_vectors else 1
         return replace(
             self,
-            batch_size=self.batch_size or min(max(train.lines // 32, 4), 32),
-            learning_rate=self.learning_rate or classes / 100 / shift,
+            multilabel=multilabel,
+            # One character says too little: most Chinese words have two.
+            word_ngrams=self.word_ngrams or (2 if self.tokenizer == "chars" else 1),
+            batch_size=batch_size,
+            epochs=self.epochs or epochs,
+            dropout=dropout if self.dropout is None else self.dropout,
+            learning_rate=self.learning_rate or rate / shift,
             network_rate=self.network_rate or classes * shift / 10_000,
         )
 
     def make_artifacts(self, train: Split, vocab: Vocab, first_stage: Any) -> Artifacts:
-        keys = repeated_ngrams(train.ids, len(vocab), self.word_ngrams)
-        rows = with_ngrams(train.ids, len(vocab), self.word_ngrams, keys)
+        keys = repeated_ngrams(train.ids, len(vocab), self.word_ngrams or 1)
+        rows = with_ngrams(train.ids, len(vocab), self.word_ngrams or 1, keys)
         bags = _bags(rows, np.ones(len(vocab) + len(keys), np.float32))
         bags.sum_duplicates()
         texts = np.bincount(bags.indices, minlength=bags.shape[1])
         weights = 1 + np.log((1 + train.lines) / (1 + texts), dtype=np.float32)
         weights[: EOS_ID + 1] = 0
-        return {_NGRAMS: keys, _WEIGHTS: weights}
+        shares = (train.marks(len(vocab.classes)).sum(0)[:-1] + 1) / (train.lines + 2)
+        # From a bias of 0, every word would learn to point to the majority, and drown a rare class.
+        # Without a majority, the whole of the prior favours the larger classes too much.
+        prior = special.logit(shares) if self.multilabel else shares.max() * np.log(shares)
+        return {_NGRAMS: keys, _WEIGHTS: weights, _PRIOR: prior}
 
     def rows_of(self, ids: NDArray[np.int32], vocab: Vocab) -> NDArray[np.int32]:
-        return with_ngrams(ids, len(vocab), self.word_ngrams, self.artifacts[_NGRAMS])
+        return with_ngrams(ids, len(vocab), self.word_ngrams or 1, self.artifacts[_NGRAMS])
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> Classifier:
         return Classifier(self, vocab)  # its products are too small to gain from another dtype
 
     def examples(self, train: Split, vocab: Vocab) -> ShuffledTexts:
         assert self.batch_size is not None, "call with_defaults() first"
-        rows = self.rows_of(train.ids, vocab)
-        return ShuffledTexts.of(rows, train.labels, self.length, self.batch_size, self.seed)
+        rows, marks = self.rows_of(train.ids, vocab), train.marks(len(vocab.classes))
+        if self.multilabel:
+            sizes = np.diff(marks.indptr)[:, None]
+            labels = np.full((train.lines, sizes.max()), -1)
+            labels[np.arange(sizes.max()) < sizes] = marks.indices
+        else:
+            labels = only_labels(marks)
+        return ShuffledTexts.of(rows, labels, self.length, self.batch_size, self.seed)
 
     @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:
         assert self.learning_rate is not None and self.network_rate is not None
-        return RowAdaGrad(self.learning_rate, 1e-5, steps, self.network_rate)
+        # The smaller AdaGrad's first sum, the further a word moves on the evidence of one text.
+        first_sum = 3 if self.multilabel else 1e-5 * max(_MANY / len(vocab.classes), 1) ** 2
+        return RowAdaGrad(self.learning_rate, first_sum, steps, self.network_rate)
 
 
 def repeated_ngrams(ids: Ids, words: int, longest: int) -> Keys:

@@ -33,6 +33,8 @@ Artifacts = Mapping[str, np.ndarray]
 # The artifact that marks the words of --freeze-vectors. Each one's vector must be its row of E.
 FROZEN = "frozen"
 
+MAX_SNAPSHOTS = 1000
+
 C = TypeVar("C")
 
 
@@ -52,7 +54,12 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
     """The base of every model that has a gradient."""
 
     #: Settings whose defaults may differ by device or release, so a resumed run keeps its own.
-    kept_on_resume: ClassVar[tuple[str, ...]] = ("batch_size", "precision", "snapshots")
+    kept_on_resume: ClassVar[tuple[str, ...]] = (
+        "batch_size",
+        "precision",
+        "snapshots",
+        "validate_every",
+    )
     #: The defaults that differ under `prepare`.
     in_own_loop: ClassVar[Mapping[str, Any]] = MappingProxyType({})
     #: What `make_artifacts` returned. The other methods are called on a copy that has it.
@@ -76,12 +83,16 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
     init_vectors: str | None = setting(None)
     #: Leave the vectors that --init-vectors gave as they are.
     freeze_vectors: bool = setting(False)
-    #: Stop after this many epochs without a better validation score. 0: never.
+    #: Stop after this many epochs without a better validation score. 0: never, which is the
+    #: default under --max-tokens.
     patience: int = setting(3, 0)
     #: The size of a word's vector.
     dim: int = setting(100, 1, 16_384, "shape")
     #: Passes over the training text. The learning rate falls to 0 over them.
     epochs: int = setting(5, 1)
+    #: In place of --epochs, end at the step that has trained on this many tokens, in part of an
+    #: epoch or in many. word2vec counts the words that it keeps, GloVe cells, a classifier texts.
+    max_tokens: int | None = setting(None, 1)
     #: Examples a step, over all devices. By default, the longer the text, the more.
     batch_size: int | None = setting(None, 1, 1 << 20)
     #: AdaGrad's rate at the start.
@@ -89,10 +100,22 @@ class TrainConfig(RunOptions, VectorTests, TextConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if np.size(count := self.snapshots or 0) > MAX_SNAPSHOTS or (
+            isinstance(count, int) and count > MAX_SNAPSHOTS
+        ):
+            raise UserError(
+                f"--snapshots keeps at most {MAX_SNAPSHOTS:,}. One number says how many; to give "
+                "tokens, list two or more, as in --snapshots 0 1000000."
+            )
         if self.grow_vocab and not self.init_from:
             raise UserError("--grow-vocab needs --init-from.")
         if self.freeze_vectors and not self.init_vectors:
             raise UserError("--freeze-vectors needs --init-vectors.")
+
+    @property
+    def budget(self) -> tuple[str, int]:
+        """The setting that says how long a run is, and its value."""
+        return ("max_tokens", self.max_tokens) if self.max_tokens else ("epochs", self.epochs)
 
     def build(self, vocab: Vocab, dtype: DTypeLike = jnp.float32) -> TrainedModel:
         """The Flax module.

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.typing import DTypeLike
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from nnlm_jax.config import SentenceTests
 from nnlm_jax.data.batches.segments import PackedSegments, Segments, ShuffledSegments
@@ -77,12 +76,15 @@ class LanguageConfig(SentenceTests, TrainConfig):
     #: most 1,024, and at least 576, or 320 for a sequence model.
     samples: int | None = setting(None, 2, 1 << 20)
     #: tuned: AdamW's constants and the head's draws that suit few samples. plain: the usual ones.
-    recipe: Literal["tuned", "plain"] = setting("tuned")
+    #: muon: as tuned, but with Muon for the network's matrices, which takes longer and learns more.
+    recipe: Literal["tuned", "plain", "muon"] = setting("tuned")
     #: What the head starts from. unigram: the words' frequencies, which saves steps. zero: all
     #: alike. By default, unigram, but zero under --snapshots, so that the first one knows nothing.
     output_bias: Literal["unigram", "zero"] | None = setting(None)
     #: Passes over the training text. The learning rate falls to 0 over them.
     epochs: int = setting(2, 1)
+    #: Take each epoch's examples in a random order. If not, in the text's, as a curriculum.
+    shuffle: bool = setting(True)
     #: Predictions a step, over all devices. By default, 1,024 on a CPU and else 4,096, or down to
     #: 32 for a short text.
     batch_size: int | None = setting(None, 1, 1 << 20)
@@ -226,7 +228,7 @@ class LanguageConfig(SentenceTests, TrainConfig):
     def examples(self, train: Split, vocab: Vocab) -> ShuffledWindows:
         assert self.batch_size is not None, "call with_defaults() first"
         windows = split_windows(train, self.context, self.across_lines, vocab.bos_id)
-        return ShuffledWindows(windows, self.batch_size, self.seed)
+        return ShuffledWindows(windows, self.batch_size, self.seed, self.shuffle)
 
     @declares("traced_rates", "row_updates")
     def optimizer(self, vocab: Vocab, steps: int) -> optax.GradientTransformation:
@@ -236,21 +238,7 @@ class LanguageConfig(SentenceTests, TrainConfig):
             vocab: The vocabulary.
             steps: How many the run will take, for a schedule.
         """
-
-        def matrices(params: PyTree) -> PyTree:
-            return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
-
-        def at_own_rates(updates: Any, _: Any) -> PyTree:
-            rates = dict.fromkeys(("E", "U"), recipe.table_rate)
-            each = {name: rates.get(name, recipe.network_rate) for name in updates}
-            return {name: optax.tree.scale(each[name], updates[name]) for name in updates}
-
-        recipe = RECIPES[self.recipe]
-        rate = rising_then_falling(self.learning_rate, steps, recipe.held)
-        adamw = optax.adamw(
-            rate, b2=recipe.b2, eps=recipe.epsilon, weight_decay=self.weight_decay, mask=matrices
-        )
-        return optax.chain(adamw, optax.stateless(at_own_rates))
+        return RECIPES[self.recipe].optimizer(self.learning_rate, self.weight_decay, steps)
 
     def make_optimizer(self, model: Any, vocab: Vocab, steps: int) -> Optimizer:
         dense = self.optimizer(vocab, steps)
@@ -281,14 +269,14 @@ class SequenceConfig(LanguageConfig):
     context: int = setting(32, 1, 2048, "shape")
     #: Let a segment run on across the ends of lines. It then needs no padding.
     across_lines: bool = setting(False, role="shape")
-    #: Train on several short lines in one segment, none of which sees another. By default, lstm and
-    #: transformer do. A model of your own has a line a segment, and padding.
+    #: Train on several short lines in one segment, none of which sees another. By default, the
+    #: built-in models do. A model of your own has a line a segment, and padding.
     pack_lines: bool | None = setting(None)
 
     def with_defaults(self, train: Split, batch_multiplier: int = 1) -> Self:
         can = has_declared(type(self), "packed_lines") and not self.across_lines
         if self.pack_lines and not can:
-            raise UserError("--pack-lines is for lstm and transformer, without --across-lines.")
+            raise UserError("--pack-lines is for the built-in models, without --across-lines.")
         filled = super().with_defaults(train, batch_multiplier)
         return replace(filled, pack_lines=can and self.pack_lines is not False)
 
@@ -304,8 +292,8 @@ class SequenceConfig(LanguageConfig):
         assert self.batch_size is not None, "call with_defaults() first"
         starts = np.array(train.starts)
         segments = Segments(train.ids, starts, self.context, self.across_lines, vocab.bos_id)
-        rows = PackedSegments(segments) if self.pack_lines else segments
-        return ShuffledSegments(rows, self.batch_size, self.seed)
+        rows = PackedSegments(segments, not self.shuffle) if self.pack_lines else segments
+        return ShuffledSegments(rows, self.batch_size, self.seed, self.shuffle)
 
     @property
     def _words_a_prediction(self) -> int:

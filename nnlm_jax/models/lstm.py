@@ -26,6 +26,7 @@ def cell(c: Array, gates: Array) -> tuple[Array, Array]:
     return c, nn.sigmoid(o) * nn.tanh(c)
 
 
+@declares("whole_batches")
 class LSTM(nn.Module):
     config: "LSTMConfig"
 

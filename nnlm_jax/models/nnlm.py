@@ -21,7 +21,7 @@ from jaxtyping import Array, Float
 from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.layers.basic import Contexts, Table, rms_norm, rows
 from nnlm_jax.layers.fast_paths import ON_CPU, declares
-from nnlm_jax.layers.fused import weighted_sums
+from nnlm_jax.layers.fused import as_dot_general, weighted_sums
 from nnlm_jax.layers.noise import dropout
 from nnlm_jax.models.language import LanguageConfig
 from nnlm_jax.models.network import LanguageModel, Noise
@@ -103,7 +103,7 @@ class TunedNNLM(nn.Module):
         return nn.RMSNorm(name="norm")(out) if config.norm else out
 
     def _dense(self, name: str, width: int, **options: Any) -> nn.Dense:
-        return nn.Dense(width, dtype=self.dtype, name=name, **options)
+        return nn.Dense(width, dot_general=as_dot_general(self.dtype), name=name, **options)
 
     def _f(self, x: Array) -> Array:
         return getattr(nn, self.config.activation)(x)

@@ -26,6 +26,17 @@ from nnlm_jax.support.settings import setting
 Segments = Float[Array, "batch time dim"]
 
 
+def attended(Q: Array, K: Array, V: Array, starts: Starts, bias: Array | None = None) -> Segments:
+    """softmax(QKᵀ / √d + bias) V, with the heads side by side. A place sees its line so far."""
+    batch, time, *_ = Q.shape
+    line = jnp.zeros((batch, time)) if starts is None else starts.cumsum(1)
+    may_see = jnp.tri(time, dtype=bool) & (line[:, None, :, None] == line[:, None, None, :])
+    Q, K, V = map(as_a_factor, (Q, K, V))
+    read = jax.nn.dot_product_attention(Q, K, V, bias, may_see)
+    # Fused with the attention, the next product is one that XLA can't tile for a GPU.
+    return jax.lax.optimization_barrier(read.reshape(batch, time, -1))
+
+
 class Attention(nn.Module):
     heads: int
 
@@ -39,12 +50,7 @@ class Attention(nn.Module):
         distance = jnp.arange(time)[:, None] - jnp.arange(time)
         # Steeper than the paper's, so that a head attends to the last words from the first step.
         slopes = jnp.float32(np.geomspace(2, 1 / 32, self.heads))[:, None, None]
-        line = jnp.zeros((batch, time)) if starts is None else starts.cumsum(1)
-        may_see = (distance >= 0) & (line[:, None, :, None] == line[:, None, None, :])
-        Q, K, V = map(as_a_factor, (Q, K, V))
-        read = jax.nn.dot_product_attention(Q, K, V, -slopes * distance, may_see).reshape(h.shape)
-        # Fused with the attention, the next product is one that XLA can't tile for a GPU.
-        read = jax.lax.optimization_barrier(read)
+        read = attended(Q, K, V, starts, -slopes * distance)
         return nn.Dense(dim, kernel_init=nn.initializers.zeros, name="O")(read)
 
 
@@ -57,6 +63,7 @@ class FeedForward(nn.Module):
         return nn.Dense(h.shape[-1], kernel_init=nn.initializers.zeros, name="W2")(inner)
 
 
+@declares("whole_batches")
 class Transformer(nn.Module):
     config: "TransformerConfig"
 

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,43 +10,46 @@ import pandas as pd
 from nnlm_jax.analysis.comparison import Comparison, extremes
 from nnlm_jax.data.read.sources import Data
 from nnlm_jax.data.vocab import EOS
-from nnlm_jax.inference.predictor import Predictor
-from nnlm_jax.reports.histories import Runs, histories, names_of
-from nnlm_jax.runs.folder import folder_of
-from nnlm_jax.runs.model_classes import config_classes
-from nnlm_jax.runs.run import Folder, Models, Run, as_run, load
-from nnlm_jax.runs.sweep_folder import SweepFolder
+from nnlm_jax.reports.course import course as course
+from nnlm_jax.reports.histories import Runs, histories, names_of, text_names
+from nnlm_jax.runs.run import Folder, Run, as_run
+from nnlm_jax.runs.sweep_folder import SweepFolder, rescored
 from nnlm_jax.support.charts import COLOURS, as_text, bars, cell, go, panels, styled
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import hashable
-from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS
+from nnlm_jax.training.metrics import COVERAGES, METRICS, MID_EPOCH, PROGRESS
 
 _LOSS_POINTS = 200
 _MOST_WITH_COUNTS = 25  # classes, above which a cell has no room for its number
 
 
 def learning_curves(*runs: Runs) -> go.Figure:
-    """Each score by epoch, and the training loss. Curves share a panel only if they compare.
+    """Each score over training, and the training loss. Curves share a panel only if they compare.
 
     Args:
         *runs: Runs, their folders, or sweeps' folders.
     """
     found = histories(*runs)
-    texts = list(dict.fromkeys(history.fingerprint for history in found))
-    drawn = defaultdict(list)
+    texts, drawn = text_names(found), defaultdict(list)
+    by_tokens = any(
+        each.settings.get("max_tokens") or any(MID_EPOCH in line for line in each.metrics)
+        for each in found
+    )
     for number, history in enumerate(found):
-        text = f"text {texts.index(history.fingerprint) + 1}, " if len(texts) > 1 else ""
+        text = f"{texts[history.fingerprint]}, " if len(texts) > 1 else ""
         text += f"{history.vocab_size:,} words"
         lines = pd.DataFrame(history.metrics)
-        for metric in (name for name in lines if name not in PROGRESS | COVERAGES):
+        names = [name for name in lines if name not in PROGRESS | COVERAGES]
+        x = _progress(lines, by_tokens)
+        for metric in names:
             title = metric.replace("_", " ")
             if metric in METRICS and METRICS[metric].within_vocabulary:
                 title += f" ({text})"
             scored = lines.dropna(subset=metric)
-            drawn[0, title].append((number, scored["epoch"], scored[metric], "lines+markers"))
+            drawn[0, title].append((number, x[scored.index], scored[metric], "lines+markers"))
         if "loss" in lines:
             title = f"training loss ({history.objective}, {text})"
-            drawn[1, title].append((number, *_loss_by_epoch(lines), "lines"))
+            drawn[1, title].append((number, *_smoothed_loss(lines, x), "lines"))
     if not drawn:
         raise UserError("These runs have no measurements to draw.")
 
@@ -59,7 +61,7 @@ def learning_curves(*runs: Runs) -> go.Figure:
             trace.update(line_color=COLOURS[number % len(COLOURS)], legendgroup=str(number))
             figure.add_trace(trace.update(showlegend=number not in in_legend), *cell(place))
             in_legend.add(number)
-    return figure.update_xaxes(title_text="epoch")
+    return figure.update_xaxes(title_text="tokens seen" if by_tokens else "epoch")
 
 
 def settings_table(*runs: Runs) -> pd.DataFrame:
@@ -77,8 +79,8 @@ def settings_table(*runs: Runs) -> pd.DataFrame:
         }
         settings = settings[[name for name in settings if len(values[name]) > 1]]
     scores = pd.DataFrame([history.scores for history in found], names)
-    if "valid_perplexity" in scores and len({history.fingerprint for history in found}) > 1:
-        scores.insert(0, "text", pd.factorize(np.array([h.fingerprint for h in found]))[0] + 1)
+    if "valid_perplexity" in scores and len(texts := text_names(found)) > 1:
+        scores.insert(0, "text", [texts[history.fingerprint] for history in found])
         scores.insert(1, "vocab_size", [history.vocab_size for history in found])
     return pd.concat([settings, scores], axis=1).rename_axis("run")
 
@@ -100,6 +102,7 @@ def sweep_scores(*sweeps: Folder) -> go.Figure:
             raise UserError(f"{folder.path} varies only the seed, so there is no setting to draw.")
         # The table numbers its groups anew for each sweep. The record says what they stand for.
         keys = {row["trial"]: (metric, hashable(row.get("group"))) for row in record["trials"]}
+        keys = dict.fromkeys(keys, (metric, folder.path)) if rescored(record) else keys
         table = table.dropna(subset=metric)
         numbers = [groups.setdefault(keys[trial], len(groups) + 1) for trial in table["trial"]]
         for group, trials in table.groupby(np.array(numbers)):
@@ -187,11 +190,19 @@ def surprisal(run: Run | Folder, line: str) -> go.Figure:
     return bars(tokens or [EOS], bits, line, "surprisal in bits")
 
 
-def _loss_by_epoch(lines: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
-    steps_per_epoch = lines["step"][lines["epoch"] == 1].max()
-    sums = lines.assign(loss=lines["loss"] * lines["tokens"])
+def _progress(lines: pd.DataFrame, by_tokens: bool) -> pd.Series:
+    """How far a run has come at each line, in tokens or else in epochs."""
+    if "loss" not in lines:
+        return lines.get("tokens" if by_tokens else "epoch", pd.Series(np.zeros(len(lines))))
+    if by_tokens:
+        return lines["tokens"].fillna(0).cumsum()
+    return lines["step"] / lines["step"][lines["epoch"] == 1].max()
+
+
+def _smoothed_loss(lines: pd.DataFrame, x: pd.Series) -> tuple[pd.Series, pd.Series]:
+    sums = lines.assign(loss=lines["loss"] * lines["tokens"], x=x)
     sums = sums.groupby(np.arange(len(lines)) * _LOSS_POINTS // len(lines))
-    return sums["step"].max() / steps_per_epoch, sums["loss"].sum() / sums["tokens"].sum()
+    return sums["x"].max(), sums["loss"].sum() / sums["tokens"].sum()
 
 
 def confusion(run: Run | Folder, data: Data = None, most: int = 25, **options: Any) -> go.Figure:
@@ -206,6 +217,8 @@ def confusion(run: Run | Folder, data: Data = None, most: int = 25, **options: A
     if not (model := as_run(run)).vocab.classes:
         raise UserError(f"{model.path} is a {model.name} run, which knows no classes.")
     classes = (found := model.evaluate(data, **options))["classes"]
+    if "threshold" in found:
+        raise UserError("With several labels a text, none is mistaken for another. See evaluate.")
     cells = [(n, name, other) for name in classes for other, n in classes[name]["given"].items()]
     mistakes = sorted((cell for cell in cells if cell[1] != cell[2]), key=lambda cell: -cell[0])
     by_mistakes = dict.fromkeys([*(name for _, *pair in mistakes for name in pair), *classes])
@@ -232,51 +245,3 @@ def confusion(run: Run | Folder, data: Data = None, most: int = 25, **options: A
     return figure.update_yaxes(
         title="the true class", automargin=True, autorange="reversed", **ticks
     )
-
-
-def course(measure: Callable[[Run], Any], *runs: Run | Folder, model: Models = None) -> go.Figure:
-    """A measure against the tokens seen, at each of a run's `steps`. Train with `snapshots`.
-
-    The axis is logarithmic, with the untrained weights set apart at its left, as 0.
-
-    Args:
-        measure: A function of a `Run`. It gives a number, or a dict or a `Series` of them, of which
-            each gets a line.
-        *runs: Runs, or their folders.
-        model: As for `load`.
-    """
-    if not callable(measure) or not runs:
-        raise UserError("Give a function of a run, and then one or more runs.")
-    given = [run for run in runs if isinstance(run, Run)]
-    if any(isinstance(run, Predictor) and not isinstance(run, Run) for run in runs):
-        raise UserError("Only a run that was trained here has a course of training.")
-    kinds = config_classes(model) + [type(run.config) for run in given]
-    folders = [folder_of(run.path if isinstance(run, Run) else run) for run in runs]
-    tables = {}
-    for name, folder in zip(names_of([each.path for each in folders]), folders, strict=True):
-        steps = folder.steps() or [1]  # for `load` to say why there are none
-        each = (load(folder.path, step, model=kinds) for step in steps)
-        tables[name] = pd.DataFrame({run.tokens_seen: _numbers(measure(run)) for run in each}).T
-
-    seen = [tokens for table in tables.values() for tokens in table.index if tokens] or [1]
-    zero = min(seen) / 5
-    figure = styled(go.Figure(), 420)
-    for name, table in tables.items():
-        for column in table:
-            label = ": ".join(filter(None, [name if len(tables) > 1 else "", str(column)]))
-            trace = go.Scatter(x=[tokens or zero for tokens in table.index], y=list(table[column]))
-            trace.update(name=as_text(label or name), mode="lines+markers")
-            trace.update(customdata=list(table.index), hovertemplate="%{customdata:,}: %{y:.4g}")
-            figure.add_trace(trace.update(line_color=COLOURS[len(figure.data) % len(COLOURS)]))
-    powers = range(math.ceil(math.log10(min(seen) / 2)), int(math.log10(max(seen))) + 1)
-    ticks = {zero: "0"} | {10**n: f"{10**n:,}" for n in powers}
-    return figure.update_xaxes(
-        type="log", title="tokens seen", tickvals=[*ticks], ticktext=[*ticks.values()]
-    )
-
-
-def _numbers(found: Any) -> dict[Any, float]:
-    named = dict(found.items()) if isinstance(found, Mapping | pd.Series) else {"": found}
-    if any(np.ndim(x) or np.asarray(x).dtype.kind in "OSUc" for x in named.values()):
-        raise UserError(f"The measure must give a number, or a dict of them, not {found!r:.60}.")
-    return {name: float(x) for name, x in named.items()}

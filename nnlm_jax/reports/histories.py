@@ -11,7 +11,7 @@ from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.run import Run
 from nnlm_jax.runs.spec import inputs_of
-from nnlm_jax.runs.sweep_folder import SweepFolder
+from nnlm_jax.runs.sweep_folder import SweepFolder, title_of
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import hashable
 from nnlm_jax.training.metrics import MetricsRecord, ranked_steps, scores_in
@@ -63,9 +63,21 @@ def histories(*runs: Runs) -> list[History]:
 
 
 def names_of(paths: list[Path]) -> list[str]:
-    """Each folder's name, or its whole path where two of the folders have one name."""
-    uses = Counter(path.resolve().name for path in paths)
-    return [path.resolve().name if uses[path.resolve().name] == 1 else str(path) for path in paths]
+    """Each run's title, or its whole path where two of them have one title."""
+    uses = Counter(titles := [*map(title_of, paths)])
+    return [x if uses[x] == 1 else str(path) for x, path in zip(titles, paths, strict=True)]
+
+
+def text_names(found: list[History]) -> dict[str, str]:
+    """By its fingerprint, each text's name, or its first run's where that doesn't tell it apart."""
+    firsts = {history.fingerprint: history for history in reversed(found)}
+    uses = Counter(history.settings["data"] for history in firsts.values())
+    return {
+        mark: name
+        if (name := history.settings["data"]) and uses[name] == 1
+        else f"text of {history.name}"
+        for mark, history in firsts.items()
+    }
 
 
 def _history(path: Path, name: str) -> History:
@@ -73,7 +85,10 @@ def _history(path: Path, name: str) -> History:
     saved = folder.record()
     data, free = saved["data"], (folder.kind() or TrainConfig).names("free")
     settings = {key: hashable(value) for key, value in saved["settings"].items() if key not in free}
-    settings = {"model": saved["model"], "data": Path(data["source"] or "").name} | settings
+    settings = {
+        "model": saved["model"],
+        "data": data["name"] or Path(data["source"] or "").name,
+    } | settings
     inputs = [str(path), *inputs_of(data["source"], saved["settings"])]
     metrics = folder.lines()
     return History(name, path, settings, data["fingerprint"], len(folder.vocab()), metrics, inputs)

@@ -34,8 +34,8 @@ from nnlm_jax.support.compilation import caching_programs
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.machine import in_the_background, release_memory
+from nnlm_jax.support.settings import hashable
 from nnlm_jax.training import hosts
-from nnlm_jax.training.checkpoints import Snapshots
 from nnlm_jax.training.devices import within_memory
 from nnlm_jax.training.loop import Callbacks, Loop
 from nnlm_jax.training.metrics import (
@@ -73,8 +73,8 @@ def train(
         out: The run's folder. By default, runs/MODEL-DATA.
         on_epoch: A function, or "FILE.py:FUNCTION", that is given the `Run` of each epoch's
             checkpoint. A dict of numbers that it returns is logged with the epoch.
-        extend: Train the run in `out` on to more `epochs`. Its other settings and its data needn't
-            be given again.
+        extend: Train the run in `out` on to more `epochs` or `max_tokens`. Its other settings and
+            its data needn't be given again.
         **settings: The model's settings, as in `batch_size=512`. They win over an instance's.
     """
     (kind, given), on_epoch = given_settings(model, settings), as_callback(on_epoch)
@@ -115,6 +115,10 @@ def fit(
 
     if setup.resumes:
         _check_snapshots(setup, folder)
+    if isinstance(config.snapshots, tuple) and (
+        late := sorted(config.snapshots)[len(setup.schedule.snapshots) :]
+    ):
+        log.warning(f"the run ends before {late[0]:,} tokens, so it has no snapshot from there on")
     callbacks = Callbacks(held_out_fit(setup), validation(setup), setup.fault, measure, prune)
     release_memory()
     coming = None if setup.resumes else in_the_background(setup.initial_state)
@@ -142,12 +146,11 @@ def fit(
         lines = folder.lines(step) if steps else []
         with metrics_log(folder.metrics, lines, config.tensorboard) as metrics:
             folder.snapshots.delete_after(step)  # they are trained again
-            snapshots = Snapshots(folder.snapshots, setup.snapshot_steps)
-            parts = updater, setup.examples, callbacks, saves, snapshots, metrics
-            loop = Loop(*parts, config, setup.started, extended_at)
+            parts = updater, setup.examples, callbacks, saves, folder.snapshots, setup.schedule
+            loop = Loop(*parts, metrics, config, setup.started, extended_at)
             same_text = parent and parent.text.fingerprint == setup.spec.text.fingerprint
-            if not steps and snapshots.planned:
-                snapshots.save(loop.fitted(state))
+            if not steps and 0 in setup.schedule.snapshots:
+                folder.snapshots.save_weights(loop.fitted(state))
             if not step and (same_text or lines):
                 loop.validate_start(state)
             if loop.start(state):
@@ -184,9 +187,10 @@ def ready(setup: Setup, folder: RunFolder) -> Setup:
 
 def _check_snapshots(setup: Setup, folder: RunFolder) -> None:
     """A change of --snapshots can apply only to the steps that are yet to be taken."""
-    was, now = folder.record()["settings"].get("snapshots") or 0, setup.spec.config.snapshots or 0
+    was = hashable(folder.record()["settings"].get("snapshots")) or 0
+    now = setup.spec.config.snapshots or 0
     step = folder.checkpoints.steps()[-1]
-    missed = {n for n in setup.snapshot_steps if n <= step} - {*folder.snapshots.steps()}
+    missed = {n for n in setup.schedule.snapshots if n <= step} - {*folder.snapshots.steps()}
     if now != was and (missed or setup.spec.has_finished(folder.lines(step))):
         raise UserError(
             f"{folder.path} has trained to step {step:,} under --snapshots {was}, so it is too "

@@ -72,6 +72,7 @@ class RunFolder:
             saved = migration.migrated_run(saved, next(map(name_of, filter(is_own, offered)), None))
             parts = {"model": str(saved["model"]), "settings": dict(saved["settings"])}
             data = {name: saved["data"][name] for name in ("source", "fingerprint")}
+            data["name"] = saved["data"].get("name")
             return saved | parts | {"data": data}
 
     def vocab(self) -> Vocab:
@@ -149,7 +150,7 @@ class RunFolder:
                 code_fingerprint=saved.get("own_model"),
                 loop_settings=saved.get("loop_settings", {}),
                 own_loop=saved.get("own_loop", False),
-                extended=tuple((step, epochs) for step, epochs in saved.get("extended", ())),
+                extended=tuple((step, budget) for step, budget in saved.get("extended", ())),
             )
 
     def _text(self, saved: dict[str, Any], config: Any) -> TrainingText:
@@ -229,10 +230,11 @@ class RunFolder:
 
     def check_same(self, saved: RunSpec, run: RunSpec) -> None:
         now, is_extension = run.identity, run.extended != saved.extended
+        budget = flag(saved.config.budget[0]) if isinstance(saved.config, TrainConfig) else None
         differences = [
             f"{name} is {now.get(name)}, was {value}"
             for name, value in saved.identity.items()
-            if now.get(name) != value and not (name == "--epochs" and is_extension)
+            if now.get(name) != value and not (name == budget and is_extension)
         ]
         # The fingerprint is of the ids, which other text settings would change too.
         reads_alike = all(
@@ -251,7 +253,7 @@ class RunFolder:
         if differences:
             can_start = isinstance(run.config, TrainConfig)
             advice = " To start from its weights, add --init-from." if can_start else ""
-            if [*map(_name_in, differences)] == ["--epochs"]:
+            if [*map(_name_in, differences)] == [budget]:
                 advice = " To train it for longer, add --extend."
             raise self._another(differences, advice)
 
@@ -297,7 +299,8 @@ class RunFolder:
             "format_version": migration.FORMAT_VERSION,
             "model": run.name,
             "settings": run.config.as_saved(),
-            "data": {"source": run.text.source, "fingerprint": run.text.fingerprint},
+            "data": {"source": run.text.source, "fingerprint": run.text.fingerprint}
+            | ({"name": run.text.name} if run.text.name else {}),
             "rules": asdict(run.tokenizer.rules),
             "division": run.text.preparation.division,
             "seen": {

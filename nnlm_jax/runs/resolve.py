@@ -4,7 +4,8 @@ From the highest to the lowest:
 
 1. flags and keywords
 2. a config instance, or the file of --config
-3. the run that the folder holds: all its settings under --extend, and else its `kept_on_resume`
+3. the run that the folder holds: all its settings under --extend, and else its `kept_on_resume`.
+   In a sweep over texts, all of them, or else those of the run on the first text
 4. the run of --init-from, and the dimensions of --init-vectors. A value above must agree with
    those of their settings that shape the weights
 5. the defaults, of which some depend on the text and the devices
@@ -70,6 +71,8 @@ def resolve(
     extend: bool = False,
     like: Preparation | None = None,
     own_loop: bool = False,
+    name: str | None = None,
+    first: RunSpec | None = None,
 ) -> Setup:
     """Settles the settings and prepares the text. It trains nothing, and writes only to the cache.
 
@@ -81,6 +84,8 @@ def resolve(
         extend: Whether that run is to be trained for longer.
         like: How a run that this one must match, such as an earlier trial, divided its text.
         own_loop: Whether the user's own loop is to train it.
+        name: What a sweep over texts calls this one.
+        first: That sweep's run on its first text, whose tokenizer, words and defaults this takes.
     """
     started, saved = time.monotonic(), None
     if folder:
@@ -90,7 +95,13 @@ def resolve(
             _check_extensible(kind, saved, data, folder)
         if begun := saved or RunFolder(folder.first_stage).saved_run(kind):
             like = begun.text.preparation
-    settings = with_saved(kind, given, saved.config.as_saved() if saved else {}, extend)
+    name = saved.text.name if saved else name
+    like_it = saved or first
+    settings = with_saved(
+        kind, given, like_it.config.as_saved() if like_it else {}, extend or bool(name)
+    )
+    if settings.get("max_tokens"):  # so that budgets stay equal
+        settings = {"patience": 0} | settings
 
     # A resumed run has its weights, so it needs neither its parent's nor the file of vectors.
     parent, vectors, borrowed = _parent_of(kind, settings, saved), None, tuple[Any, ...]()
@@ -129,17 +140,24 @@ def resolve(
     like = like or (parent.text.for_child(source) if parent else None)
     keeps_tokenizer = saved and (extend or parent or _has_lost_a_list(config))
     how = _preparation(config, like, saved if keeps_tokenizer else parent, saved)
+    if name and like_it:
+        use: VocabUse = None if saved else "count"
+        how = replace(how, tokenizer=like_it.tokenizer, vocab=like_it.vocab, use=use)
     corpus = how.corpus(source)
 
     if isinstance(config, TrainConfig):
         with blame(kind):
-            config = _with_defaults(config, given, corpus, devices, saved, parent, own_loop)
+            config = _with_defaults(
+                config, settings if first else given, corpus, devices, saved, parent, own_loop
+            )
     how = replace(how, config=config, tokenizer=corpus.reader.tokenizer, vocab=corpus.vocab)
     how = replace(how, use=None, holdout=corpus.holdout)
     borrowed += parent.text.borrowed if parent else ()
-    seen = (saved.text.own, saved.text.borrowed) if saved else (corpus.seen, borrowed)
+    own, borrowed = (saved.text.own, saved.text.borrowed) if saved else (corpus.seen, borrowed)
     spec = RunSpec(
-        name_of(kind), config, TrainingText(how, source.address, corpus.fingerprint, *seen)
+        name_of(kind),
+        config,
+        TrainingText(how, source.address, corpus.fingerprint, own, borrowed, name),
     )
     start = WarmStart(parent_run, {} if vectors is None else rows_by_id(vectors, spec))
     if saved and folder:
@@ -272,20 +290,21 @@ def _has_lost_a_list(config: Any) -> bool:
 
 def _resumed(spec: RunSpec, saved: RunSpec, folder: RunFolder, extend: bool) -> RunSpec:
     """With what the saved run has gathered. A run of other settings or other text is refused."""
-    extended = _extended(saved, spec.config.epochs, folder) if extend else saved.extended
+    extended = _extended(saved, spec.config, folder) if extend else saved.extended
     gathered = {name: getattr(saved, name) for name in ("artifacts", "retired")}
     spec = replace(spec, extended=extended, **gathered)
     folder.check_same(saved, spec)
     return spec
 
 
-def _extended(saved: RunSpec, epochs: int, folder: RunFolder) -> tuple[tuple[int, int], ...]:
+def _extended(saved: RunSpec, now: TrainConfig, folder: RunFolder) -> tuple[tuple[int, int], ...]:
     """An unfinished extension keeps the step that it began at, and may be shortened back to it."""
-    lines, steps, planned = folder.lines(), folder.checkpoints.steps(), saved.config.epochs
+    lines, steps, (unit, planned) = folder.lines(), folder.checkpoints.steps(), saved.config.budget
     step, least = steps[-1], planned
     if saved.extended and saved.extended_at in steps and not saved.has_finished(lines):
-        step = saved.extended_at
-        least = next(line["epoch"] for line in lines if line["step"] == step)
-    if epochs < least:
-        raise UserError(f"--extend needs more --epochs than the run's {least}.")
-    return saved.extended if epochs == planned else (*saved.extended, (step, planned))
+        step, least = saved.extended[-1]
+        if unit == "epochs":  # of which patience may have left some
+            least = next(line["epoch"] for line in lines if line["step"] == step)
+    if now.budget[0] != unit or now.budget[1] < least:
+        raise UserError(f"--extend needs more {flag(unit)} than the run's {least}.")
+    return saved.extended if now.budget[1] == planned else (*saved.extended, (step, planned))

@@ -30,6 +30,7 @@ from nnlm_jax.training.metrics import (
     growth,
     ranked_steps,
     read_metrics,
+    tokens_until,
 )
 from nnlm_jax.vectors.queries import load_vectors
 
@@ -93,7 +94,7 @@ class Run(Predictor):
 
     @property
     def tokens_seen(self) -> int:
-        return sum(line.get("tokens", 0) for line in self.metrics if line["step"] <= self.step)
+        return tokens_until(self.metrics, self.step)
 
     @property
     def training_seconds(self) -> float:
@@ -124,8 +125,9 @@ def load(
 
     Args:
         path: A run's folder, or a sweep's, which stands for its best run. Or an ARPA file,
-            plain or compressed, which then answers as a run of `ngram` does. Or "hf:OWNER/NAME"
-            or "hf:FOLDER", a causal model of `transformers`, which needs the `pretrained` extra.
+            plain or compressed, which then answers as a run of `ngram` does. Or "hf:FOLDER" or
+            "hf:OWNER/NAME[@REVISION]", a causal model of `transformers`, which needs the
+            `pretrained` extra.
         step: One of the run's `steps`. By default, the best one, or without validation the last.
         model: For a model of your own, its config class, or "FILE.py:CLASS". Of a list, the run
             takes the one that it needs; a built-in model's run needs none.

@@ -27,8 +27,8 @@ from nnlm_jax.runs.model_classes import blame, is_own
 from nnlm_jax.runs.spec import RunSpec
 from nnlm_jax.runs.warm_start import WarmStart
 from nnlm_jax.support.errors import UserError
-from nnlm_jax.training.checkpoints import snapshot_steps
-from nnlm_jax.training.devices import Devices, check_steps, check_weights_fit
+from nnlm_jax.training.devices import Devices, check_weights_fit
+from nnlm_jax.training.schedule import Schedule
 from nnlm_jax.training.step import Frozen, State, rounds_of
 from nnlm_jax.training.updaters import KernelUpdater, PmapUpdater, Steps, Updater
 
@@ -51,7 +51,7 @@ class Setup:
         if not issubclass(kind, TrainConfig):
             return check_weights_fit(self.model.shapes(), 0, self.devices)
         with blame(kind):
-            check_steps(self.steps)
+            _ = self.schedule  # which refuses too many steps
             if is_own(kind):
                 check_parts(spec.name, self.model, self.optimizer, len(spec.vocab))
             moments = sum(leaf.size for leaf in jax.tree.leaves(self.shapes.optimizer))
@@ -94,16 +94,14 @@ class Setup:
     def optimizer(self) -> Optimizer:
         return self.spec.factory.make_optimizer(self.model, self.spec.vocab, self.steps)
 
-    @property
-    def steps(self) -> int:
-        return self.spec.config.epochs * self.examples.steps_per_epoch
+    @cached_property
+    def schedule(self) -> Schedule:
+        earlier = [budget for _, budget in self.spec.extended]
+        return Schedule.of(self.spec.config, self.examples, earlier)
 
     @property
-    def snapshot_steps(self) -> tuple[int, ...]:
-        """An extension keeps those of the shorter run."""
-        epochs = [*(before for _, before in self.spec.extended), self.spec.config.epochs]
-        ends = sorted({min(n, epochs[-1]) * self.examples.steps_per_epoch for n in epochs})
-        return snapshot_steps(self.spec.config.snapshots or 0, ends)
+    def steps(self) -> int:
+        return self.schedule.last
 
     @cached_property
     def shapes(self) -> State:

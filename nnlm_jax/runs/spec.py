@@ -8,7 +8,7 @@ from nnlm_jax.data.vocab import Vocab
 from nnlm_jax.evaluation.texts import TrainingText
 from nnlm_jax.models.configs import Artifacts, TrainConfig, with_attributes
 from nnlm_jax.support.errors import flag
-from nnlm_jax.training.metrics import MetricsRecord, is_out_of_patience
+from nnlm_jax.training.metrics import MID_EPOCH, MetricsRecord, is_out_of_patience, tokens_until
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class RunSpec:
     own_loop: bool = False  # whether `Parts.save` wrote the run
     loop_settings: dict[str, Any] = field(default_factory=dict)  # those that `Parts.save` was given
     updater: str | None = None  # the one that the latest command trained with
-    extended: tuple[tuple[int, int], ...] = ()  # for each --extend: the step, and the epochs before
+    extended: tuple[tuple[int, int], ...] = ()  # for each --extend: the step, and the budget before
     retired: dict[str, Any] = field(default_factory=dict)  # settings that it had, which are gone
 
     @property
@@ -49,8 +49,12 @@ class RunSpec:
     def has_finished(self, lines: list[MetricsRecord]) -> bool:
         if self.own_loop or not isinstance(self.config, TrainConfig):
             return True
-        at_end = any(line["epoch"] == self.config.epochs and "train_loss" in line for line in lines)
-        return at_end or is_out_of_patience(lines, self.config.patience, self.extended_at)
+        ends = [line for line in lines if "train_loss" in line and MID_EPOCH not in line]
+        if self.config.max_tokens:
+            at_end = ends and tokens_until(lines, ends[-1]["step"]) >= self.config.max_tokens
+        else:
+            at_end = any(line["epoch"] == self.config.epochs for line in ends)
+        return bool(at_end) or is_out_of_patience(lines, self.config.patience, self.extended_at)
 
     @property
     def identity(self) -> dict[str, Any]:

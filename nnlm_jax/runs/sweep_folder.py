@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # The table's own, beside the settings that are searched and the metric.
 COLUMNS = ("trial", "status", "rank", "group", "seconds", "run", "note", "seeds", "sd")
+DATA = "data"  # the axis whose values name texts
 # In the record of a setting's later seed: the number of its first trial.
 REPEATS = "repeats trial"
 _CONTENT = "the content of"  # begins the name of a test set's digest in the plan
@@ -52,7 +53,7 @@ class SweepFolder:
             if not self.exists():
                 self._write({"format_version": FORMAT_VERSION, "plan": plan, "trials": []})
             record = self.read(plan["model"])
-            known = {name: plan[name] for name in plan if name.startswith(("data", _CONTENT))}
+            known = {name: plan[name] for name in plan if name.startswith((DATA, _CONTENT))}
             grown = known | record["plan"] | _growth(record["plan"], plan)
             was, now = _flat(grown), _flat(plan)
             # A setting that only one release knows has its default in the other.
@@ -121,6 +122,21 @@ class SweepFolder:
             for first, rows in _by_setting(self.read()["trials"]).items()
         }
 
+    def names(self, with_seeds: bool) -> dict[str, str]:
+        """For each trial's folder in a sweep over texts: its text and other searched values."""
+        record = self.read()
+        if DATA not in (search := record["plan"]["search"]):
+            return {}
+        first = record["plan"]["settings"].get("seed")
+        axes = [name for name in search if name not in (DATA, "seed") and len(search[name]) > 1]
+        axes += ["seed"] * (with_seeds and (record["plan"].get("seeds", 1) > 1 or "seed" in search))
+        return {
+            self.trial(row["trial"]).name: ", ".join(
+                [row[DATA], *(f"{name} {row.get(name, first)}" for name in axes)]
+            )
+            for row in record["trials"]
+        }
+
     def best(self) -> Path:
         """The best setting's first seed, and not its luckiest."""
         table = self.table()
@@ -137,6 +153,13 @@ class SweepFolder:
     def _write(self, record: dict[str, Any]) -> None:
         with replacing(self._record) as file:
             file.write(json.dumps(record, indent=2).encode() + b"\n")
+
+
+def title_of(run: Path, with_seed: bool = True) -> str:
+    """What tables and plots call a run: its folder's name, or in a sweep over texts its text's."""
+    run = run.resolve()
+    names = sweep.names(with_seed) if (sweep := SweepFolder(run.parent)).exists() else {}
+    return names.get(run.name, run.name)
 
 
 def highest_first(plan: dict[str, Any]) -> bool:

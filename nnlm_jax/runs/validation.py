@@ -13,11 +13,12 @@ from jaxtyping import Array, PyTree
 from nnlm_jax.config import SentenceTests, VectorTests
 from nnlm_jax.data.encode import Split
 from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.evaluation.labels import best_threshold
 from nnlm_jax.evaluation.minimal_pairs import read_pairs
 from nnlm_jax.inference.predictor import Predictor, items_on, with_params
 from nnlm_jax.inference.scoring import Sequences
-from nnlm_jax.layers.rows import falling
-from nnlm_jax.models.base import FitsOnValidation
+from nnlm_jax.layers.rows import NETWORK, falling
+from nnlm_jax.models.base import THRESHOLD, FitsOnValidation, GivesLabels
 from nnlm_jax.runs.setup import Setup
 from nnlm_jax.support.console import log
 from nnlm_jax.training.metrics import MetricsRecord
@@ -68,12 +69,25 @@ def validation(setup: Setup) -> Callable[[PyTree], MetricsRecord]:
 
 def held_out_fit(setup: Setup) -> Callable[[PyTree], PyTree]:
     """A function from params to fitted params. Each fit starts afresh, so resuming changes none."""
-    if not (isinstance(setup.model, FitsOnValidation) and (name := setup.model.held_out_weights)):
+    model = setup.model
+    name = model.held_out_weights if isinstance(model, FitsOnValidation) else None
+    if isinstance(model, GivesLabels) and THRESHOLD in setup.shapes.params.get(NETWORK, ()):
+        name = THRESHOLD
+    if not name:
         return lambda params: params
     if (valid := setup.corpus.splits.get("valid")) is None:
-        log.warning(f"there is no validation text, so the {name} keeps its starting weights")
+        log.warning(f"there is no validation text, so the {name} stays as it starts")
         return lambda params: params
+    if isinstance(model, GivesLabels):
+        return partial(
+            _with_threshold, model, valid.ids, valid.marks(len(setup.spec.vocab.classes))
+        )
     return _Fit(_predictor(setup).scorer, name, valid)
+
+
+def _with_threshold(model: GivesLabels, ids: np.ndarray, marks: Any, params: PyTree) -> PyTree:
+    threshold = best_threshold(model.classify(jax.device_get(params), ids), marks)
+    return params | {NETWORK: params[NETWORK] | {THRESHOLD: np.float32(threshold)}}
 
 
 def _predictor(setup: Setup) -> Predictor:

@@ -6,8 +6,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from nnlm_jax.analysis.common_terms import OnWords
+from nnlm_jax.analysis.common_terms import OnText, OnWords
 from nnlm_jax.evaluation.minimal_pairs import read_pairs
+from nnlm_jax.evaluation.texts import TextChoice
 from nnlm_jax.evaluation.vector_files import questions_in, rated_pairs
 from nnlm_jax.models.configs import ModelConfig
 from nnlm_jax.runs.run import Run
@@ -15,6 +16,8 @@ from nnlm_jax.runs.sweep_folder import COLUMNS
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, flag, listed
 from nnlm_jax.training.metrics import COVERAGES, METRICS, PROGRESS, Metric, MetricsRecord, scores_in
+
+_BESIDE = "valid_macro_f1", "minimal_pairs_accuracy"  # in the table, whatever ranks it
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,17 @@ class Goal:
         names = self.name, str(self.metric.coverage)
         return [{name: result.metrics()[name] for name in names} for result in terms.results()[0]]
 
+    def on_common_text(self, runs: Iterable[Run]) -> list[dict[str, float]]:
+        """Each run's perplexity as `compare` gives it, or none if the texts share too little."""
+        runs = list(runs)
+        try:
+            terms = OnText(runs[0], [run.text for run in runs], TextChoice(split="valid"), False)
+        except UserError:
+            return []
+        for run in runs:
+            terms.add(run)
+        return [{self.name: items.figure} for items in terms.measures()[0]]
+
     def score(self, line: MetricsRecord) -> float:
         """Of an epoch's last line."""
         if self.name not in line:
@@ -88,7 +102,7 @@ class Goal:
         scores = {self.name: self.score(run.line)}
         if self.metric.coverage:
             scores[self.metric.coverage] = run.line[self.metric.coverage]
-        scores |= {name: run.line[name] for name in ["minimal_pairs_accuracy"] if name in run.line}
+        scores |= {name: run.line[name] for name in _BESIDE if name in run.line}
         own = scores_in(run.line).keys() - {
             *METRICS,
             *COVERAGES,

@@ -2,16 +2,19 @@
 
 import ast
 import math
+import os
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from nnlm_jax.config import TextConfig
-from nnlm_jax.runs.sweep_folder import COLUMNS, is_grid
-from nnlm_jax.support.errors import UserError, flag
+from nnlm_jax.data.read.sources import Data
+from nnlm_jax.runs.sweep_folder import COLUMNS, DATA, is_grid
+from nnlm_jax.support.errors import UserError, flag, listed
 from nnlm_jax.support.settings import as_json, check_names, hashable, specs
 
 MAX_GRID = 100_000
@@ -53,8 +56,12 @@ class Space:
         if not isinstance(search, Mapping):
             raise UserError("Name the settings to vary, as in --search dim=64,128.")
         self.axes: dict[str, list[Any] | Range] = {}
+        self.texts: dict[str, Data] = {}  # by the names that are the values of the axis `data`
         for name, values in search.items():
-            name = name.lstrip("-").replace("-", "_")
+            if (name := name.lstrip("-").replace("-", "_")) == DATA:
+                self.texts = _named_texts(values)
+                self.axes[DATA] = [*self.texts]
+                continue
             check_names(config, [name])
             if name in config.names("free"):
                 raise UserError(f"{flag(name)} doesn't change the model, so it can't be swept.")
@@ -70,6 +77,8 @@ class Space:
         if self.is_grid and is_grid(earlier) and earlier.keys() == self.axes.keys():
             for name, values in earlier.items():
                 self.axes[name] = [*dict.fromkeys([*hashable(values), *self.axes[name]])]
+        if lacking := [name for name in self.axes.get(DATA, ()) if name not in self.texts]:
+            raise UserError(f"The sweep has other texts too: {listed(lacking)}. Give them again.")
 
     def described(self) -> dict[str, Any]:
         """The axes as JSON values, for the sweep's record."""
@@ -108,6 +117,28 @@ class Space:
             dict(zip(self.axes, values, strict=True)) for values in product(*self.axes.values())
         ]
         return random.Random(0).sample(points, size) if (most or size) < size else points
+
+
+def settings_in(point: Point) -> Point:
+    """All of a point but its text."""
+    return {name: value for name, value in point.items() if name != DATA}
+
+
+def _named_texts(given: Any) -> dict[str, Data]:
+    """A path is called by its last part, unless another path has the same."""
+    if isinstance(given, Mapping) and given and all(x is not None for x in given.values()):
+        return {str(name): data for name, data in given.items()}
+    paths = given.split(",") if isinstance(given, str) else given
+    if not (isinstance(paths, list | tuple) and paths) or not all(
+        isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths
+    ):
+        raise UserError(
+            "To search data, list its paths, as in data=full/,filtered/. Data in Python needs "
+            'names: {"data": {"full": full, "filtered": filtered}}.'
+        )
+    paths = [*dict.fromkeys(map(os.fspath, paths))]
+    names = [Path(os.path.abspath(path)).name for path in paths]
+    return {n if names.count(n) == 1 else path: path for n, path in zip(names, paths, strict=True)}
 
 
 def _axis(name: str, values: Any, config: type[TextConfig], fixed: Point) -> list[Any] | Range:

@@ -1,29 +1,31 @@
 """`sweep`: trains a run for each trial, on a corpus that is prepared once."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from nnlm_jax.config import TextConfig
 from nnlm_jax.data.corpus import Preparation
-from nnlm_jax.data.read.sources import Data, Source
+from nnlm_jax.data.read import read
+from nnlm_jax.data.read.sources import Data, Source, open_source
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.fit import OnEpoch, as_callback, default_out, fit, ready
 from nnlm_jax.runs.folder import RunFolder
 from nnlm_jax.runs.model_classes import Kind, ModelLike, config_of, is_own, name_of
 from nnlm_jax.runs.resolve import Settings, given_settings, resolve, with_saved
-from nnlm_jax.runs.run import Folder, load
+from nnlm_jax.runs.run import Folder, Run, load
 from nnlm_jax.runs.setup import Setup
-from nnlm_jax.runs.sweep_folder import SweepFolder, rescored
+from nnlm_jax.runs.sweep_folder import DATA, SweepFolder, rescored
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, flag
 from nnlm_jax.support.settings import Spec, specs
 from nnlm_jax.sweeps.goal import Goal, test_sets
-from nnlm_jax.sweeps.space import MAX_GRID, Space
+from nnlm_jax.sweeps.space import MAX_GRID, Space, settings_in
 from nnlm_jax.sweeps.study import Study, Trial
 from nnlm_jax.training import hosts
 from nnlm_jax.training.metrics import MetricsRecord
@@ -51,7 +53,9 @@ def sweep(
     Args:
         model: As for `train`. An instance's settings hold where they aren't searched.
         search: For each setting, a list of values, or a string "a,b,c", "low..high" or
-            "log:low..high". Lists alone make a grid, to which a later call may add values.
+            "log:low..high". Lists alone make a grid, to which a later call may add values. "data"
+            takes a list of paths, or a dict from names to any data. All the runs then have the
+            first text's tokenizer, vocabulary and defaults.
         out: The sweep's folder. By default, runs/sweep-MODEL-DATA.
         data: As for `train`.
         seeds: Train each setting this many times, from `seed` up. The table then has a row for each
@@ -82,8 +86,12 @@ def sweep_as(
 ) -> SweepFolder:
     (kind, given), on_epoch = given_settings(model, settings), as_callback(on_epoch)
     space = Space(search or {}, kind, dict(settings), given)
+    if space.texts and data is not None:
+        raise UserError("--data is given twice. Either fix it or search it, once.")
     seeds = _checked_seeds(seeds, space, kind)
-    goal = Goal.of(metric, config_of(kind, given | space.first()), has_own=on_epoch is not None)
+    goal = Goal.of(
+        metric, config_of(kind, given | settings_in(space.first())), has_own=on_epoch is not None
+    )
     if (trials is None and not space.is_grid) or (trials is not None and trials < 1):
         raise UserError("Say how many points of the ranges to try, as in --trials 20.")
     if (apart := _unlike_axes(space, goal)) and (prune or not space.is_grid):
@@ -93,34 +101,40 @@ def sweep_as(
         )
 
     name = name_of(kind)
-    folder = SweepFolder(out or default_out(f"sweep-{name}", data, given | space.first()))
+    folder = SweepFolder(
+        out
+        or default_out(
+            f"sweep-{name}", "texts" if space.texts else data, given | settings_in(space.first())
+        )
+    )
     if folder.exists():
         earlier = folder.read(name)["plan"]
         given, seeds = with_saved(kind, given, earlier["settings"]), seeds or earlier.get("seeds")
         space.join(earlier["search"])
     grid = space.grid(trials) if space.is_grid else []
     total = min(trials or len(grid), len(grid) or trials or 0)
-    first = config_of(kind, given | space.first())
+    first = config_of(kind, given | settings_in(space.first()))
     if isinstance(first, TrainConfig) and (first.coordinator or hosts.processes() > 1):
         raise UserError("A trial runs in one process. Start the same sweep on each host.")
     begun = map(RunFolder, sorted(record.parent for record in folder.path.glob("*/config.json")))
     like = next(
         (run.read([kind]).text.preparation for run in begun if run.kind([kind]) is kind), None
     )
-    setup = resolve(kind, given | space.first(), data, like=like)
-    RunFolder(folder.path).check_outside(setup.source)
-    # Data is opened once, as a generator gives its text only once.
-    worker = Worker(
-        kind,
-        given,
-        None if data is None else setup.source,
-        like,
-        space,
-        goal,
-        folder,
-        on_epoch,
-        prune,
+    texts: Mapping[Any, Data] = space.texts or {None: data}
+    setup = resolve(
+        kind, given | settings_in(start := space.first()), texts[start.get(DATA)], like=like
     )
+    if metric is None or goal.name in first.valid_metrics:  # which the labels may have narrowed
+        goal = Goal.of(metric, setup.spec.config, has_own=False)
+    # Data is opened once, as a generator gives its text only once.
+    sources = {
+        name: setup.source if name == start.get(DATA) else open_source(text, setup.spec.config)
+        for name, text in texts.items()
+        if text is not None
+    }
+    for source in setup.source, *sources.values():
+        RunFolder(folder.path).check_outside(source)
+    worker = Worker(kind, given, sources, like, space, goal, folder, on_epoch, prune)
     folder.claim(plan := worker.plan(setup) | ({"seeds": seeds} if seeds else {}))
     worker.check_unedited()
 
@@ -133,15 +147,24 @@ def sweep_as(
             folder.claim(plan | test_sets(first))  # which may have been edited overnight
             study.finish(trial, *worker.train(trial))
     if apart and goal.is_of_vectors:
-        worker.rank_together(first)
+        worker.rank_together(partial(goal.on_like_terms, config=first))
+    elif apart == [DATA] and goal.metric.within_vocabulary:
+        worker.rank_together(goal.on_common_text)
     return folder
 
 
 def _unlike_axes(space: Space, goal: Goal) -> list[str]:
     """The searched settings that change what a trial is scored on."""
+    unlike = {DATA, "valid_share"} if goal.name.startswith("valid_") else set()
     if goal.metric.within_vocabulary or goal.is_of_vectors:
-        return [x for x in space.axes if x in TextConfig.__annotations__ and x != "train_share"]
-    return [x for x in space.axes if x == "valid_share" and goal.name.startswith("valid_")]
+        unlike |= TextConfig.__annotations__.keys() - {"train_share"}
+    return [name for name in space.axes if name in unlike]
+
+
+def _digest(source: Source) -> str:
+    """Stands for a text. Reading it now shows any fault in it before a trial has trained."""
+    digests = (read(source, split).digest for split in source.splits if split != "test")
+    return " ".join(digest[:12] for digest in digests)
 
 
 def _checked_seeds(seeds: int | None, space: Space, kind: Kind) -> int | None:
@@ -166,7 +189,7 @@ def _checked_seeds(seeds: int | None, space: Space, kind: Kind) -> int | None:
 class Worker:
     kind: Kind
     given: Settings
-    source: Source | None
+    sources: dict[str | None, Source]  # by name, if texts are searched
     like: Preparation | None  # how the trials so far have divided it
     space: Space
     goal: Goal
@@ -181,26 +204,37 @@ class Worker:
             raise UserError(f"{first.source.name} has no validation text to rank the trials by.")
         if is_own(kind):
             self._check_some_point_works()
-        settings = config_of(kind, self.given | self.space.first()).as_saved()
+        settings = config_of(kind, self.given | settings_in(self.space.first())).as_saved()
         settings |= {"precision": resolved.precision} if "precision" in settings else {}
         unfixed = [*self.space.axes, *kind.names("free")]
-        return {
-            "model": name_of(kind),
-            "search": self.space.described(),
-            "metric": self.goal.name,
-            "highest first": self.goal.highest_first,
-            "data": first.corpus.fingerprint,
-            "test set": settings.get(self.goal.metric.test_set or ""),
-            "settings": {name: value for name, value in settings.items() if name not in unfixed},
-        } | test_sets(resolved)
+        return (
+            {
+                "model": name_of(kind),
+                "search": self.space.described(),
+                "metric": self.goal.name,
+                "highest first": self.goal.highest_first,
+                "data": first.corpus.fingerprint,
+                "test set": settings.get(self.goal.metric.test_set or ""),
+                "settings": {
+                    name: value for name, value in settings.items() if name not in unfixed
+                },
+            }
+            | test_sets(resolved)
+            | {f"{DATA} {name!r}": _digest(source) for name, source in self.sources.items() if name}
+        )
 
-    def rank_together(self, config: Any) -> None:
-        """Vectors of different words are scored again, on the questions that all can answer."""
+    def rank_together(self, scores: Callable[[Iterable[Run]], list[dict[str, float]]]) -> None:
+        """Trials of different words or texts are scored again, on what they have in common."""
+
+        def opened(row: dict[str, Any]) -> Run:
+            run = load(self.folder.trial(row["trial"]), model=self.kind)
+            run.text = replace(run.text, opened=self.sources.get(row.get(DATA)))
+            return run
+
         record = self.folder.read()
-        done = [row["trial"] for row in record["trials"] if row["status"] == "complete"]
-        if done and not rescored(record):
-            runs = (load(self.folder.trial(number), model=self.kind) for number in done)
-            self.folder.rescore(dict(zip(done, self.goal.on_like_terms(runs, config), strict=True)))
+        done = [row for row in record["trials"] if row["status"] == "complete"]
+        if done and not rescored(record) and (found := scores(map(opened, done))):
+            self.folder.rescore({row["trial"]: x for row, x in zip(done, found, strict=True)})
 
     def check_unedited(self) -> None:
         """Trials of two versions of one's own model must not be ranked as one model's."""
@@ -209,7 +243,8 @@ class Worker:
         )
         folder = next((each for each in folders if each.checkpoints.steps()), None)
         if is_own(self.kind) and folder and (saved := folder.read([self.kind])).code_fingerprint:
-            point = {name: getattr(saved.config, name) for name in [*self.space.axes, "seed"]}
+            settings = vars(saved.config) | {DATA: saved.text.name}
+            point = {name: settings[name] for name in [*self.space.axes, "seed"]}
             folder.check_same(saved, ready(self._setup(point, folder), folder).spec)
 
     def train(self, trial: Trial) -> tuple[str, dict[str, Any]]:
@@ -243,23 +278,24 @@ class Worker:
     def _group(self, setup: Setup) -> str:
         """Trials are ranked within a group, whose scores compare."""
         if not self.goal.metric.within_vocabulary:
-            settings = setup.spec.config.as_saved()
+            valid, settings = setup.corpus.splits.get("valid"), setup.spec.config.as_saved()
+            settings[DATA] = valid and [valid.text.digest, valid.lines]
             return str([settings[x] for x in _unlike_axes(self.space, self.goal)] or "all")
-        is_curve = "train_share" in self.space.axes  # whose trials give the same words other ids
-        return (
-            setup.spec.text.preparation.validation_key(setup.corpus)
-            if is_curve
-            else setup.corpus.fingerprint
-        )
+        if {DATA, "train_share"}.isdisjoint(self.space.axes):  # which give the same words other ids
+            return setup.corpus.fingerprint
+        return setup.spec.text.preparation.validation_key(setup.corpus)
 
     def _setup(self, point: Settings, folder: RunFolder | None) -> Setup:
-        return resolve(self.kind, self.given | point, self.source, folder, like=self.like)
+        on = partial(resolve, self.kind, self.given | settings_in(point), like=self.like)
+        name, leader = point.get(DATA), self.space.first().get(DATA)
+        first = None if name == leader else on(self.sources[leader]).spec
+        return on(self.sources.get(name), folder, name=name, first=first)
 
     def _check_some_point_works(self) -> None:
         """A mistake at some settings only fails their trials. One at all of them is shown now."""
         mistakes = []
         for point in self.space.edges():
-            config = config_of(self.kind, self.given | point)
+            config = config_of(self.kind, self.given | settings_in(point))
             if not isinstance(config, TrainConfig) or config.first_stage():
                 return
             try:

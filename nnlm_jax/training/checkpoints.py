@@ -1,13 +1,11 @@
 """Checkpoints, and the only use of Orbax. They hold NumPy arrays, so they suit any devices."""
 
 import json
-import math
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -88,6 +86,10 @@ class Checkpoints:
         self._none_yet.unlink(missing_ok=True)
         if is_first and hosts.leads():
             self._read_back(int(step), params)
+
+    def save_weights(self, state: State) -> None:
+        """A snapshot: it has no optimiser's state, and deletes no other."""
+        self.save(jax.device_get(state._replace(optimizer=())), 1, self.steps())
 
     def line(self, step: int) -> MetricsRecord | None:
         """The one that `save` was given."""
@@ -184,34 +186,3 @@ def _reason(error: BaseException) -> str:
     if no_room := _NO_ROOM.search(str(error)):
         return no_room[0].lower()
     return str(error).partition("\n")[0][:120] or type(error).__name__
-
-
-@dataclass(frozen=True)
-class Snapshots:
-    """Weights from along the course of training. Unlike checkpoints, none is deleted."""
-
-    saved: Checkpoints
-    planned: tuple[int, ...]  # their steps, in order
-
-    def steps_to_next(self, step: int) -> float:
-        return next((later - step for later in self.planned if later > step), math.inf)
-
-    def save(self, state: State) -> None:
-        self.saved.save(jax.device_get(state._replace(optimizer=())), 1, self.saved.steps())
-
-
-def snapshot_steps(count: int, ends: list[int]) -> tuple[int, ...]:
-    """Step 0, and then evenly in log steps to the first end, as far as whole steps allow.
-
-    Each later end is an extension's, which goes on at about the same ratio.
-    """
-    steps, ratio = [0, 1][:count], 1.0
-    for left in reversed(range(count - 2)):
-        ratio = (ends[0] / steps[-1]) ** (1 / (left + 1))
-        steps.append(min(max(round(steps[-1] * ratio), steps[-1] + 1), ends[0]))
-    if count == 2:
-        steps[1] = ends[0]
-    for start, end in zip(ends, ends[1:] if count > 1 else (), strict=False):
-        more = math.ceil(math.log(end / start) / math.log(ratio)) if ratio > 1 else 1
-        steps += [round(start * (end / start) ** ((n + 1) / more)) for n in range(more)]
-    return tuple(sorted(set(steps)))

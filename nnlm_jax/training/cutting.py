@@ -42,10 +42,14 @@ class Cut:
     width: int
     across_lines: bool
     bos_id: int
+    shuffle: bool = True
 
     def __call__(self, text: dict[str, Array], keys: Array, batches: Batch) -> Batch:
         ids, starts = text["ids"], text["starts"]
-        positions = _shuffled(batches["place"], len(ids), keys).astype(jnp.int32)
+        places = batches["place"]
+        positions = (_shuffled(places, len(ids), keys) if self.shuffle else places).astype(
+            jnp.int32
+        )
         before = positions[..., None] + jnp.arange(-self.width, 0)
         context = ids.take(before, mode="clip")
         outside = before < starts[jnp.searchsorted(starts, positions, "right") - 1][..., None]

@@ -166,7 +166,7 @@ def check_steps(steps: int) -> None:
     if steps > MAX_STEPS:
         raise Unworkable(
             f"This run would take {steps:,} steps, and the limit is {MAX_STEPS:,}. "
-            "Raise --batch-size, or lower --epochs."
+            "Raise --batch-size, or lower --epochs or --max-tokens."
         )
 
 

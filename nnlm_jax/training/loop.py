@@ -14,12 +14,13 @@ from jaxtyping import PyTree
 from nnlm_jax.data.batches.examples import Examples
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.support.console import log, progress
-from nnlm_jax.support.errors import Mistake, Unworkable
+from nnlm_jax.support.errors import Mistake, Unworkable, flag
 from nnlm_jax.support.machine import release_memory
 from nnlm_jax.training import hosts
-from nnlm_jax.training.checkpoints import Checkpoints, Snapshots
+from nnlm_jax.training.checkpoints import Checkpoints
 from nnlm_jax.training.metrics import (
     FAULT,
+    MID_EPOCH,
     PENDING,
     MetricsLog,
     MetricsRecord,
@@ -31,6 +32,7 @@ from nnlm_jax.training.metrics import (
     is_out_of_patience,
     ranked_steps,
 )
+from nnlm_jax.training.schedule import Schedule
 from nnlm_jax.training.signals import Stop, deferred_stop
 from nnlm_jax.training.step import State
 from nnlm_jax.training.updaters import Feed, Updater
@@ -62,17 +64,13 @@ def _not_finite(what: str, step: int) -> Diverged:
 
 @dataclass(frozen=True)
 class Callbacks:
-    """What is called at the end of each epoch, in this order."""
+    """What is called at each validation, in this order."""
 
     fit_held_out: Callable[[PyTree], PyTree]  # gives the weights that are validated and saved
     validate: Callable[[PyTree], MetricsRecord]
     fault: Callable[[PyTree], str | None]  # why their scores would be false, if they would
-    on_epoch: (
-        Callable[[int], MetricsRecord] | None
-    )  # the user's own metrics, of the checkpoint at a step
-    prune: Callable[
-        [MetricsRecord], None
-    ]  # after each epoch but the last; it raises to end the run
+    on_epoch: Callable[[int], MetricsRecord] | None  # the user's own metrics of a checkpoint
+    prune: Callable[[MetricsRecord], None]  # after each epoch but the last; it raises to stop
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,8 @@ class Loop:
     examples: Examples
     callbacks: Callbacks
     checkpoints: Checkpoints
-    snapshots: Snapshots
+    snapshots: Checkpoints
+    schedule: Schedule
     metrics: MetricsLog
     config: TrainConfig
     started: float  # by time.monotonic
@@ -105,11 +104,12 @@ class Loop:
         self._stop_at_fault()
         if was_measuring and not self._continues(self.metrics.lines[-1]):
             return False
-        if step == self._last_step or self._out_of_patience():
-            log.info("This run has finished already. To train on, give more --epochs and --extend.")
+        if step == self.schedule.last or self._out_of_patience():
+            more = flag(self.config.budget[0])
+            log.info(f"This run has finished already. To train on, give more {more} and --extend.")
             return False
         if step:
-            log.info(f"resuming at step {step:,} of {self._last_step:,}")
+            log.info(f"resuming at step {step:,} of {self.schedule.last:,}")
         self.updater.begin(state)
         return True
 
@@ -117,7 +117,7 @@ class Loop:
         """Trains from the state's step until the last epoch, early stopping or a signal."""
         with (
             deferred_stop() as stop,
-            progress("training", total=self._last_step, initial=step) as bar,
+            progress("training", total=self.schedule.last, initial=step) as bar,
         ):
             saved_at = time.monotonic()
             for line in self._calls(step):
@@ -126,15 +126,15 @@ class Loop:
                 bar.update(line["step"] - step)
                 step = line["step"]
 
-                epoch_ended = step % self.examples.steps_per_epoch == 0
-                if fitted := self.fitted(self.updater.state) if epoch_ended else None:
+                validates = self.schedule.validates(step)
+                if fitted := self.fitted(self.updater.state) if validates else None:
                     line |= self._summary([*self.metrics.lines, line], fitted, stop)
                 self.metrics.append(line | {"seconds": round(time.monotonic() - self.started, 3)})
-                if step in self.snapshots.planned:  # first, so that no checkpoint is ahead of it
-                    self.snapshots.save(fitted := fitted or self.fitted(self.updater.state))
+                if step in self.schedule.snapshots:  # first, so that no checkpoint is ahead of it
+                    self.snapshots.save_weights(fitted := fitted or self.fitted(self.updater.state))
                 wishes = hosts.gather([stop.signal, self._save_is_due(step, saved_at)])
                 stop_signal, due = map(max, zip(*wishes, strict=True))
-                if epoch_ended or stop_signal or due:
+                if validates or stop_signal or due:
                     self._save(fitted or self.fitted(self.updater.state))
                     saved_at = time.monotonic()
                     self._stop_at_fault()
@@ -142,23 +142,19 @@ class Loop:
                     stop.signal = stop_signal
                     log.info(f"stopped and saved at step {step:,}; the same command resumes")
                     break
-                if epoch_ended and not self._continues(self.metrics.lines[-1]):
+                if validates and not self._continues(self.metrics.lines[-1]):
                     break
 
     def check_outcome(self) -> None:
         """A loss may shoot up and come down as the rate falls, so only the end can tell."""
         lines = self.metrics.lines
-        ended = lines and (lines[-1]["step"] == self._last_step or self._out_of_patience())
+        ended = lines and (lines[-1]["step"] == self.schedule.last or self._out_of_patience())
         if not (ended and (best := best_steps(lines))):
             return
         if grown := growth(lines, best[0]):
             raise Diverged(grown)
         if best[0] <= self.extended_at:
             log.warning(f"no later epoch beat the weights of step {best[0]:,}, which stay the best")
-
-    @property
-    def _last_step(self) -> int:
-        return self.config.epochs * self.examples.steps_per_epoch
 
     def fitted(self, state: State) -> State:
         return state._replace(params=self.callbacks.fit_held_out(state.params))
@@ -186,19 +182,21 @@ class Loop:
             asked = time.monotonic()
 
     def _feeds(self, step: int) -> Iterator[Feed]:
-        """A call ends with its epoch, or at a checkpoint or a snapshot."""
+        """A call ends at a validation, a checkpoint or a snapshot."""
         per_epoch, per_call = self.examples.steps_per_epoch, self.examples.steps_per_call
-        ends = per_epoch, self.config.checkpoint_every or per_epoch
-        while step < self._last_step:
-            count = min(per_call - step % per_epoch % per_call, *(n - step % n for n in ends))
-            count = int(min(count, self.snapshots.steps_to_next(step)))
+        saves = self.config.checkpoint_every
+        while step < self.schedule.last:
+            count = min(
+                per_call - step % per_epoch % per_call, self.schedule.next_stop(step) - step
+            )
+            count = min(count, saves - step % saves) if saves else count
             yield self.updater.feed(step, count)
             step += count
 
     def _finish_epoch(self, state: State) -> bool:
-        """Whether the run stopped at an epoch's end with measuring left to do, which this does."""
+        """Whether the run stopped at a validation with measuring left to do, which this does."""
         latest, step = self.metrics.lines[-1] if self.metrics.lines else {}, int(state.step)
-        if not step or step % self.examples.steps_per_epoch or latest.get("step") != step:
+        if not step or not self.schedule.validates(step) or latest.get("step") != step:
             return False
         if "train_loss" not in latest:
             self.metrics.amend(self._summary(self.metrics.lines, state, Stop()))
@@ -208,21 +206,23 @@ class Loop:
         return True
 
     def _summary(self, lines: list[MetricsRecord], state: State, stop: Stop) -> MetricsRecord:
-        """The summary and scores of the epoch that ends with `lines`; empty if a signal came."""
+        """The summary of the epoch so far, and the scores now; empty if a signal came."""
         if (scores := _by_leader(lambda: self._scores(state), stop)) is None:
             return {}
-        epoch = lines[-1]["epoch"]
+        epoch, step, schedule = lines[-1]["epoch"], lines[-1]["step"], self.schedule
         summary = epoch_summary([line for line in lines if line["epoch"] == epoch])
+        summary |= {} if schedule.ends_epoch(step) else {MID_EPOCH: True}
         if FAULT in scores:
             return summary | scores
         if not all(map(math.isfinite, scores.values())):
-            raise _not_finite("the validation score is", lines[-1]["step"])
+            raise _not_finite("the validation score is", step)
+        now, end = (f"{round(n / schedule.per_epoch, 2):g}" for n in (step, schedule.last))
         log.info(
-            f"epoch {epoch}/{self.config.epochs}: loss {summary['train_loss']:.3f}, "
+            f"epoch {now}/{end}: loss {summary['train_loss']:.3f}, "
             + (f"{described(scores)}, " if scores else "")
             + f"{summary['tokens_per_second']:,} tokens/s, {time.monotonic() - self.started:.0f} s"
         )
-        if grown := growth([*lines[:-1], lines[-1] | summary], lines[-1]["step"]):
+        if grown := growth([*lines[:-1], lines[-1] | summary], step):
             log.warning(f"{grown}; --learning-rate may be too high")
         return summary | scores | ({PENDING: True} if self.callbacks.on_epoch else {})
 
@@ -251,13 +251,15 @@ class Loop:
         self.metrics.amend(scores)
         return 0
 
-    def _continues(self, epochs_end: MetricsRecord) -> bool:
-        if epochs_end["step"] == self._last_step:
+    def _continues(self, validated: MetricsRecord) -> bool:
+        if MID_EPOCH in validated:
+            return True
+        if validated["step"] == self.schedule.last:
             return False
         if self._out_of_patience():
             log.info(f"stopping early: no better in {self.config.patience} epochs (--patience)")
             return False
-        self.callbacks.prune(epochs_end)
+        self.callbacks.prune(validated)
         return True
 
     def _out_of_patience(self) -> bool:
@@ -274,7 +276,9 @@ class Loop:
             raise _not_finite("the weights are", int(state.step))
         lines, steps = self.metrics.lines, [*self.checkpoints.steps(), int(state.step)]
         kept = [step for step in ranked_steps(lines) if step in steps][:1]
-        if self.extended_at and steps[-1] < self._last_step:  # the finished run, until this one is
+        if (
+            self.extended_at and steps[-1] < self.schedule.last
+        ):  # the finished run, until this one is
             kept.append(self.extended_at)
         release_memory()
         self.checkpoints.save(state, self.config.keep, kept, lines[-1])

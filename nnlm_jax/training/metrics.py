@@ -26,6 +26,8 @@ class Metric:
 METRICS = {
     "valid_perplexity": Metric(picks_checkpoint=True, within_vocabulary=True),
     "valid_accuracy": Metric(highest_first=True),
+    "valid_micro_f1": Metric(highest_first=True),
+    "valid_macro_f1": Metric(highest_first=True),
     "valid_loss": Metric(picks_checkpoint=True),
     "minimal_pairs_accuracy": Metric(True, test_set="minimal_pairs"),
     "analogy_accuracy": Metric(True, test_set="analogies", coverage="analogy_coverage"),
@@ -36,12 +38,14 @@ COVERAGES = {metric.coverage for metric in METRICS.values() if metric.coverage}
 
 # Marks an epoch that is saved, but that `on_epoch` has yet to measure.
 PENDING = "on_epoch_pending"
+# Marks a validation of --validate-every that doesn't end an epoch.
+MID_EPOCH = "mid_epoch"
 # Stands in the place of an epoch's scores, and says why they would be false.
 FAULT = "failed_check"
 # The rest of a line says how training went, and nothing of how good the model is.
 PROGRESS = {
     *("step", "epoch", "seconds", "loss", "tokens", "train_seconds", "wait_seconds"),
-    *("train_loss", "tokens_per_second", "data_wait", "first_loss", PENDING, FAULT),
+    *("train_loss", "tokens_per_second", "data_wait", "first_loss", MID_EPOCH, PENDING, FAULT),
 }
 
 _MANYFOLD = 3
@@ -50,6 +54,10 @@ _MANYFOLD = 3
 def scores_in(line: MetricsRecord) -> MetricsRecord:
     """The table's metrics, their coverages, and the user's own."""
     return {name: value for name, value in line.items() if name not in PROGRESS}
+
+
+def tokens_until(lines: Sequence[MetricsRecord], step: int) -> int:
+    return sum(line.get("tokens", 0) for line in lines if line["step"] <= step)
 
 
 def fault_in(lines: Sequence[MetricsRecord]) -> str | None:
@@ -104,7 +112,8 @@ def growth(lines: Sequence[MetricsRecord], step: int) -> str | None:
 def is_out_of_patience(lines: Sequence[MetricsRecord], patience: int, since: int) -> bool:
     """Whether so many epochs have passed since the best of those after the step `since`."""
     ranked = ranked_steps([line for line in lines if line["step"] > since])
-    return 0 < patience <= sum(step > ranked[0] for step in ranked)
+    ends = {line["step"] for line in lines if MID_EPOCH not in line}
+    return 0 < patience <= sum(step > ranked[0] and step in ends for step in ranked)
 
 
 def epoch_summary(lines: Sequence[MetricsRecord]) -> MetricsRecord:
@@ -162,7 +171,7 @@ class MetricsLog:
 
     def _announce(self, line: MetricsRecord) -> None:
         if self._events:
-            for name in line.keys() - {"step", PENDING, FAULT}:
+            for name in line.keys() - {"step", MID_EPOCH, PENDING, FAULT}:
                 if line[name] is not None:
                     self._events.add_scalar(name, line[name], line["step"])
 

@@ -195,7 +195,7 @@ class PmapUpdater:
         windows = examples.windows
         if windows.ids.nbytes < _TEXTS_SHARE * self._devices.memory and len(windows) < 2**31:
             self._examples = OnlyPlaces(**vars(examples))
-            cut = Cut(windows.width, windows.across_lines, windows.bos_id)
+            cut = Cut(windows.width, windows.across_lines, windows.bos_id, examples.shuffle)
             self._steps = replace(self._steps, cut=cut)
         else:
             from nnlm_jax.kernels.windows import CompiledWindows

@@ -24,7 +24,8 @@ def read(data, rules=RULES, **settings):
 
     def examples(split):
         texts = " ".join(corpus.vocab.decode(split.ids)).removesuffix(" </s>").split(" </s> ")
-        return list(zip(texts, (corpus.vocab.classes[i] for i in split.labels), strict=True))
+        names = np.array(corpus.vocab.classes)
+        return list(zip(texts, (names[i].tolist() for i in split.labels), strict=True))
 
     return {name: examples(split) for name, split in corpus.splits.items()}
 
@@ -73,7 +74,10 @@ def test_each_class_gives_its_share_to_validation(phrases):
         ),
         ("a.csv", "text,label\n", "has no text"),
         ("a.csv", "label\nyes\nno", "has no column that could be 'text'"),
-        ("a.jsonl", '{"text": "a", "label": ["x", "y"]}', "needs one label"),
+        ("a.jsonl", '{"text": "a", "label": {"x": 1}}', "expected a label or a list"),
+        ("a.jsonl", '{"text": "a", "label": ["x", null]}', "expected a list of labels"),
+        ("a.jsonl", '{"text": "a", "label": [0, 1, 0]}', "a flag for each label"),
+        ("a.jsonl", '{"text": "a", "label": []}', "Every list of labels .* is empty"),
         ("a.jsonl", '"a"\n"b"', "has no labels"),
         ("a.txt", "a,yes\nb,no", "has no labels.*--data-format"),
         ("a.txt", "__label__a b\n\nc d", "row 3: the text has no 'label'"),
@@ -145,18 +149,33 @@ def test_a_comma_may_be_part_of_one_label(labels, tmp_path):
     assert labels_of(tmp_path) == labels
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "cause"),
-    [
-        ("a", "a__label__b", "line 2: the text has several labels, 'a', 'b'"),
-        ("good,the", "poor,10", "runs on past a comma.*'good,the'"),
-    ],
-)
-def test_a_fasttext_label_that_runs_on_is_refused(tmp_path, first, second, cause):
-    (tmp_path / "a.txt").write_text(f"__label__{first} soup\n__label__{second} pies\n")
-    with pytest.raises(nnlm_jax.UserError, match=cause):
+def test_a_fasttext_label_that_runs_on_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("__label__good,the soup\n__label__poor,10 pies\n")
+    with pytest.raises(nnlm_jax.UserError, match="runs on past a comma.*'good,the'"):
         read(tmp_path)
-    assert labels_of(tmp_path, EARLIER) == [first, second]
+    assert labels_of(tmp_path, EARLIER) == ["good,the", "poor,10"]
+
+
+def test_every_form_of_lists_gives_the_same_labels(tmp_path):
+    frame = pd.DataFrame({"text": ["a", "b", "c"], "label": [["y", "x"], ["x"], []]})
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_parquet(tmp_path / "a.parquet")
+    names = datasets.List(datasets.ClassLabel(names=["y", "x"]))
+    numbered = datasets.Dataset.from_pandas(frame.assign(label=[[0, 1], [1], []]))
+    forms = frame, frame.assign(label=frame.label.map(set)), numbered.cast_column("label", names)
+    for data in *tmp_path.iterdir(), *forms:
+        assert labels_of(data) == [["x", "y"], ["x"], []]
+    (file := tmp_path / "a.txt").write_text(
+        "__label__y a __label__x\n__label__y__label__x b\n__label__x c"
+    )
+    assert labels_of(file) == [["x", "y"], ["x", "y"], "x"]
+
+
+def test_rows_with_lists_that_never_repeat_are_held_out_too():
+    rows = [
+        {"text": f"row {n}", "label": [f"a{n % 7}", f"b{n % 5}", f"c{n % 6}"]} for n in range(210)
+    ]
+    assert len(read(rows, valid_share=0.1)["valid"]) == 21
 
 
 @pytest.mark.parametrize(

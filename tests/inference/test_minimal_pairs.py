@@ -57,6 +57,48 @@ def test_every_form_gives_the_count_on_paper(counted, blimp, tmp_path):
     assert rows(swapped) == {"total": [4, 0.375, 1, 0.25, 0.25]}
 
 
+def test_each_pair_has_its_scores_with_or_without_the_end(counted, blimp, tmp_path):
+    table = counted.score_pairs(blimp)
+    assert table[PAIRS.columns].equals(PAIRS) and table.correct.tolist() == [1, 0, 1, 0.5]
+    assert table.file.tolist() == ["0.jsonl.xz"] * 2 + ["1.jsonl.xz"] * 2
+    assert table.score_bad.tolist() == pytest.approx([*map(counted.score, PAIRS.sentence_bad)])
+    out = tmp_path / "scores.csv"
+    assert main(["score-pairs", str(counted.path), str(blimp), "--no-eos", "--out", str(out)]) == 0
+    expected = [counted.score(line, eos=False) for line in PAIRS.sentence_good]
+    assert pd.read_csv(out).score_good.tolist() == pytest.approx(expected)
+
+    cut = [{"sentence_good": "the girl opened her books", "sentence_bad": "the girl opened her"}]
+    for eos in True, False:
+        assert counted.evaluate_minimal_pairs(cut, eos=eos).accuracy["total"] == eos
+        assert (
+            nnlm_jax.compare(counted, minimal_pairs=cut, eos=eos).minimal_pairs_accuracy[0] == eos
+        )
+
+
+def test_a_groups_comparison_is_that_of_its_pairs_alone(counted, run):
+    pairs = pd.concat([PAIRS, PAIRS[1:]])
+    table = nnlm_jax.compare(counted, run, minimal_pairs=pairs, by="linguistics_term")
+    assert table.pairs.tolist() == [3, 3, 4, 4]
+    for group, found in table.groupby("linguistics_term"):
+        alone = nnlm_jax.compare(counted, run, minimal_pairs=pairs[pairs.linguistics_term == group])
+        pd.testing.assert_frame_equal(found[alone.columns].reset_index(drop=True), alone)
+    with pytest.raises(nnlm_jax.UserError, match="are for --minimal-pairs"):
+        nnlm_jax.compare(counted, run, by="UID")
+
+
+def test_pairs_from_the_hub_may_be_one_subset_or_all(counted, tmp_path, monkeypatch):
+    (folder := tmp_path / "owner" / "pairs").mkdir(parents=True)
+    card = "".join(f"- config_name: {x}\n  data_files: {x}.jsonl\n" for x in ("pronoun", "order"))
+    (folder / "README.md").write_text(f"---\nconfigs:\n{card}---\n")
+    for name, some in PAIRS.groupby("linguistics_term"):
+        some.to_json(folder / f"{name}.jsonl", orient="records", lines=True)
+    monkeypatch.chdir(tmp_path)  # load_dataset takes a local OWNER/NAME before the hub's
+    assert rows(counted.evaluate_minimal_pairs("hf:owner/pairs")) == EXPECTED
+    assert (
+        rows(counted.evaluate_minimal_pairs("hf:owner/pairs:order"))["total"] == EXPECTED["order"]
+    )
+
+
 def test_a_group_is_one_however_its_accents_are_stored(counted):
     pairs = PAIRS[:2].assign(kind=["caf\u00e9", " cafe\u0301"])
     assert counted.evaluate_minimal_pairs(pairs, "kind")["pairs"].tolist() == [2, 2]

@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,23 @@ def test_scores_are_the_librarys_own_loss_in_any_batch(tiny, tokenizer):
     size = sum(len(text.encode()) + 1 for text in texts)
     bits = -sum(expected) * math.log2(10) / size
     assert tiny.evaluate(texts)["bits_per_byte"] == pytest.approx(bits, 1e-4)
+
+
+def test_a_revision_reaches_every_part(folder, tiny, monkeypatch):
+    asked = []
+
+    def from_the_hub(original, name, revision, **options):
+        asked.append((name, revision))
+        return original(folder, **options)
+
+    for kind in "AutoConfig", "AutoModelForCausalLM", "AutoTokenizer":
+        original = getattr(transformers, kind).from_pretrained
+        patched = type(kind, (), {"from_pretrained": partial(from_the_hub, original)})
+        monkeypatch.setattr(transformers, kind, patched)
+    assert nnlm_jax.load("hf:owner/name@step1000").score("the") == tiny.score("the")
+    assert asked == [("owner/name", "step1000")] * 3
+    with pytest.raises(nnlm_jax.UserError, match="a folder, so it has no revision step1"):
+        nnlm_jax.load(f"hf:{folder}@step1")
 
 
 def test_a_long_text_is_read_in_halves(tiny, tokenizer, lines):

@@ -1,11 +1,21 @@
 import json
 from collections import Counter
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+from scipy.special import expit, softmax
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import (
+    confusion_matrix,
+    f1_score,
+    log_loss,
+    precision_recall_fscore_support,
+    roc_auc_score,
+)
+from sklearn.pipeline import make_pipeline
 
 import nnlm_jax
 from nnlm_jax import UserError
@@ -96,6 +106,9 @@ def test_each_class_has_scikit_learns_scores(classifier):
     )
     found = pd.DataFrame(classifier.evaluate(rows)["classes"]).loc[["precision", "recall", "texts"]]
     np.testing.assert_allclose(found.astype(float), np.array(expected)[[0, 1, 3]])
+    result = classifier.evaluate(rows.assign(text=["the girl", "the boy"] * 3 + ["the crew"]))
+    macro = f1_score(rows.label, ["girl", "boy"] * 3 + ["crew"], average="macro")
+    assert (result["macro_f1"], result["majority_share"]) == pytest.approx((macro, 2 / 7))
     drawn = nnlm_jax.plots.confusion(classifier, rows).data[0].z
     np.testing.assert_allclose(
         drawn, confusion_matrix(rows.label, given, labels=names, normalize="true")
@@ -162,3 +175,78 @@ def test_a_sweep_ranks_by_accuracy(table, tmp_path):
     assert (
         found.network_rate.tolist() == [0.1, 1e-9] and found.valid_accuracy.is_monotonic_decreasing
     )
+
+
+@pytest.mark.slow
+def test_the_defaults_rank_a_rare_class_as_logistic_regression_does(tmp_path):
+    random = np.random.default_rng(0)
+    labels = np.append(random.random(4000) < 0.03, np.arange(2000) % 2).astype(int)
+    words = random.zipf(1.3, (6000, 15)) % 3000
+    words[:, 0] = np.where(random.random(6000) < 0.05 + 0.6 * labels, 3000 + words[:, 0] % 30, 0)
+    rows = pd.DataFrame(
+        {"text": [" ".join(f"w{n}" for n in row) for row in words], "label": labels}
+    )
+    train, test = rows[:4000], rows[4000:]
+    peer = make_pipeline(TfidfVectorizer(), LogisticRegression(C=3)).fit(train.text, train.label)
+    ours = nnlm_jax.train("classifier", train, tmp_path).predict_proba(test.text)["1"]
+    theirs = peer.predict_proba(test.text)[:, 1]
+    assert roc_auc_score(test.label, ours) > roc_auc_score(test.label, theirs) - 0.02 > 0.7
+
+
+def test_characters_get_bigrams_by_default():
+    rows = [{"text": text, "label": text} for text in ("上海", "海上")] * 20
+    assert nnlm_jax.prepare("classifier", rows, tokenizer="chars").config.word_ngrams == 2
+
+
+@pytest.fixture(scope="module")
+def tagged(lines):
+    """Each line has the labels that it names, but for some slips."""
+    random, names = np.random.default_rng(0), ["books", "girl", "today"]
+    marks = np.array([[name in line for name in names] for line in lines]) ^ (
+        random.random((300, 3)) < 0.1
+    )
+    labels = [[name for name, has in zip(names, row, strict=True) if has] for row in marks]
+    texts = [f"{line} n{n}" for n, line in enumerate(lines)]
+    return pd.DataFrame({"text": texts, "label": labels}), marks
+
+
+@pytest.fixture(scope="module")
+def several(tagged, tmp_path_factory):
+    data, out = {"train": tagged[0][:200], "valid": tagged[0][200:]}, tmp_path_factory.mktemp("a")
+    return nnlm_jax.sweep("classifier", {"epochs": [1, 10]}, out, data, dim=8), nnlm_jax.load(out)
+
+
+def test_several_labels_have_their_formula(several):
+    run, words = several[1], ["the", "girl", "girl"]
+    a, p = run.model.weights[run.vocab.encode(words)], run.params["network"]
+    expected = expit(a @ run.wv[words] / np.linalg.norm(a) @ p["U"] + p["b2"])
+    np.testing.assert_allclose(run.predict_proba([words]).iloc[0], expected, atol=1e-6)
+    batch = {"words": run.vocab.encode(words)[None], "label": np.int32([[1, -1]])}
+    batch |= {"weight": np.ones(1, "f"), "position": np.zeros(1, "u4")}
+    loss = run.model.batch_loss(run.params, batch, jax.random.key(0))
+    assert loss == pytest.approx(3 * log_loss([0, 1, 0], expected), 1e-4)
+
+
+def test_several_labels_have_scikit_learns_scores_at_the_best_threshold(several, tagged):
+    (table, run), rows, marks = several, tagged[0][200:], tagged[1][200:]
+    y, result = run.predict_proba(rows.text), run.evaluate(rows)
+    given = y >= result["threshold"]
+    for average in "micro", "macro":
+        assert result[f"{average}_f1"] == pytest.approx(f1_score(marks, given, average=average))
+        assert table[f"valid_{average}_f1"][0] == result[f"{average}_f1"] > 0.7
+    others = (f1_score(marks, y >= x, average="micro") for x in np.linspace(0, 1, 30))
+    assert result["micro_f1"] >= max(others) - 1e-9
+    assert run.predict_labels(rows.text) == [[*y.columns[row]] for row in given.to_numpy()]
+    recalls = [each["recall"] for each in result["classes"].values()]
+    assert recalls == pytest.approx(precision_recall_fscore_support(marks, given)[1])
+    compared = nnlm_jax.compare(run.path.parent, data=rows).sort_values("micro_f1")[::-1]
+    assert compared.macro_f1.tolist() == table.valid_macro_f1.tolist() and "macro_f1_p" in compared
+
+
+def test_the_two_kinds_of_classifier_keep_apart(classifier, several, tagged, table, capsys):
+    with pytest.raises(UserError, match="Train it with --multilabel"):
+        classifier.evaluate(tagged[0])
+    with pytest.raises(UserError, match="Only one of"):
+        nnlm_jax.compare(classifier, several[1], data=[{"text": "a girl", "label": "girl"}])
+    assert main(["eval", str(several[1].path), "--data", str(table)]) == 0
+    assert "micro-F1" in capsys.readouterr().out

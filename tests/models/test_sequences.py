@@ -1,4 +1,4 @@
-"""The LSTM and the Transformer, beside their papers' formulas in NumPy."""
+"""The LSTM and the two Transformers, beside their papers' formulas in NumPy."""
 
 from functools import partial
 
@@ -9,8 +9,10 @@ import pytest
 from scipy.special import expit, softmax
 
 import nnlm_jax
+from nnlm_jax.layers.encoders import Projected
 from nnlm_jax.layers.fused import recurrence
 from nnlm_jax.layers.noise import HASHED
+from nnlm_jax.layers.recipes import orthogonalised
 from nnlm_jax.models import MODELS
 from nnlm_jax.models.lstm import cell
 
@@ -64,6 +66,57 @@ def test_the_transformer_is_the_formula():
     np.testing.assert_allclose(found[1], h, atol=1e-4)
 
 
+def test_llama_is_the_formula():
+    def norm(n, x):
+        return x / np.sqrt(np.mean(x**2, 1, keepdims=True)) * params[f"RMSNorm_{n}"]["scale"]
+
+    def turned(x):  # as complex numbers
+        return (x[:, :2] + 1j * x[:, 2:]) * np.exp(1j * np.outer(range(5), [1, 100**-0.5]))
+
+    params, found = outputs("llama", heads=2, rotary_base=100)
+    h = E[1] * 8**0.5
+    for n in range(2):
+        layer, read = params[f"RotaryAttention_{n}"], np.zeros((5, 8))
+        Q, K, V = (dense(layer[name], norm(2 * n, h)) for name in "QKV")
+        for head in slice(4), slice(4, 8):
+            scores = (turned(Q[:, head]) @ turned(K[:, head]).conj().T).real / 2
+            read[:, head] = softmax(np.where(np.tri(5), scores, -np.inf), 1) @ V[:, head]
+        h = h + dense(layer["O"], read)
+        layer = params[f"GatedFeedForward_{n}"]
+        gate, value = (dense(layer[name], norm(2 * n + 1, h)) for name in ("W1", "W3"))
+        h = h + dense(layer["W2"], gate * expit(gate) * value)
+    np.testing.assert_allclose(found[1], h, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["lstm", "transformer", "llama"])
+def test_a_whole_batch_has_the_gradient_and_dropout_of_one_example_at_a_time(name):
+    more = {"recurrent_dropout": 0.3} if name == "lstm" else {"heads": 2}
+    network = MODELS[name](dim=8, hidden=12, layers=1, dropout=0.3, **more).encoder()
+    undeclared = type("Undeclared", (type(network),), {})(network.config)
+    ids, noise = np.int32([[0, 3, 1, 4], [2, 2, 0, 1], [4, 0, 3, 3]]), np.uint32([7, 8, 9])
+    fast, plain = (Projected(each, jnp.float32, True) for each in (network, undeclared))
+    shapes = jax.eval_shape(lambda: fast.init(jax.random.key(0), E[0], ids, None))
+    random = np.random.default_rng(0)
+    variables = jax.tree.map(lambda x: np.float32(random.normal(0, 0.4, x.shape)), shapes)
+
+    def gradient(encoder):
+        return jax.grad(lambda v: jnp.sin(encoder.apply(v, E[0], ids, noise)).sum())(variables)
+
+    found, expected = jax.jit(lambda: (gradient(fast), gradient(plain)))()
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), found, expected)
+
+
+@pytest.mark.parametrize("shape", [(12, 30), (30, 12)])
+def test_muon_keeps_a_matrixs_directions_and_evens_their_lengths(shape):
+    X = np.random.default_rng(0).normal(size=shape).astype("f") * np.geomspace(
+        1, 9, shape[1], dtype="f"
+    )
+    U, lengths, V = np.linalg.svd(X, full_matrices=False)
+    found = U.T @ np.asarray(jax.jit(orthogonalised)(X)) @ V.T / max(1, shape[1] / shape[0]) ** 0.5
+    np.testing.assert_allclose(found, np.diag(np.diag(found)), atol=1e-3)
+    assert lengths[0] > 5 * lengths[-1] and np.abs(np.diag(found) - 1).max() < 0.3
+
+
 def test_the_recurrence_has_the_plain_scans_gradient():
     U, kept = E[0, :2] / 2, jnp.float32([[2, 0], [2, 2]])
     follows = jnp.float32([[1, 1, 0, 1, 1], [0, 1, 1, 1, 0]])[..., None]
@@ -77,7 +130,7 @@ def test_the_recurrence_has_the_plain_scans_gradient():
         np.testing.assert_allclose(ours, plain, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["lstm", "transformer"])
+@pytest.mark.parametrize("name", ["lstm", "transformer", "llama"])
 def test_lines_that_share_a_segment_are_read_as_if_alone(name):
     module, (params, _) = MODELS[name](dim=8, hidden=6, layers=2).encoder(), outputs(name)
     starts = np.array([[1, 0, 0, 1, 0]] * 2, bool)

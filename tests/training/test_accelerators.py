@@ -115,7 +115,10 @@ def test_a_gpus_way_trains_the_same_model(
 @pytest.mark.parametrize(
     ("model", "precision"),
     [("nnlm", "float32"), ("nnlm", "tf32")]
-    + [(model, "bfloat16") for model in ("nnlm", "lbl", "lstm", "transformer", Conv, Recurrent)],
+    + [
+        (model, "bfloat16")
+        for model in ("nnlm", "lbl", "lstm", "transformer", "llama", Conv, Recurrent)
+    ],
 )
 def test_every_product_has_the_precision(
     corpus, tmp_path, monkeypatch, as_on_a_gpu, model, precision

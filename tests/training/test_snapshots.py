@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnlm_jax
-from nnlm_jax.training.checkpoints import Checkpoints, snapshot_steps
+from nnlm_jax.training.checkpoints import Checkpoints
+from nnlm_jax.training.schedule import snapshot_steps
 
 
 @pytest.fixture(scope="module")
@@ -66,14 +67,6 @@ def test_an_attempt_that_saved_no_checkpoint_starts_again(corpus, small, tmp_pat
         nnlm_jax.train("nnlm", corpus, tmp_path, snapshots=5, **small)
     again = nnlm_jax.train("nnlm", corpus, tmp_path, snapshots=2, keep=1, **small)
     assert again.steps == [0, again.step]
-
-
-def test_the_plot_has_each_snapshots_measure(kept):
-    figure = nnlm_jax.plots.course(lambda run: {"<b>": run.params["E"][2, 0]}, kept)
-    (line,) = figure.data
-    each = [nnlm_jax.load(kept.path, step) for step in kept.steps]
-    assert list(line.y) == [run.params["E"][2, 0] for run in each]
-    assert list(line.x[1:]) == [run.tokens_seen for run in each[1:]] and line.name == "&lt;b&gt;"
 
 
 @pytest.mark.slow

@@ -3,10 +3,11 @@
 The shuffle has no state and no index, so a run resumes exactly, on a corpus of any length.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Protocol
+from itertools import count as count_from
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,13 +41,32 @@ class Examples(Protocol):
         """
 
 
+@runtime_checkable
+class CountsTokens(Protocol):
+    def tokens(self, epoch: int, places: Places) -> np.ndarray:
+        """The sum of each step's weights, far sooner than `at` would give it."""
+
+
+def tokens_seen(examples: Examples) -> Iterator[NDArray[np.int64]]:
+    """The total after each step, some steps at a time and without end."""
+    total, per_epoch, size = 0, examples.steps_per_epoch, examples.steps_per_call
+    for epoch in count_from():
+        for first in range(0, per_epoch, size):
+            places = _places(examples, first, min(size, per_epoch - first))
+            if isinstance(examples, CountsTokens):
+                tokens = examples.tokens(epoch, places)
+            else:
+                tokens = examples.at(epoch, places)["weight"].reshape(len(places), -1).sum(1)
+            yield (totals := total + tokens.astype(np.int64).cumsum())
+            total = totals[-1]
+
+
 def batches(
     examples: Examples, step: int, count: int, share: slice = slice(None), threads: int = 1
 ) -> Batches:
     """A share of the batches of `count` steps, which must all be in one epoch."""
     epoch, first = divmod(step, examples.steps_per_epoch)
-    starts = np.arange(first, first + count)[:, None] * examples.per_step
-    places = starts + np.arange(examples.per_step)[share]
+    places = _places(examples, first, count, share)
     if min(threads, count) <= 1:
         return examples.at(epoch, places)
     with ThreadPoolExecutor(threads) as pool:
@@ -54,6 +74,11 @@ def batches(
             *pool.map(partial(examples.at, epoch), np.array_split(places, min(threads, count)))
         ]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _places(examples: Examples, first: int, count: int, share: slice = slice(None)) -> Places:
+    starts = np.arange(first, first + count)[:, None] * examples.per_step
+    return starts + np.arange(examples.per_step)[share]
 
 
 def one_batch(examples: Examples, step: int) -> Batches:

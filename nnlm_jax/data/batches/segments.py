@@ -71,6 +71,11 @@ class Segments:
         # A span's last segment reaches back for context, in place of padding.
         return np.maximum(stop - self.length, start), cut, stop
 
+    def targets(self, numbers: Positions, shift: int = 0) -> Positions:
+        """How many each segment has."""
+        first, cut, stop = self.bounds(numbers, shift)
+        return np.maximum(stop - np.maximum(first, cut), 0)
+
     def in_order(self, size: int) -> Iterator[Batches]:
         for start in range(0, len(self), size):
             some = self.numbered(np.arange(start, min(start + size, len(self))))
@@ -88,12 +93,13 @@ class PackedSegments:
 
     across_lines = False
 
-    def __init__(self, segments: Segments) -> None:
+    def __init__(self, segments: Segments, keeps_order: bool = False) -> None:
         self._segments, self.ids, self.length = segments, segments.ids, segments.length
         first, _, stop = segments.bounds(np.arange(len(segments)))
-        self._order, sizes = _packed(stop - first, self.length)
+        self._order, sizes = (_in_turn if keeps_order else _packed)(stop - first, self.length)
         self._rows = np.append(0, sizes.cumsum())  # where each row begins in that order
         self._before = np.append(0, (stop - first)[self._order].cumsum())
+        self._targets = np.add.reduceat(segments.targets(self._order), self._rows[:-1])
 
     def __len__(self) -> int:
         return len(self._rows) - 1
@@ -113,6 +119,19 @@ class PackedSegments:
             "weight": counted.astype(np.float32),
             "starts": places == first,
         }
+
+    def targets(self, numbers: Positions, shift: int = 0) -> Positions:
+        """How many each row has."""
+        return self._targets[numbers]
+
+
+def _in_turn(lengths: Positions, room: int) -> tuple[Positions, Positions]:
+    """As `_packed`, but each row takes the next items for as long as they fit."""
+    ends, rows = lengths.cumsum(), [0]
+    reach = np.searchsorted(ends, ends - lengths + room, "right")
+    while rows[-1] < len(lengths):
+        rows.append(int(reach[rows[-1]]))
+    return np.arange(len(lengths)), np.diff(rows)
 
 
 def _packed(lengths: Positions, room: int) -> tuple[Positions, Positions]:
@@ -142,6 +161,7 @@ class ShuffledSegments:
     segments: Segments | PackedSegments
     batch_size: int  # a batch's targets, on average
     seed: int
+    shuffle: bool = True  # else they come in the text's order
     steps_per_call: int = 16
 
     @property
@@ -153,9 +173,18 @@ class ShuffledSegments:
         return -(-len(self.segments) // self.per_step)
 
     def at(self, epoch: int, places: Places) -> Batches:
-        segments, size = self.segments, len(self.segments)
-        numbers = shuffled(places % size, size, self.seed, epoch)
-        shift = int(round_keys(self.seed, epoch)[0]) % segments.length
-        batches = segments.numbered(numbers, shift if segments.across_lines else 0)
-        batches["weight"] *= (places < size)[..., None]
+        numbers, shift = self._chosen(epoch, places)
+        batches = self.segments.numbered(numbers, shift)
+        batches["weight"] *= (places < len(self.segments))[..., None]
         return batches | {"position": numbers.astype(np.uint32)}
+
+    def tokens(self, epoch: int, places: Places) -> Positions:
+        each = self.segments.targets(*self._chosen(epoch, places))
+        return np.sum(each, axis=1, where=places < len(self.segments))
+
+    def _chosen(self, epoch: int, places: Places) -> tuple[Positions, int]:
+        """The segments' numbers, and how far the epoch shifts their cuts."""
+        segments, size = self.segments, len(self.segments)
+        numbers = shuffled(places % size, size, self.seed, epoch) if self.shuffle else places % size
+        shift = int(round_keys(self.seed, epoch)[0]) % segments.length
+        return numbers, shift if segments.across_lines else 0

@@ -1,10 +1,9 @@
 """A classifier's examples: whole labelled texts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from nnlm_jax.data.batches.examples import Batches, Places, shuffled
 from nnlm_jax.data.encode import line_edges
@@ -17,7 +16,7 @@ class ShuffledTexts:
 
     ids: NDArray[np.int32]
     edges: NDArray[np.int64]
-    labels: NDArray[np.int32]
+    labels: NDArray[np.int32]  # a class for each text, or a row of them that -1 fills up
     length: int
     batch_size: int
     seed: int
@@ -25,7 +24,7 @@ class ShuffledTexts:
 
     @classmethod
     def of(
-        cls, ids: NDArray[np.int32], labels: Sequence[int], most: int, batch_size: int, seed: int
+        cls, ids: NDArray[np.int32], labels: ArrayLike, most: int, batch_size: int, seed: int
     ) -> "ShuffledTexts":
         edges = line_edges(ids)
         length = min(most, int(np.diff(edges).max()) - 1)

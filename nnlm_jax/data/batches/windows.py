@@ -50,6 +50,7 @@ class ShuffledWindows:
     windows: Windows
     batch_size: int
     seed: int
+    shuffle: bool = True  # else they come in the text's order
     steps_per_call: int = 32
 
     @property
@@ -62,13 +63,18 @@ class ShuffledWindows:
 
     def at(self, epoch: int, places: Places) -> Batches:
         size = len(self.windows)
-        positions = shuffled(places % size, size, self.seed, epoch)
+        positions = places % size
+        if self.shuffle:
+            positions = shuffled(positions, size, self.seed, epoch)
         return {
             "context": self.windows.contexts(positions),
             "target": self.windows.ids[positions],
             "position": positions.astype(np.uint32),
             "weight": (places < size).astype(np.float32),
         }
+
+    def tokens(self, epoch: int, places: Places) -> NDArray[np.integer]:
+        return np.sum(places < len(self.windows), axis=1)
 
 
 def split_windows(split: Split, width: int, across_lines: bool, bos_id: int) -> Windows:

@@ -15,6 +15,7 @@ from nnlm_jax.data.fit.phrases import ROUNDS, find_phrases, join_phrases
 from nnlm_jax.data.fit.reader import Reader
 from nnlm_jax.data.fit.tokenizer import Tokenizer
 from nnlm_jax.data.read.documents import Documents
+from nnlm_jax.data.read.labels import each_of
 from nnlm_jax.data.vocab import EOS_ID, Vocab, counts_of, frequent_tokens, grown, lowered, recounted
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import Unworkable, UserError, listed
@@ -107,7 +108,7 @@ def choose_words(
     if given is None:
         least = 0 if keeps_all else _min_count(counts, config, name)
         given = Vocab(*frequent_tokens(types, counts, least, config.max_vocab))
-    if config.vocab or part is not whole:
+    if use or part is not whole:
         given = _counted(given, types, trained, config, name)
     return Vocab(
         given.tokens, given.counts, (), _classes(whole.labels, name) if whole.labels else ()
@@ -118,9 +119,10 @@ def _counted(words: Vocab, types: list[str], part: Counts, config: TextConfig, n
     """The words under the counts of the text that is trained on, which may lack some of them."""
     vocab = recounted(words, types, part)
     counts = vocab.counts[EOS_ID + 1 :]
-    if config.vocab and not counts.any():
+    if not counts.any() and (config.vocab or config.train_share == 1):
+        theirs = f"--vocab {config.vocab}" if config.vocab else "the sweep's first text"
         raise UserError(
-            f"The training text of {name} has none of the words of --vocab {config.vocab}. Those "
+            f"The training text of {name} has none of the words of {theirs}. Those "
             f"are {listed(words.tokens[EOS_ID + 1 :], 3)}, and its tokens are "
             f"{listed(types[EOS_ID + 1 :], 3)}. Check --tokenizer and --lowercase."
         )
@@ -168,22 +170,24 @@ def _min_count(counts: Counts, config: TextConfig, name: str) -> int:
     return min_count
 
 
-def _classes(labels: Sequence[str], name: str) -> list[str]:
-    counts = Counter(labels)
-    if len(counts) == 1:
+def _classes(rows: Sequence[str], name: str) -> list[str]:
+    counts = Counter(labels := each_of(rows))
+    if not counts:
+        raise UserError(f"Every list of labels in {name} is empty. Is --label the right column?")
+    if len(counts) == 1 and len({*rows}) == 1:
         raise UserError(
             f"The training text of {name} has only the class {listed(counts)}, and a classifier "
             "needs two or more. Is --label the right column?"
         )
     if len(counts) > min(MAX_CLASSES, max(len(labels) / 2, 10)):
         raise UserError(
-            f"{name} has {len(counts):,} different labels in {len(labels):,} rows, too many to be "
+            f"{name} has {len(counts):,} different labels in {len(rows):,} rows, too many to be "
             f"classes: {listed(counts, 3)}. Is --label the right column?"
         )
     spellings = Counter(map(_as_a_class, counts))
     if alike := sorted(label for label in counts if spellings[_as_a_class(label)] > 1):
         log.warning(f"{name}: labels that look alike are separate classes: {listed(alike)}")
-    if lone := [label for label, rows in counts.items() if rows == 1]:
+    if lone := [label for label, times in counts.items() if times == 1]:
         log.warning(f"{name}: a class with only one row may be a slip: {listed(lone)}")
     return sorted(counts)
 

@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from nnlm_jax.data.read.hugging_face import at_revision
 from nnlm_jax.data.vocab import UNK
 from nnlm_jax.support.errors import UserError, missing_extra
 
@@ -142,4 +143,5 @@ def _published(name: str) -> Path:
         return path / "tokenizer.json" if path.is_dir() else path
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(name, "tokenizer.json"))
+    place, revision = at_revision(name)
+    return Path(hf_hub_download(place, "tokenizer.json", revision=revision))

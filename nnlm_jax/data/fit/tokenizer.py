@@ -20,9 +20,9 @@ _NO_LISTS = WordLists()
 _MARKER = re.compile(f"({UNK}| ?{BOS} ?| ?{EOS} ?)")
 _LINE_MARKER = re.compile(f"( ?{BOS} ?| ?{EOS} ?)")  # to a pretrained model, `<unk>` is just text
 _BOUNDARIES = frozenset({BOS, EOS})
-_ZERO_WIDTH_SPACE = "\u200b"  # it parts the words of Thai and Khmer
+ZERO_WIDTH_SPACE = "\u200b"  # it parts the words of Thai and Khmer
 # The soft hyphen, marks of direction, the word joiner, and tags.
-_INVISIBLE = re.compile("[\xad\u061c\u200e\u200f\u202a-\u202e\u2060-\u206f\U000e0000-\U000e007f]")
+INVISIBLE = re.compile("[\xad\u061c\u200e\u200f\u202a-\u202e\u2060-\u206f\U000e0000-\U000e007f]")
 
 
 class Tokenizer:
@@ -109,7 +109,7 @@ class Tokenizer:
         if isinstance(piece, list):
             return [self.normalised(token) for token in piece if token]
         if self.name in ("words", "jieba") and self.rules.invisible_marks:
-            piece = _INVISIBLE.sub("", piece).replace(_ZERO_WIDTH_SPACE, " ")
+            piece = INVISIBLE.sub("", piece).replace(ZERO_WIDTH_SPACE, " ")
         text = self.normalised(piece)
         if self.name == "whitespace":
             return text.split()
@@ -152,14 +152,18 @@ class Tokenizer:
         return unicodedata.normalize("NFC", text)
 
 
-@cache
-def _word_pattern(knows_marks: bool) -> re.Pattern[str]:
+def word_pattern(letters: str, knows_marks: bool = True) -> str:
     """Words, with their inner apostrophes and hyphens; numbers; single marks of punctuation."""
-    # `\w` lacks the combining marks, which are the vowels of Hindi, Thai and their kin.
-    marks = "".join(c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] == "M")
-    letter, inner = rf"\w{marks}\u200c\u200d", r"['’-]|(?<=\d)[.,](?=\d)"
+    letter, inner = rf"{letters}\u200c\u200d", r"['’-]|(?<=\d)[.,](?=\d)"
     if not knows_marks:
-        return re.compile(rf"[{letter}]+(?:(?:{inner})[{letter}]+)*|\S")
+        return rf"[{letter}]+(?:(?:{inner})[{letter}]+)*|\S"
     letter, inner = f"{letter}׳", f'{inner}|(?<=[א-ת])["״](?=[א-ת])'  # Hebrew's abbreviations
     visible = r"(?![\u200c\u200d\ufe00-\ufe0f])"  # joiners and selectors only shape a neighbour
-    return re.compile(rf"{visible}(?:[{letter}]+(?:(?:{inner})[{letter}]+)*|\S)")
+    return rf"{visible}(?:[{letter}]+(?:(?:{inner})[{letter}]+)*|\S)"
+
+
+@cache
+def _word_pattern(knows_marks: bool) -> re.Pattern[str]:
+    # `\w` lacks the combining marks, which are the vowels of Hindi, Thai and their kin.
+    marks = "".join(c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] == "M")
+    return re.compile(word_pattern(rf"\w{marks}", knows_marks))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pydoc_data.topics import topics
+from typing import Any
 
 from nnlm_jax.config import Rules, TextConfig
 from nnlm_jax.data.read.table_files import is_header
@@ -48,8 +49,8 @@ def conllu_rows(file: File, config: TextConfig) -> Iterator[Row]:
             words.append(found[3])
 
 
-def fasttext_rows(file: File, config: TextConfig, rules: Rules) -> Iterator[Row]:
-    """Each line's text and, for a classifier, its label. As in fastText, that may stand anywhere.
+def fasttext_rows(file: File, config: TextConfig, rules: Rules) -> Iterator[dict[str, Any]]:
+    """Each line's text and, for a classifier, its labels. As in fastText, they may stand anywhere.
 
     Args:
         file: A file of lines such as "__label__fresh a crisp salad".
@@ -57,18 +58,14 @@ def fasttext_rows(file: File, config: TextConfig, rules: Rules) -> Iterator[Row]
         rules: Whether a label that runs on into another, or into the text, is noticed.
     """
     met: dict[str, None] = {}
-    for number, line in _lines(file, config):
+    for _, line in _lines(file, config):
         row, found = {"text": _LABEL.sub("", line).strip()}, _LABEL.findall(line)
         if rules.published_cells:
             found = [label for glued in found for label in glued.split("__label__")]
         met |= (labels := dict.fromkeys(found))
         if config.label_column is not None:
-            if len(labels) > 1:
-                raise UserError(
-                    f"{file}, line {number}: the text has several labels, {listed(labels)}, and a "
-                    "classifier learns one for each text. Keep one of them."
-                )
-            yield row | {config.label_column: "".join(labels)}  # if blank too, to count as lines do
+            cell = [*labels] if len(labels) > 1 else "".join(labels)
+            yield row | {config.label_column: cell}  # if blank too, to count as lines do
         elif line:
             yield row
     ends = [re.split("[,;]", label, maxsplit=1)[1:] for label in met]

@@ -37,10 +37,34 @@ def download(address: str, cells_as_typed: bool) -> Any:
         raise UserError(f"{address} can't be loaded: {error}") from error
 
 
+def every_part(address: str) -> Iterator[tuple[str, Any]]:
+    """Each split of the subset, or of all the subsets if it names none, as BLiMP has 67."""
+    import datasets
+
+    repository, _, subset = address.removeprefix("hf:").partition(":")
+    try:
+        subsets = [subset] if subset else datasets.get_dataset_config_names(repository)
+    except Exception as error:
+        raise UserError(f"{address} can't be loaded: {error}") from error
+    for name in subsets:
+        for split, dataset in (splits := download(f"hf:{repository}:{name}", True)).items():
+            yield f"{name}, {split}" if len(splits) > 1 else name, dataset
+
+
+def at_revision(name: str) -> tuple[str, str | None]:
+    """NAME@REVISION in its two parts. A path that exists has none."""
+    place, _, revision = name.partition("@")
+    return (name, None) if Path(name).expanduser().exists() else (place, revision or None)
+
+
 def names_a_file(address: str) -> bool:
     """Whether it is hf:OWNER/NAME/FILE, and no model or folder."""
     name = address.removeprefix("hf:")
-    return name != address and name.count("/") > 1 and not Path(name).expanduser().is_dir()
+    return (
+        name != address
+        and at_revision(name)[0].count("/") > 1
+        and not Path(name).expanduser().is_dir()
+    )
 
 
 def download_file(address: str) -> Path:
@@ -70,16 +94,23 @@ def load_saved(folder: Path) -> Any:
         raise UserError(f"{folder} can't be read as a saved dataset: {error}") from error
 
 
-def rows_of(dataset: Any) -> Iterator[dict[str, Any]]:
-    """With a `ClassLabel`'s names in place of its numbers."""
+def rows_of(dataset: Any, label: str | None = None) -> Iterator[dict[str, Any]]:
+    """With a `ClassLabel`'s names in place of its numbers, in the `label` column's lists too."""
+    features = {name: getattr(x, "feature", x) for name, x in (dataset.features or {}).items()}
     classes = {
         column: {-1: NoClass(-1), **dict(enumerate(feature.names))}
-        for column, feature in (dataset.features or {}).items()
+        for column, feature in features.items()
         if is_a(feature, "datasets", "ClassLabel")
+        and (column == label or feature is dataset.features[column])
     }
+
+    def named(cell: Any, names: dict[int, Any]) -> Any:
+        if isinstance(cell, list):
+            return [named(each, names) for each in cell]
+        return names.get(cell, cell) if isinstance(cell, int) else cell
+
     for row in _plain_rows(dataset):
-        named = (key for key in classes if isinstance(row.get(key), int))
-        yield row | {key: classes[key].get(row[key], row[key]) for key in named}
+        yield row | {key: named(row[key], classes[key]) for key in classes if key in row}
 
 
 def _plain_rows(dataset: Any) -> Iterator[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""A classifier's labels: one for each text, in one spelling."""
+"""A classifier's labels, in one spelling. A list of them is one string, with a tab before each."""
 
 import re
 from collections.abc import Iterable
@@ -23,9 +23,22 @@ def as_whole(number: str) -> str:
     return found[1] if (found := _AS_A_FLOAT.fullmatch(number)) else number
 
 
+def as_one(labels: Iterable[str]) -> str:
+    return "\t" + "\t".join(sorted({*labels}))
+
+
+def is_list(label: str) -> bool:
+    return label.startswith("\t")
+
+
+def each_of(labels: Iterable[str]) -> list[str]:
+    """With every list undone."""
+    return [each for label in labels for each in label.split("\t") if each]
+
+
 def check_single(labels: Iterable[str], name: str) -> None:
     """Refuses a label that lists other labels. "Arts, Culture" and "3,5" may each be one class."""
-    parts = {x: [part.strip(" []'\"") for part in _SEPARATOR.split(x)] for x in labels}
+    parts = {x: [part.strip(" []'\"") for part in _SEPARATOR.split(x)] for x in each_of(labels)}
     alone = {some[0] for some in parts.values() if len(some) == 1}
     joined = {label: some for label, some in parts.items() if len(some) > 1}
     lists = [label for label, some in joined.items() if len(alone & {*some}) == len(some)]
@@ -34,6 +47,7 @@ def check_single(labels: Iterable[str], name: str) -> None:
     )
     if lists and not are_ratings:
         raise UserError(
-            f"{name} has several labels in one cell, as in {listed(lists, 3)}, and a classifier "
-            "learns one for each text. Keep one of them. If such a cell is one class, rename it."
+            f"{name} has several labels in one cell, as in {listed(lists, 3)}. To learn them all, "
+            "make each cell a list, in JSON Lines, Parquet or Python. If such a cell is one class, "
+            "rename it."
         )

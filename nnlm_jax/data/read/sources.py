@@ -268,12 +268,14 @@ def _rows_part(
         raise UserError(f"{name}: expected lines, token lists or a dataset, found {rows!r:.60}.")
     if config.data_format not in (None, "text"):
         raise UserError(f"--data-format is for files, but {name} is no file. Leave it out.")
-    return Part(name, lambda: _content(rows_in(rows), config, rules, name), files)
+    return Part(
+        name, lambda: _content(rows_in(rows, config.label_column), config, rules, name), files
+    )
 
 
-def rows_in(data: Any) -> Iterable[Any]:
+def rows_in(data: Any, label: str | None = None) -> Iterable[Any]:
     if is_a(data, "datasets", "Dataset") or is_a(data, "datasets", "IterableDataset"):
-        return hugging_face.rows_of(data)
+        return hugging_face.rows_of(data, label)
     if is_a(data, "pandas", "DataFrame"):  # iterating over one gives its columns' names
         parts = (data.iloc[at : at + _ROWS_AT_ONCE] for at in range(0, len(data), _ROWS_AT_ONCE))
         return chain.from_iterable(part.to_dict("records") for part in parts)

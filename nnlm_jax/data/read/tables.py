@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, islice
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from nnlm_jax.config import Rules
-from nnlm_jax.data.read.labels import NoClass, NoLabels, as_whole
+from nnlm_jax.data.read.labels import NoClass, NoLabels, as_one, as_whole, is_list
 from nnlm_jax.data.read.text import Document, Piece, as_tokens, string_pieces
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
@@ -49,8 +51,8 @@ def row_documents(
         elif isinstance(cell := others.get(label_key), NoClass) and rules.published_cells:
             hidden += 1
         elif any(piece and not str(piece).isspace() for piece in pieces):
-            if found := _label(cell, place):
-                has_labels, found = True, as_whole(found) if rules.published_cells else found
+            if found := _label(cell, place, rules):
+                has_labels = True
                 yield Document(pieces, others | {label: found})
             if (gap := gap or (None if found else place)) and has_labels:
                 raise UserError(f"{gap}: the text has no {label!r}. Label the row, or remove it.")
@@ -82,11 +84,21 @@ def _pieces(cell: Any, key: str | None, place: str) -> Iterator[Piece]:
         raise UserError(f"{place}: expected text or a list of tokens, found {cell!r:.60}.")
 
 
-def _label(cell: Any, place: str) -> str:
-    """Empty if the text has none."""
+def _label(cell: Any, place: str, rules: Rules) -> str:
+    """Empty if the text has none. An empty list says that none of the labels applies."""
+    if isinstance(cell, list | tuple | Set | np.ndarray):
+        labels = [_label(each, place, rules) for each in cell]
+        if not all(labels) or any(map(is_list, labels)):
+            raise UserError(f"{place}: expected a list of labels, found {cell!r:.60}.")
+        if len({*labels}) < len(labels) and {*labels} <= {"0", "1", "False", "True"}:
+            raise UserError(
+                f"{place}: {cell!r:.60} has a flag for each label. List those that apply instead."
+            )
+        return as_one(labels)
     if not (isinstance(cell, str | Real) or is_missing(cell)):
-        raise UserError(f"{place}: a text needs one label, but has {cell!r:.60}.")
-    return "" if is_missing(cell) else " ".join(unicodedata.normalize("NFC", str(cell)).split())
+        raise UserError(f"{place}: expected a label or a list of them, found {cell!r:.60}.")
+    label = "" if is_missing(cell) else " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    return as_whole(label) if rules.published_cells else label
 
 
 def text_column(rows: Sequence[Row], column: str | None, name: str) -> str:

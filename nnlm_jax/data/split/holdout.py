@@ -8,10 +8,12 @@ Each row of labelled text is a passage, and each class gives its share.
 """
 
 import math
+from collections import Counter
 
 import numpy as np
 
 from nnlm_jax.data.read.documents import Documents, Mask, Places
+from nnlm_jax.data.read.labels import each_of
 from nnlm_jax.data.split.lines import Hashes, Lines, lines_of, longest_line, mixed
 from nnlm_jax.data.split.seen import FAR_COMMONER, FEWEST_LETTERS, counts_in
 from nnlm_jax.support.console import log
@@ -57,7 +59,10 @@ def held_out(lines: Lines, share: float, seen: Mask) -> tuple[Mask, Mask]:
 
 
 def rows_by_class(lines: Lines) -> list[Places]:
-    labels = lines.text.labels[lines.text.numbers(lines.spans[:, 0])]
+    """A row with several labels goes with its rarest."""
+    labels = lines.text.labels[lines.text.numbers(lines.spans[:, 0])].tolist()
+    counts = Counter(each_of(labels))
+    labels = [min(each_of([label]), key=counts.__getitem__, default="") for label in labels]
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     return np.split(np.argsort(classes, kind="stable"), sizes.cumsum()[:-1])
 
