@@ -20,7 +20,7 @@ from nnlm_jax.support.settings import specs
 TOPICS = {
     "Training": ["train", "sweep", "windows", "segments"],
     "Trained models": ["load", "Run", "Mixture", "mix", "UserError"],
-    "Comparing": ["compare", "gains"],
+    "Comparing": ["compare", "gains", "course"],
     "Word vectors": ["load_vectors", "Vectors"],
     "Figures": ["report", *(f"plots.{name}" for name in nnlm_jax.plots.__all__)],
     "A model of your own": [

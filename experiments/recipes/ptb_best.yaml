@@ -20,6 +20,6 @@ output_temperature: 1.1
 learning_rate: 0.004
 weight_decay: 0.4
 epochs: 10
-recipe: plain
+recipe: muon
 samples: 1024
 patience: 0  # most of the gain comes late, as the learning rate falls

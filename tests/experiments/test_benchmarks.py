@@ -59,6 +59,16 @@ def test_sequence_speed_and_its_peer(script, data, tmp_path):
     assert row.ratio == pytest.approx(row.ours / row.theirs)
 
 
+def test_trainer_speed_and_its_peer(script, corpus, tmp_path):
+    pytest.importorskip("accelerate")
+    run = nnlm_jax.train("llama", corpus, tmp_path / "run", dim=8, hidden=8, epochs=1)
+    flags = "--run", run.path, "--data", corpus, "--steps=2", "--turns=1"
+    script("benchmarks/trainer_speed.py", *flags, "--out", tmp_path)
+    row = pd.read_csv(tmp_path / "trainer.csv").iloc[0]
+    assert row.theirs_minutes * 60 * row.theirs == pytest.approx(run.tokens_seen)
+    assert row.ratio == pytest.approx(row.ours / row.theirs)
+
+
 def test_device_speed(script, data, corpus, tests, tmp_path):
     peer = "--peer" if importlib.util.find_spec("torch") else "--no-peer"
     flags = ["--text", corpus, "--tests", tests, "--models", "nnlm", "glove", peer]

@@ -203,11 +203,49 @@ assert run.vocab.tokens != nnlm.vocab.tokens
     assert pictures(nbclient.execute(notebook, cwd=tmp_path)) == 10
 
 
-def test_classifier(script, table, tmp_path):
-    shutil.copy(table, tmp_path / "polarity.csv")
+def test_classifier(script, lines, tmp_path):
+    rows = pd.DataFrame({"text": [f"{line} n{n}" for n, line in enumerate(lines * 2)]})
+    rows.assign(label=rows.text.str.contains("girl")).to_csv(tmp_path / "polarity.csv", index=False)
+    rows["label"] = [[x for x in ("girl", "boy", "books") if x in text] for text in rows.text]
+    rows = rows[rows.label.map(len) > 0]
+    (tmp_path / "goemotions").mkdir()
+    for split, some in {"train": rows[:300], "valid": rows[300:350], "test": rows[350:]}.items():
+        some.to_json(tmp_path / "goemotions" / f"{split}.jsonl", orient="records", lines=True)
     script("classifier.py", "--data", tmp_path, "--out", tmp_path, "--seeds=1")
-    found = pd.read_csv(tmp_path / "classifier.csv").to_numpy().tolist()
-    assert found == [["polarity", 3, pytest.approx(240, abs=2), 1, 1, 1]]
+    found = pd.read_csv(tmp_path / "classifier.csv")
+    assert found.measure.tolist() == ["accuracy", "auc", "micro_f1", "macro_f1"]
+    assert found[["regression", "classifier"]].min(axis=None) > 0.95
+
+
+def test_the_filtering_notebook(lines, tmp_path, monkeypatch):
+    nouns = {"this": "book", "that": "song", "these": "books", "those": "songs"}
+    text = [f"{line} . Take {x} {nouns[x]}. n{n}" for n, line in enumerate(lines) for x in nouns]
+    tables = {"novels/train": {"text": ["\n".join(text[40:])]}}
+    tables["novels/valid"] = {"text": ["\n".join(text[:40])]}
+    for name, pair in {
+        "determiner_noun_agreement_1": ("Take these books.", "Take these book."),
+        "irregular_past_participle_verbs": ("the girl sang her songs", "the girl her sang songs"),
+    }.items():
+        good, bad = ([f"{line} . {x}" for line in lines[:9]] for x in pair)
+        tables[f"blimp/{name}"] = {"sentence_good": good, "sentence_bad": bad, "UID": name}
+    for name, table in tables.items():
+        (file := tmp_path / f"{name}.jsonl").parent.mkdir(exist_ok=True)
+        pd.DataFrame(table).to_json(file, orient="records", lines=True)
+    monkeypatch.setenv("NNLM_DATA", str(tmp_path))
+    monkeypatch.setenv("NNLM_BUDGET", "6000")
+    notebook = nbformat.read(EXPERIMENTS / "filtering.ipynb", 4)
+    assert any(
+        "image/png" in x.get("data", {}) for c in notebook.cells for x in c.get("outputs", [])
+    )
+    claims = """
+assert table.run.tolist() == ["full", "filtered"] * 2 and table.seeds.tolist() == [3] * 4
+assert len(course) == 2 * 3 * 7 and course.tokens_seen.max() < 6200
+counts = [run.vocab.counts[run.vocab.encode([" these"])[0]] for run in map(runs.get, texts)]
+assert counts[0] > 200 and counts[1] == 0
+"""
+    notebook.cells.append(nbformat.v4.new_code_cell(claims))
+    nbclient.execute(notebook, cwd=tmp_path)
+    assert (tmp_path / "filtered-llama" / "model.safetensors").exists()
 
 
 def test_few_examples(script, table, run, tmp_path):

@@ -79,6 +79,17 @@ def test_under_an_outside_tokenizer_it_scores_as_its_peer_does(untrained, lines,
     check_beside_transformers(untrained(tokenizer=f"hf:{tmp_path / 'a'}"), tmp_path / "b")
 
 
+def test_it_scores_as_minicons_its_peer_does(llama, lines, tmp_path):
+    scorer = pytest.importorskip("minicons.scorer")
+    llama.export(tmp_path, "transformers")
+    theirs = scorer.IncrementalLMScorer(str(tmp_path)).sequence_score(
+        lines[:9], lambda x: x.sum().item()
+    )
+    np.testing.assert_allclose(
+        np.divide(theirs, math.log(10)), llama.scores(lines[:9], eos=False), atol=1e-4
+    )
+
+
 @pytest.mark.parametrize("reading", [READINGS[1], READINGS[3]], ids=str)
 def test_its_tokenizer_gives_the_runs_ids(untrained, reading, tmp_path):
     (run := untrained(**reading)).export(tmp_path, "transformers")

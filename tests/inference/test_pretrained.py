@@ -70,16 +70,19 @@ def test_scores_are_the_librarys_own_loss_in_any_batch(tiny, tokenizer):
 def test_a_revision_reaches_every_part(folder, tiny, monkeypatch):
     asked = []
 
-    def from_the_hub(original, name, revision, **options):
-        asked.append((name, revision))
-        return original(folder, **options)
+    def from_the_hub(original, name, *arguments, **options):
+        if name == "owner/name":
+            asked.append(options.pop("revision"))
+        return original(folder, *arguments, **options)
 
-    for kind in "AutoConfig", "AutoModelForCausalLM", "AutoTokenizer":
-        original = getattr(transformers, kind).from_pretrained
-        patched = type(kind, (), {"from_pretrained": partial(from_the_hub, original)})
-        monkeypatch.setattr(transformers, kind, patched)
+    for kind in (
+        transformers.AutoConfig,
+        transformers.AutoModelForCausalLM,
+        transformers.AutoTokenizer,
+    ):
+        monkeypatch.setattr(kind, "from_pretrained", partial(from_the_hub, kind.from_pretrained))
     assert nnlm_jax.load("hf:owner/name@step1000").score("the") == tiny.score("the")
-    assert asked == [("owner/name", "step1000")] * 3
+    assert asked == ["step1000"] * 3
     with pytest.raises(nnlm_jax.UserError, match="a folder, so it has no revision step1"):
         nnlm_jax.load(f"hf:{folder}@step1")
 
