@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nnlm_jax import plots
     from nnlm_jax.analysis.comparison import compare, gains
+    from nnlm_jax.analysis.meaning.bootstrap import bootstrap
+    from nnlm_jax.analysis.meaning.change import change
     from nnlm_jax.analysis.mixtures import Mixture, mix
     from nnlm_jax.layers.heads import Head
     from nnlm_jax.models.base import RowModel
@@ -33,6 +35,8 @@ __all__ = [
     "UserError",
     "VectorConfig",
     "Vectors",
+    "bootstrap",
+    "change",
     "compare",
     "cooccurrences",
     "gains",
@@ -61,6 +65,8 @@ _HOMES = {
     "UserError": "support.errors",
     "VectorConfig": "models.configs",
     "Vectors": "vectors.queries",
+    "bootstrap": "analysis.meaning.bootstrap",
+    "change": "analysis.meaning.change",
     "compare": "analysis.comparison",
     "cooccurrences": "runs.examples",
     "gains": "analysis.comparison",

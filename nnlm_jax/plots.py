@@ -14,6 +14,7 @@ from nnlm_jax.reports.figures import (
     sweep_scores,
 )
 from nnlm_jax.reports.maps import analogy, word_map
+from nnlm_jax.reports.periods import periods
 
 __all__ = [
     "analogy",
@@ -22,6 +23,7 @@ __all__ = [
     "gains",
     "learning_curves",
     "next_words",
+    "periods",
     "settings_table",
     "surprisal",
     "sweep_scores",

@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from nnlm_jax.cli import cache, evaluation, queries, training
+from nnlm_jax.cli import cache, evaluation, meaning, queries, training
 from nnlm_jax.cli.arguments import parse
 from nnlm_jax.support.compilation import cache_programs_in_this_process
 from nnlm_jax.support.console import inert_lines, quieten_orbax
@@ -29,7 +29,12 @@ start with:
 """
 
 # These find their flags once they know the model. The others' are their signatures.
-_TRAINERS: dict[str, Callable[..., None]] = {"train": training.train, "sweep": training.sweep}
+_TRAINERS: dict[str, Callable[..., None]] = {
+    "train": training.train,
+    "sweep": training.sweep,
+    "change": meaning.change,
+    "bootstrap": meaning.bootstrap,
+}
 _COMMANDS: dict[str, Callable[..., int | None]] = _TRAINERS | {
     "eval": evaluation.evaluate,
     "compare": evaluation.compare,

@@ -3,18 +3,27 @@
 This module is their interface to the updater, and doesn't import Numba.
 """
 
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.support.errors import UserError
+from nnlm_jax.support.machine import cores
 
 Tables = dict[str, np.ndarray]
 Floats = NDArray[np.float32]
 Places = NDArray[np.uint32]
 
 STRIP_WIDTH = 64  # columns that a kernel holds in its registers
+
+# A kernel's share of the cores, where several models train at once.
+THREADS: ContextVar[int] = ContextVar("threads", default=0)
+
+
+def own_cores() -> int:
+    return THREADS.get() or cores()
 
 
 class Kernel(Protocol):

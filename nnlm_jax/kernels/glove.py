@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnlm_jax.data.batches.cooccurrences import CELLS
-from nnlm_jax.kernels import Floats, Places, Tables, checked_ids, strips
+from nnlm_jax.kernels import Floats, Places, Tables, checked_ids, own_cores, strips
 from nnlm_jax.kernels.compiling import inlined, kernel, part, prefetch
 from nnlm_jax.kernels.strips import axpy, dot, load, store, zeros
 from nnlm_jax.kernels.threads import Arrivals, meet, together
-from nnlm_jax.support.machine import cores
 
 Side = tuple[Floats, Floats]  # a table in strips, and each row's scalars
 f32, u32, u64 = np.float32, np.uint32, np.uint64
@@ -215,7 +214,7 @@ def _steps(
 class GloVeKernel:
     x_max: float
     rate: float
-    threads: int = field(default_factory=cores)
+    threads: int = field(default_factory=own_cores)
 
     @property
     def feeders(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nnlm_jax.kernels import Floats, Places, Tables, checked_ids, strips
+from nnlm_jax.kernels import Floats, Places, Tables, checked_ids, own_cores, strips
 from nnlm_jax.kernels.compiling import kernel
 from nnlm_jax.kernels.logistic import Plan, descend, differentiate, score
 from nnlm_jax.kernels.pairs import Inputs, Outputs, list_pairs
@@ -14,7 +14,6 @@ from nnlm_jax.kernels.replicas import GROUP, Copies, forget, localise, merge
 from nnlm_jax.kernels.threads import Arrivals, meet, together
 from nnlm_jax.layers.rows import Rounds
 from nnlm_jax.support.errors import Unworkable
-from nnlm_jax.support.machine import cores
 
 u32, f32 = np.uint32, np.float32
 Weights = tuple[Floats, Floats, Floats, Floats]  # E and U in strips, and their rows' rates
@@ -116,7 +115,7 @@ class Word2VecKernel:
     rates: Tables  # each row's initial learning rate
     steps: int  # over which the learning rates fall to 0
     rounds: Rounds
-    threads: int = field(default_factory=cores)
+    threads: int = field(default_factory=own_cores)
 
     @property
     def feeders(self) -> int:

@@ -15,9 +15,11 @@ from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.outputs import check_output
 from nnlm_jax.vectors import writing
+from nnlm_jax.vectors.associations import Associations
 from nnlm_jax.vectors.reading import VectorFile, metadata_of
 from nnlm_jax.vectors.similarities import Similarities
 from nnlm_jax.vectors.table import Matrix, most_frequent, unit
+from nnlm_jax.vectors.texts import TextVectors
 
 File = str | os.PathLike[str]
 
@@ -61,7 +63,7 @@ def load_vectors(
     return Vectors(found.words, found.vectors, compose=found.compose, inputs=inputs)
 
 
-class Vectors(Similarities):
+class Vectors(Similarities, Associations, TextVectors):
     """Word vectors, with the names, arguments and results of gensim's `KeyedVectors`.
 
     `wv[word]`, `wv[words]`, `word in wv` and `len(wv)` work too. A queried word is normalised to
@@ -77,6 +79,7 @@ class Vectors(Similarities):
         compose: A function that returns a vector, or None, for a word outside the vocabulary.
         counts: Each word's count in the training text.
         inputs: The files and folders that the vectors were made from, which no export may replace.
+        tokenize: A function that gives a text's tokens, for `embed`.
 
     Attributes:
         index_to_key: the words.
@@ -104,8 +107,7 @@ class Vectors(Similarities):
         """The cosine distance between each shared word's two vectors, after aligning the spaces.
 
         The word that changed most comes first. One that either run's own text lacks is left out.
-        Words move by chance too, and rare ones most. To see how far, pool the two texts, split
-        them again at random into parts of the same sizes, and take the drift between those parts.
+        Words move by chance too: `nnlm_jax.change` says how far.
 
         Args:
             other: Vectors with the same number of dimensions, or a run that has them.

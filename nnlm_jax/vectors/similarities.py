@@ -263,6 +263,8 @@ class Similarities(WordTable):
 
     def _cosines(self, units: Matrix, restrict_vocab: int | None = None) -> Matrix:
         """Each word's, with a vector of length 1 or with each column of a matrix of those."""
+        if not np.isfinite(units).all():
+            raise UserError("The query's vector is not finite, so no word is nearer than another.")
         rows = most_frequent(restrict_vocab)
         return ((self.vectors[rows] @ units).T / self._lengths[rows]).T
 

@@ -55,8 +55,9 @@ class WordTable:
         compose: Compose | None = None,
         counts: ArrayLike | None = None,
         inputs: Inputs = (),
+        tokenize: Callable[[Any], list[str]] | None = None,
     ) -> None:
-        self.inputs = inputs
+        self.inputs, self._tokenize = inputs, tokenize
         self.index_to_key = list(words)
         self.key_to_index = {word: i for i, word in enumerate(self.index_to_key)}
         self._rows = vectors if isinstance(vectors, Rows) else np.asarray(vectors, np.float32)
@@ -163,10 +164,8 @@ class WordTable:
     def __matmul__(self, matrix: Matrix) -> Self:
         """The same words, with each vector multiplied by the matrix."""
         compose = partial(_multiplied, self._compose, matrix) if self._compose else None
-        vectors = self.vectors @ matrix
-        return type(self)(
-            self.index_to_key, vectors, self._lowercase, compose, self._counts, self.inputs
-        )
+        same = self._counts, self.inputs, self._tokenize
+        return type(self)(self.index_to_key, self.vectors @ matrix, self._lowercase, compose, *same)
 
     @cached_property
     def _units(self) -> Matrix:
