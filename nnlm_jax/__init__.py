@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nnlm_jax import plots
     from nnlm_jax.analysis.comparison import compare, gains
+    from nnlm_jax.analysis.course import course
     from nnlm_jax.analysis.meaning.bootstrap import bootstrap
     from nnlm_jax.analysis.meaning.change import change
     from nnlm_jax.analysis.mixtures import Mixture, mix
@@ -39,6 +40,7 @@ __all__ = [
     "change",
     "compare",
     "cooccurrences",
+    "course",
     "gains",
     "load",
     "load_vectors",
@@ -69,6 +71,7 @@ _HOMES = {
     "change": "analysis.meaning.change",
     "compare": "analysis.comparison",
     "cooccurrences": "runs.examples",
+    "course": "analysis.course",
     "gains": "analysis.comparison",
     "load": "runs.run",
     "load_vectors": "vectors.queries",

@@ -3,9 +3,9 @@
 Wherever a run is asked for, its folder will do.
 """
 
+from nnlm_jax.reports.course import course
 from nnlm_jax.reports.figures import (
     confusion,
-    course,
     gains,
     learning_curves,
     next_words,

@@ -17,7 +17,7 @@ from nnlm_jax.support.errors import UserError
 
 _EPILOGUE = """\
 the models, for `train MODEL` and `sweep MODEL`:
-  of language     nnlm (the default), lbl, hlbl, lstm, transformer, ngram
+  of language     nnlm (the default), lbl, hlbl, lstm, transformer, llama, ngram
   of words        skipgram, cbow, subword, glove, cw, huang, ppmi
   of labels       classifier
   of your own     FILE.py:CLASS
@@ -38,8 +38,10 @@ _TRAINERS: dict[str, Callable[..., None]] = {
 _COMMANDS: dict[str, Callable[..., int | None]] = _TRAINERS | {
     "eval": evaluation.evaluate,
     "compare": evaluation.compare,
+    "course": evaluation.course,
     "predict": queries.predict,
     "score": queries.score,
+    "score-pairs": evaluation.score_pairs,
     "sample": queries.sample,
     "classify": queries.classify,
     "similar": queries.similar,
