@@ -22,6 +22,7 @@ TOPICS = {
     "Trained models": ["load", "Run", "Mixture", "mix", "UserError"],
     "Comparing": ["compare", "gains", "course"],
     "Word vectors": ["load_vectors", "Vectors"],
+    "Studies of meaning": ["change", "bootstrap"],
     "Figures": ["report", *(f"plots.{name}" for name in nnlm_jax.plots.__all__)],
     "A model of your own": [
         "LanguageConfig",

@@ -9,7 +9,7 @@ import tyro
 
 import nnlm_jax
 from nnlm_jax.cli.arguments import print_rows
-from nnlm_jax.cli.training import ConfigFile, _parse
+from nnlm_jax.cli.training import ConfigFile, parse_with_model
 from nnlm_jax.support.console import as_cell
 from nnlm_jax.support.errors import UserError, flag
 
@@ -59,7 +59,7 @@ def _study(options: type, name: str, arguments: Sequence[str], about: Any, neede
     has_file = any(each.partition("=")[0] == "--config" for each in arguments)
     if not has_file and (not arguments or arguments[0].startswith("-")):
         arguments = ["skipgram", *arguments]
-    _, kind, given, parsed = _parse(options, name, arguments, about)
+    _, kind, given, parsed = parse_with_model(options, name, arguments, about)
     own = {key: value for key, value in vars(parsed).items() if key != "config"}
     if lacking := [flag(key) for key in ("data", needed) if own[key] is None]:
         raise UserError(f"{name} needs {' and '.join(lacking)}. See nnlm-jax {name} --help.")

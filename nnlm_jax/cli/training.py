@@ -110,7 +110,7 @@ class _Sweeping(_Shared):
 
 def train(arguments: Sequence[str]) -> None:
     """Train a model, or resume a run."""
-    model, kind, given, own = _parse(_Training, "train", arguments, _TRAINING)
+    model, kind, given, own = parse_with_model(_Training, "train", arguments, _TRAINING)
 
     from nnlm_jax.cli.printing import print_run
     from nnlm_jax.runs.config_files import read_config, warn_of_other_text
@@ -125,7 +125,7 @@ def train(arguments: Sequence[str]) -> None:
 
 def sweep(arguments: Sequence[str]) -> None:
     """Search settings, with a run for each trial."""
-    model, kind, given, own = _parse(_Sweeping, "sweep", arguments, _SWEEPING)
+    model, kind, given, own = parse_with_model(_Sweeping, "sweep", arguments, _SWEEPING)
 
     from nnlm_jax.cli.printing import print_sweep
     from nnlm_jax.sweeps.worker import sweep_as
@@ -151,7 +151,7 @@ def _axes(search: Sequence[str]) -> dict[str, str]:
     return {_keyword(name): values for name, values in axes.items()}
 
 
-def _parse(
+def parse_with_model(
     options: type, command: str, arguments: Sequence[str], description: str
 ) -> tuple[str, Any, dict[str, Any], Any]:
     """The model as it was named, its config class, its settings, and the command's `options`."""

@@ -25,8 +25,8 @@ def only_labels(marks: csr_array) -> Places:
     """Each text's class, where a model takes just one."""
     if others := np.count_nonzero(np.diff(marks.indptr) != 1):
         raise UserError(
-            f"{others:,} texts have several labels or none, but this classifier gives each text "
-            "one. Train it with --multilabel."
+            f"There are several labels or none in {others:,} of {marks.shape[0]:,} texts, but this "
+            "classifier gives each text one. Train it with --multilabel."
         )
     return marks.indices
 

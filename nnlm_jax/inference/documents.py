@@ -1,4 +1,4 @@
-"""What is asked about whole documents: their classes, and their vectors."""
+"""The classes of whole documents."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -6,15 +6,12 @@ from itertools import chain
 import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nnlm_jax.data.encode import line_edges
 from nnlm_jax.data.fit.reader import Reader, Text
-from nnlm_jax.data.vocab import EOS, EOS_ID, UNK
+from nnlm_jax.data.vocab import EOS, EOS_ID
 from nnlm_jax.models.base import GivesLabels
 from nnlm_jax.support.console import log
-from nnlm_jax.vectors.queries import Vectors
-from nnlm_jax.vectors.table import Matrix, unit
 
 
 def classify(
@@ -34,20 +31,3 @@ def classify(
 def has_known_word(reader: Reader, text: Text) -> bool:
     """Whether any token of the text is a word of the reader's vocabulary."""
     return bool((reader.vocab.encode(reader.tokens(text, close=True)) > EOS_ID).any())
-
-
-def embed(wv: Vectors, reader: Reader, texts: Sequence[Text]) -> Matrix:
-    """For each text, the mean of its words' unit vectors."""
-    columns: dict[str, int] = {}
-    places, starts = [], [0]
-    for text in texts:
-        places += [columns.setdefault(t, len(columns)) for t in reader.tokens(text, close=True)]
-        starts.append(len(places))
-    shape = len(texts), len(columns)
-    counts = sparse.csr_array((np.ones(len(places), np.float32), places, starts), shape)
-    known = [word for word in columns if word not in (UNK, EOS) and word in wv]
-    counts = counts[:, [columns[word] for word in known]]
-    sizes = counts.sum(1)
-    if empty := np.count_nonzero(sizes == 0):
-        log.warning(f"{empty:,} of {len(texts):,} texts have no known word, and so are zeros")
-    return counts @ unit(wv[known]) / np.maximum(sizes, 1)[:, None]

@@ -36,6 +36,7 @@ from nnlm_jax.support.errors import UserError
 from nnlm_jax.training.devices import Devices
 from nnlm_jax.training.metrics import MetricsRecord
 from nnlm_jax.vectors.queries import Vectors
+from nnlm_jax.vectors.texts import Weighting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,22 +97,26 @@ class Predictor(LanguageQueries):
             model.composer(self.params),
         )
         lowercase, counts = self.reader.tokenizer.lowercase, vocab.own_counts[words]
-        return Vectors(vocab.tokens[words], table, lowercase, compose, counts, self.inputs)
+        tokenize = partial(self.reader.tokens, close=True)
+        return Vectors(
+            vocab.tokens[words], table, lowercase, compose, counts, self.inputs, tokenize
+        )
 
     @property
     def scorer(self) -> Scorer:
         self._model_that(PredictsWords)
         return self._scorer().with_params(self.params)
 
-    def embed(self, texts: Iterable[Text]) -> NDArray[np.float32]:
-        """A row for each text, as scikit-learn takes them: the mean of its words' unit vectors.
+    def embed(self, texts: Iterable[Text], weighting: Weighting = "mean") -> NDArray[np.float32]:
+        """A row for each text, as scikit-learn takes them. No row depends on the other texts.
 
         A text with no known word has zeros, and a warning counts those.
 
         Args:
             texts: Strings, or lists of tokens.
+            weighting: "mean" or "sif", as for `Vectors.embed`.
         """
-        return documents.embed(self.wv, self.reader, several(texts))
+        return self.wv.embed(texts, weighting)
 
     def classify(self, text: Text) -> list[tuple[str, float]]:
         """A classifier's labels with their probabilities, the likeliest first.

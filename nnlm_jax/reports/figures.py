@@ -10,7 +10,6 @@ import pandas as pd
 from nnlm_jax.analysis.comparison import Comparison, extremes
 from nnlm_jax.data.read.sources import Data
 from nnlm_jax.data.vocab import EOS
-from nnlm_jax.reports.course import course as course
 from nnlm_jax.reports.histories import Runs, histories, names_of, text_names
 from nnlm_jax.runs.run import Folder, Run, as_run
 from nnlm_jax.runs.sweep_folder import SweepFolder, rescored

@@ -75,7 +75,7 @@ def text_names(found: list[History]) -> dict[str, str]:
     return {
         mark: name
         if (name := history.settings["data"]) and uses[name] == 1
-        else f"text of {history.name}"
+        else f"{history.name}'s text"
         for mark, history in firsts.items()
     }
 

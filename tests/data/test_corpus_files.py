@@ -87,7 +87,7 @@ def test_a_classifier_reads_fasttexts_labels(tmp_path):
     assert run.vocab.classes == ["cold", "hot"] and sorted(run.wv.index_to_key) == ["ice", "tea"]
     assert run.evaluate(file)["texts"] == 20
     file.write_text("__label__hot tea\n__label__hot __label__cold tea\n")
-    with pytest.raises(UserError, match="line 2: the text has several labels, 'hot', 'cold'"):
+    with pytest.raises(UserError, match="several labels or none in 1 of 2 texts"):
         run.evaluate(file)
 
 

@@ -313,14 +313,3 @@ def test_table_updates(script, data, tmp_path):
     script("table_updates.py", "--data", data, "--out", tmp_path, "--heads", "hierarchical")
     whole, rows = pd.read_csv(tmp_path / "table_updates.csv").valid
     assert whole != rows == pytest.approx(whole, rel=0.2)
-
-
-def test_drift(script, tmp_path):
-    random = np.random.default_rng(0)
-    # Each has five words, and lasts for 50 tokens.
-    topics = random.integers(150, size=4000).repeat(50)
-    words = 5 * topics + random.integers(5, size=len(topics))
-    (text := tmp_path / "text.txt").write_text(" ".join(f"w{word}" for word in words))
-    script("drift.py", "--data", text, "--out", tmp_path / "out", "--pairs", "3")
-    swapped, reseeded = pd.read_csv(tmp_path / "out" / "drift.csv")["at the head"]
-    assert swapped == 6 and reseeded < 3

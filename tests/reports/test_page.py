@@ -21,7 +21,8 @@ def test_curves_share_a_panel_only_under_one_vocabulary(run, corpus, tmp_path):
     assert loss.x[-1] == 3 and loss.y[-1] == pytest.approx(run.metrics[-1]["loss"])
 
     table = plots.settings_table(same, other, run)
-    assert table.text.tolist() == [1, 2, 1] and "lowercase" not in table
+    assert table.text.tolist() == ["same's text", "other's text", "same's text"]
+    assert "lowercase" not in table
     assert table.loc["other", "max_vocab"] == 9
 
 

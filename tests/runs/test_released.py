@@ -10,6 +10,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import pytest
 from released import make_samples as samples
+from released import make_study_samples as study_samples
 from released import make_text_samples as text_samples
 
 import nnlm_jax
@@ -254,3 +255,14 @@ def test_a_new_child_keeps_an_old_parents_split_only_on_its_text(texts):
     held = " ".join(grown.text.corpus().splits["valid"].spelt(grown.vocab)).split("</s>")[:-1]
     assert len(held) > 10 and not [line for line in held if line.strip() in trained]
     assert (grown.path / "held-out.npz").exists() and grown.evaluate("book.txt")["seen"] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", RELEASED[2:], ids=lambda path: path.name)
+@pytest.mark.parametrize("name", study_samples.FINISHED)
+def test_each_part_of_a_study_resumes(release, name, tmp_path, monkeypatch):
+    with tarfile.open(release / "studies.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    expected = json.loads((release / "studies.json").read_text())[name]
+    assert study_samples.FINISHED[name]() == pytest.approx(expected, 1e-3, 1e-3)

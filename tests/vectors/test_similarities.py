@@ -1,4 +1,5 @@
 import math
+import pickle
 from types import SimpleNamespace
 
 import numpy as np
@@ -110,3 +111,5 @@ def test_a_text_is_its_words_mean(run, capsys):
     np.testing.assert_allclose(rows[:2], expected, atol=1e-6)
     assert rows.dtype == np.float32 and not rows[2:].any()
     assert "2 of 4 texts" in capsys.readouterr().err and run.embed([]).shape == (0, 16)
+    copy = pickle.loads(pickle.dumps(run.wv))
+    assert np.array_equal(copy.embed(["the girl"], "sif"), run.embed(["the girl"], "sif"))

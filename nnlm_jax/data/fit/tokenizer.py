@@ -86,6 +86,9 @@ class Tokenizer:
         """The arguments that make it again, in any process."""
         return self.name, self.lowercase, self.saved, self.rules, self.lists
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Tokenizer, self.recipe
+
     @property
     def must_learn(self) -> bool:
         """Whether it has yet to learn its pieces. Until then it splits at white space."""

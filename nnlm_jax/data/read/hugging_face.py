@@ -96,12 +96,13 @@ def load_saved(folder: Path) -> Any:
 
 def rows_of(dataset: Any, label: str | None = None) -> Iterator[dict[str, Any]]:
     """With a `ClassLabel`'s names in place of its numbers, in the `label` column's lists too."""
-    features = {name: getattr(x, "feature", x) for name, x in (dataset.features or {}).items()}
+    features = dict(dataset.features or {})
+    if label in features:
+        features[label] = getattr(features[label], "feature", features[label])
     classes = {
         column: {-1: NoClass(-1), **dict(enumerate(feature.names))}
         for column, feature in features.items()
         if is_a(feature, "datasets", "ClassLabel")
-        and (column == label or feature is dataset.features[column])
     }
 
     def named(cell: Any, names: dict[int, Any]) -> Any:
