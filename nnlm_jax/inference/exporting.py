@@ -19,7 +19,7 @@ from nnlm_jax.data.fit.bpe import as_text
 from nnlm_jax.data.fit.reader import Reader
 from nnlm_jax.data.fit.tokenizer import INVISIBLE, ZERO_WIDTH_SPACE, word_pattern
 from nnlm_jax.data.vocab import BOS, DOTTED_I, EOS, EOS_ID, SPACE, UNK, UNK_ID
-from nnlm_jax.models.base import LeavesAsTransformers
+from nnlm_jax.models.base import LeavesAsTransformers, TrainedModel
 from nnlm_jax.support.errors import UserError, flag, listed
 from nnlm_jax.support.outputs import Inputs, check_output, replacing
 
@@ -35,7 +35,7 @@ def write_transformers(
 ) -> None:
     """Whatever the format can't hold is refused before anything is written."""
     try:
-        if not isinstance(config, LeavesAsTransformers):
+        if not (isinstance(config, LeavesAsTransformers) and isinstance(model, TrainedModel)):
             raise UserError("Only llama is one of its architectures, so train that.")
         settings, weights = config.as_transformers(model, params)
         tokenizer = _tokenizer(config, reader)

@@ -17,7 +17,7 @@ from nnlm_jax.config import Rules
 from nnlm_jax.data.corpus import Preparation
 from nnlm_jax.data.read.sources import Source
 from nnlm_jax.data.split.seen import Overlap, Seen
-from nnlm_jax.data.vocab import EOS_ID
+from nnlm_jax.data.vocab import EOS_ID, Vocab
 from nnlm_jax.evaluation.texts import TestText, TrainingText
 from nnlm_jax.migration.division import ByTokens
 from nnlm_jax.migration.sketch import TOKENS, Sketch, share_seen
@@ -121,13 +121,14 @@ class _ReleasedText(TrainingText):
         return round(share_seen(self.seen, test.split.spelt(self.preparation.reader.vocab)), 4)
 
 
-def migrated_artifacts(artifacts: Artifacts, settings: Record, words: int) -> Artifacts:
+def migrated_artifacts(artifacts: Artifacts, settings: Record, vocab: Vocab) -> Artifacts:
     """With those that a model was built without, before it had them."""
     if "max_ngrams" in settings and "min_n" in settings:
         return {"lone_marks": np.array("no_lone_marks" not in artifacts), **artifacts}
     if "network_rate" in settings and "word_ngrams" in settings:  # a classifier weighed all alike
-        alike = (np.arange(words) > EOS_ID).astype(np.float32)
-        return {"weights": alike, "ngrams": np.zeros(0, np.int64), **artifacts}
+        alike = (np.arange(len(vocab)) > EOS_ID).astype(np.float32)
+        even = np.ones(len(vocab.classes)) / len(vocab.classes)
+        return {"weights": alike, "ngrams": np.zeros(0, np.int64), "shares": even, **artifacts}
     return artifacts
 
 

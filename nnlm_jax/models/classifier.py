@@ -14,7 +14,6 @@ With a hidden layer, h passes through relu(Wh + b1) first (Iyyer et al., 2015). 
 vectors, so words that point to different classes move apart.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -39,7 +38,7 @@ from nnlm_jax.models.configs import Artifacts, TrainConfig
 from nnlm_jax.support.settings import setting
 
 _MANY = 20  # classes, beyond which the defaults no longer change
-_NGRAMS, _WEIGHTS, _PRIOR = "ngrams", "weights", "prior"  # its artifacts
+_NGRAMS, _WEIGHTS, _SHARES = "ngrams", "weights", "shares"  # its artifacts
 Ids = NDArray[np.int32]
 Keys = NDArray[np.int64]
 
@@ -64,14 +63,16 @@ class Classifier(RowModel, GivesLabels):
         dim, hidden, classes = self.config.dim, self.config.hidden, len(self.vocab.classes)
         E, W, U = jax.random.split(jax.random.key(seed), 3)
         matrix = nn.initializers.variance_scaling(1, "fan_in", "normal")
-        b2 = jnp.float32(self.config.artifacts.get(_PRIOR, np.zeros(classes)))
-        network = {"U": matrix(U, (hidden or dim, classes)), "b2": b2}
+        # From a bias of 0, every word would learn to point to the majority, and drown a rare class.
+        # Without a majority, the classes' shares would favour the larger ones too much.
+        shares, skew = self.config.shares()
+        b2 = special.logit(shares) if self.config.multilabel else skew * np.log(shares)
+        network = {"U": matrix(U, (hidden or dim, classes)), "b2": jnp.float32(b2)}
         if self.config.multilabel:
             network[THRESHOLD] = jnp.float32(0.5)
         if hidden:
             network |= {"W": matrix(W, (dim, hidden)), "b1": jnp.zeros(hidden)}
-        scale = 0.01 if self.config.multilabel else 0.005 * min(classes, _MANY)
-        table = nn.initializers.normal(scale)(E, (len(self.weights), dim))
+        table = nn.initializers.normal(0.1 * 0.1**skew)(E, (len(self.weights), dim))
         return {"E": table, NETWORK: network}
 
     def lookups(self, batch: Batch, key: RandomKey) -> dict[str, Lookup]:
@@ -156,8 +157,9 @@ class ClassifierConfig(TrainConfig):
     epochs: int | None = setting(None, 1)  # type: ignore[assignment]
     #: Texts a step, over all devices. By default, 32, or down to 4 for a small table.
     batch_size: int | None = setting(None, 1, 1 << 20)
-    #: AdaGrad's rate for the word vectors at the start. By default, from 0.06 for two classes to
-    #: 0.2 for twenty, or under --multilabel 1.4; and under --init-vectors a quarter of that.
+    #: AdaGrad's rate for the word vectors at the start. By default, 0.01 for each class, up to 0.2,
+    #: and up to thrice that where one class has most texts; or under --multilabel 1.4. Under
+    #: --init-vectors it is a quarter of that.
     learning_rate: float | None = setting(None, 1e-12, 1e30, "rate")  # type: ignore[assignment]
     #: Adam's rate for the network at the start. By default, 0.0001 for each class, up to 0.002,
     #: which --multilabel always has; and under --init-vectors four times that.
@@ -179,8 +181,9 @@ class ClassifierConfig(TrainConfig):
         multilabel = has_lists if self.multilabel is None else self.multilabel
         batch_size = self.batch_size or min(max(train.lines // 32, 4), 32)
         # Among many classes the right one must win by a wide margin, which takes long steps.
-        classes = _MANY if multilabel else min(len(np.unique(np.hstack(train.labels))), _MANY)
-        rate, dropout, epochs = round(0.2 * math.sqrt(classes / _MANY), 3), 0.3, 20
+        counts = np.unique(np.hstack(train.labels), return_counts=True)[1]
+        classes = _MANY if multilabel else min(len(counts), _MANY)
+        rate, dropout, epochs = round(classes / 100 * 3 ** _skew(counts / counts.sum()), 3), 0.3, 20
         if multilabel:  # it overfits early, and gains most where the rate has fallen by then
             rate, dropout, epochs = 1.4, 0, min(max(round(2500 * batch_size / train.lines), 2), 20)
         # Vectors that are trained already should move less, and the network should come to them.
@@ -206,10 +209,12 @@ class ClassifierConfig(TrainConfig):
         weights = 1 + np.log((1 + train.lines) / (1 + texts), dtype=np.float32)
         weights[: EOS_ID + 1] = 0
         shares = (train.marks(len(vocab.classes)).sum(0)[:-1] + 1) / (train.lines + 2)
-        # From a bias of 0, every word would learn to point to the majority, and drown a rare class.
-        # Without a majority, the whole of the prior favours the larger classes too much.
-        prior = special.logit(shares) if self.multilabel else shares.max() * np.log(shares)
-        return {_NGRAMS: keys, _WEIGHTS: weights, _PRIOR: prior}
+        return {_NGRAMS: keys, _WEIGHTS: weights, _SHARES: shares}
+
+    def shares(self) -> tuple[np.ndarray, float]:
+        """Each class's share of the texts, and their skew. A label of several counts as rare."""
+        shares = self.artifacts[_SHARES]
+        return shares, 1.0 if self.multilabel else _skew(shares)
 
     def rows_of(self, ids: NDArray[np.int32], vocab: Vocab) -> NDArray[np.int32]:
         return with_ngrams(ids, len(vocab), self.word_ngrams or 1, self.artifacts[_NGRAMS])
@@ -231,9 +236,14 @@ class ClassifierConfig(TrainConfig):
     @declares("traced_rates")
     def optimizer(self, vocab: Vocab, steps: int) -> RowAdaGrad:
         assert self.learning_rate is not None and self.network_rate is not None
-        # The smaller AdaGrad's first sum, the further a word moves on the evidence of one text.
-        first_sum = 3 if self.multilabel else 1e-5 * max(_MANY / len(vocab.classes), 1) ** 2
+        # One text of the majority says little, yet from a small first sum it moves a word in full.
+        first_sum = 3 if self.multilabel else 1e-5 * 100 ** self.shares()[1]
         return RowAdaGrad(self.learning_rate, first_sum, steps, self.network_rate)
+
+
+def _skew(shares: np.ndarray) -> float:
+    """From 0, where the classes are of one size, to 1, where one has all the texts."""
+    return float(len(shares) * shares.max() - 1) / max(len(shares) - 1, 1)
 
 
 def repeated_ngrams(ids: Ids, words: int, longest: int) -> Keys:

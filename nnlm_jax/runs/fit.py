@@ -203,7 +203,11 @@ def _first_stage(setup: Setup, folder: RunFolder) -> Run | None:
         return None
     log.info("stage 1 of 2")
     kind, given = given_settings(config, {})
-    run = fit(resolve(kind, given, setup.source, folder, like=setup.spec.text.preparation), folder)
+    spec, name = setup.spec, setup.spec.text.name
+    words: dict[str, Any] = {"name": name, "first": spec} if name else {}
+    run = fit(
+        resolve(kind, given, setup.source, folder, like=spec.text.preparation, **words), folder
+    )
     log.info("\nstage 2 of 2")
     return run
 

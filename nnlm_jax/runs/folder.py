@@ -142,10 +142,10 @@ class RunFolder:
             if saved["artifacts"]:
                 with np.load(self.path / Path(saved["artifacts"]).name, allow_pickle=False) as file:
                     artifacts = dict(file)
-            words = len(text.preparation.reader.vocab)
+            vocab = text.preparation.reader.vocab
             return RunSpec(
                 *(saved["model"], config, text),
-                artifacts=migration.migrated_artifacts(artifacts, config.as_saved(), words),
+                artifacts=migration.migrated_artifacts(artifacts, config.as_saved(), vocab),
                 retired=saved.get("retired", {}),
                 code_fingerprint=saved.get("own_model"),
                 loop_settings=saved.get("loop_settings", {}),

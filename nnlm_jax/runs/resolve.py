@@ -95,11 +95,11 @@ def resolve(
             _check_extensible(kind, saved, data, folder)
         if begun := saved or RunFolder(folder.first_stage).saved_run(kind):
             like = begun.text.preparation
-    name = saved.text.name if saved else name
-    like_it = saved or first
-    settings = with_saved(
-        kind, given, like_it.config.as_saved() if like_it else {}, extend or bool(name)
-    )
+    name, like_it = saved.text.name if saved else name, saved or first
+    if name and like_it:
+        given = {key: value for key, value in given.items() if value is not None}
+    known = like_it.config.as_saved() if like_it else {}
+    settings = with_saved(kind, given, known, extend or bool(name))
     if settings.get("max_tokens"):  # so that budgets stay equal
         settings = {"patience": 0} | settings
 
@@ -141,7 +141,8 @@ def resolve(
     keeps_tokenizer = saved and (extend or parent or _has_lost_a_list(config))
     how = _preparation(config, like, saved if keeps_tokenizer else parent, saved)
     if name and like_it:
-        use: VocabUse = None if saved else "count"
+        # A parent's weights fix the words' ids. Else those follow this text's counts.
+        use: VocabUse = None if saved else "name" if parent else "count"
         how = replace(how, tokenizer=like_it.tokenizer, vocab=like_it.vocab, use=use)
     corpus = how.corpus(source)
 

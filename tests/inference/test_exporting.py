@@ -110,6 +110,11 @@ def test_the_command_writes_the_table_without_the_unused_row(llama, tmp_path):
     assert json.loads((tmp_path / "a/b/config.json").read_text())["vocab_size"] == len(llama.vocab)
 
 
+def test_a_mixture_of_llamas_is_no_llama(llama, tmp_path):
+    with pytest.raises(UserError, match="Only llama"):
+        nnlm_jax.Mixture([llama, llama], [0.5, 0.5]).export(tmp_path, "transformers")
+
+
 def test_no_other_work_is_replaced(llama, tmp_path):
     safetensors.numpy.save_file({"a": np.ones(1)}, tmp_path / "model.safetensors")
     for folder in (

@@ -2,11 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import nnlm_jax
 from nnlm_jax import UserError
 from nnlm_jax.cli import main
+from nnlm_jax.models import MODELS
 
 
 @pytest.fixture(scope="module")
@@ -110,3 +112,23 @@ def test_other_kinds_of_model_take_it_too(model, texts, tmp_path):
     one, other = (nnlm_jax.load(tmp_path / "out" / name) for name in table.run)
     assert {*one.vocab} == {*other.vocab} and one.config == other.config
     assert table["rank"].tolist() == ([1, 2] if model == "skipgram" else [1, 1])
+
+
+@pytest.mark.slow
+def test_children_keep_their_parents_ids(run, texts, tmp_path):
+    table = nnlm_jax.sweep(
+        "nnlm", {"data": texts}, tmp_path, init_from=run, learning_rate=1e-9, epochs=1
+    )
+    for name in table.run:
+        np.testing.assert_allclose(
+            nnlm_jax.load(tmp_path / name).wv["boy"], run.wv["boy"], atol=1e-5
+        )
+
+
+@pytest.mark.slow
+def test_a_first_stage_and_an_instance_take_the_first_texts_words_and_defaults(texts, tmp_path):
+    data = {"full": texts["full"], "few": texts["filtered"][:99]}
+    nnlm_jax.sweep(MODELS["hlbl"](dim=8, epochs=1), {"data": data}, tmp_path)
+    one, other = (nnlm_jax.load(tmp_path / f"trial-00{n}") for n in range(2))
+    assert one.config == other.config and "girl" in other.vocab
+    assert nnlm_jax.load(other.path / "first-stage").vocab.tokens == other.vocab.tokens
