@@ -23,7 +23,7 @@ from soak import Job
 import nnlm_jax
 
 TRAINED = (
-    *("nnlm", "lstm", "transformer", "cbow", "skipgram", "glove", "lbl", "hlbl"),
+    *("nnlm", "lstm", "transformer", "llama", "cbow", "skipgram", "glove", "lbl", "hlbl"),
     *("cw", "huang", "subword", "classifier"),
 )
 TIMED = ("nnlm", "skipgram", "cbow", "glove")

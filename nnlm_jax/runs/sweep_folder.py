@@ -127,14 +127,15 @@ class SweepFolder:
         record = self.read()
         if DATA not in (search := record["plan"]["search"]):
             return {}
-        first = record["plan"]["settings"].get("seed")
         axes = [name for name in search if name not in (DATA, "seed") and len(search[name]) > 1]
         axes += ["seed"] * (with_seeds and (record["plan"].get("seeds", 1) > 1 or "seed" in search))
+        first = record["plan"]["settings"].get("seed", 0)
         return {
             self.trial(row["trial"]).name: ", ".join(
-                [row[DATA], *(f"{name} {row.get(name, first)}" for name in axes)]
+                [row[DATA], *(f"{name} {row.get(name, seed)}" for name in axes)]
             )
-            for row in record["trials"]
+            for rows in _by_setting(record["trials"]).values()
+            for seed, row in enumerate(rows, first)
         }
 
     def best(self) -> Path:

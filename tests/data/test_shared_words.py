@@ -308,7 +308,7 @@ def test_every_model_bears_words_that_never_occur(model, settings, whole, other,
     if "epochs" in MODELS[model].__dataclass_fields__:
         settings = settings | {"epochs": 1}
     run = nnlm_jax.train(
-        model, other, tmp_path / "run", vocab=words, train_share=0.5, dim=4, **settings
+        model, other, tmp_path / "run", vocab=words, train_share=0.5, dim=8, **settings
     )
     shutil.rmtree(words)
     assert set(run.vocab) == set(whole.vocab) and run.vocab.counts[-1] == 0

@@ -119,7 +119,7 @@ def test_an_encoder_and_scores_of_ones_own_find_the_distance(data, tmp_path):
 @pytest.mark.slow
 def test_without_validation_text_it_says_so(stories, tmp_path, capsys):
     run = nnlm_jax.train("hlbl", stories, tmp_path, pointer=20, valid_share=0, **SETTINGS)
-    assert "keeps its starting weights" in capsys.readouterr().err
+    assert "stays as it starts" in capsys.readouterr().err
     assert sum(p for _, p in run.predict("so then", 1000)) == pytest.approx(1, abs=1e-5)
 
 
