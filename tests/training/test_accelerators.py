@@ -79,7 +79,7 @@ def test_defaults_suit_the_device_and_stay_with_the_run(lines, tmp_path, monkeyp
     shutil.rmtree(first.path / "checkpoints" / str(first.step))
     resumed = train("run")
     assert resumed.config == first.config
-    np.testing.assert_allclose(resumed.params["E"], first.params["E"], atol=1e-3)  # a CPU's forms
+    np.testing.assert_allclose(resumed.params["E"], first.params["E"], atol=0.01)  # bfloat16's
     on_cpu = train("other").config
     assert (on_cpu.batch_size, on_cpu.precision) == (1024, "float32")
 
