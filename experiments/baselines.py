@@ -1,4 +1,4 @@
-"""The recipes of the LSTM and the Transformer: alone, with a pointer, and mixed. It resumes.
+"""The recipes of the LSTM and the Transformers: alone, with a pointer, and mixed. It resumes.
 
 They were tuned on Penn Treebank's validation split, and read across line ends.
 

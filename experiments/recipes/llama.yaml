@@ -1,4 +1,4 @@
-# A Llama for a million words or two, chosen on Penn Treebank's validation split:
+# A Llama for a million words or two, checked on Penn Treebank's validation split:
 # nnlm-jax train --config experiments/recipes/llama.yaml --data ptb/
 model: llama
 min_count: 1

@@ -14,6 +14,6 @@ recurrent_dropout: 0.1
 output_temperature: 1.05
 batch_size: 2048
 epochs: 11
-recipe: muon
+recipe: plain
 samples: 1024
 patience: 0  # most of the gain comes late, as the learning rate falls

@@ -1,8 +1,8 @@
-"""How a neural language model is trained: AdamW's constants, and how the sampled head draws.
+"""How a neural language model is trained: its optimiser, and how the sampled head draws.
 
 The tuned recipe was found on Penn Treebank's validation text, with a few hundred samples. Beside
-each value is about how much perplexity it gains there. Muon for the network's matrices gained one
-more point, for a fifth more time. More samples late in a run did no better than a steady number.
+each value is about how much perplexity it gains there. More samples late in a run did no better
+than a steady number.
 """
 
 from functools import partial
@@ -88,4 +88,5 @@ RECIPES = {
         draws=Draws(exact_share=1 / 8, power=0.6, in_turn=True),  # 2, and 4 for drawing in turn
     ),
 }
+# 1 more, for a tenth to a fifth more time. Rates of 1.25 and 2.5 do about as well.
 RECIPES["muon"] = RECIPES["tuned"]._replace(muon_rate=1.75)
