@@ -14,11 +14,17 @@ from nnlm_jax.data.read import no_text, read
 from nnlm_jax.data.read.sources import BUILTIN, Data, Source, address_of, open_source
 from nnlm_jax.data.read.split_names import SPLITS
 from nnlm_jax.data.split.lines import lines_of
-from nnlm_jax.data.split.seen import OTHER_TEXT, OWN_SPLITS, Overlap, Seen, counts_in, overlap
+from nnlm_jax.data.split.seen import (
+    NEXT_TO_NOTHING,
+    OTHER_TEXT,
+    OWN_SPLITS,
+    Overlap,
+    Seen,
+    counts_in,
+    overlap,
+)
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError, listed
-
-_NEXT_TO_NOTHING = 0.1  # of the smaller of two texts
 
 
 class TextChoice(NamedTuple):
@@ -183,7 +189,7 @@ def held_out_by_all(test: TestText, own: TrainingText, others: Iterable[Training
             theirs_lines = lines_of(theirs)
             shared &= Seen.of(theirs_lines).found_in(lines).surely
             least = min(lines.letters.sum(), theirs_lines.letters.sum())
-            if lines.letters[shared].sum() < _NEXT_TO_NOTHING * least:
+            if lines.letters[shared].sum() < NEXT_TO_NOTHING * least:
                 raise _unlike(own, other)
     if shared.all():
         return test
@@ -197,7 +203,7 @@ def _have_trained_alike(*texts: TrainingText) -> bool:
     if one.hashes is None or other.hashes is None or one.kind != other.kind:
         return False
     fewer, more = sorted((one.hashes, other.hashes), key=len)
-    return float(np.mean(counts_in(more, fewer) > 0)) >= _NEXT_TO_NOTHING
+    return float(np.mean(counts_in(more, fewer) > 0)) >= NEXT_TO_NOTHING
 
 
 def _unlike(*texts: TrainingText) -> UserError:

@@ -13,6 +13,7 @@ from nnlm_jax.config import TextConfig
 from nnlm_jax.data.corpus import Preparation
 from nnlm_jax.data.read import read
 from nnlm_jax.data.read.sources import Data, Source, open_source
+from nnlm_jax.data.split import following
 from nnlm_jax.models.configs import TrainConfig
 from nnlm_jax.runs.fit import OnEpoch, as_callback, default_out, fit, ready
 from nnlm_jax.runs.folder import RunFolder
@@ -288,8 +289,15 @@ class Worker:
     def _setup(self, point: Settings, folder: RunFolder | None) -> Setup:
         on = partial(resolve, self.kind, self.given | settings_in(point), like=self.like)
         name, leader = point.get(DATA), self.space.first().get(DATA)
-        first = None if name == leader else on(self.sources[leader]).spec
-        return on(self.sources.get(name), folder, name=name, first=first)
+        if name == leader:
+            return on(self.sources.get(name), folder, name=name)
+        first, source = on(self.sources[leader]), self.sources[name]
+        like, valid = first.spec.text.preparation, first.corpus.splits.get("valid")
+        whole = next((x for x in ("all", "train") if x in source.splits), None)
+        if valid and whole and first.corpus.held_out and "valid" not in source.splits:
+            share = first.spec.config.valid_share
+            like = replace(like, holdout=following(read(source, whole), share, valid.text))
+        return on(source, folder, like=like, name=name, first=first.spec)
 
     def _check_some_point_works(self) -> None:
         """A mistake at some settings only fails their trials. One at all of them is shown now."""

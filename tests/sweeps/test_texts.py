@@ -65,6 +65,25 @@ def test_a_sweep_gains_texts_and_refuses_a_changed_one(texts, tmp_path):
         sweep(full=texts["full"])
 
 
+def test_a_text_that_keeps_few_lines_holds_out_the_first_ones(texts, tmp_path):
+    for name, lines in {"full": texts["full"], "few": texts["full"][::4] * 2}.items():
+        (tmp_path / name).write_text("\n".join(lines))
+    table = nnlm_jax.sweep("ngram", {"data": f"{tmp_path}/full,{tmp_path}/few"}, tmp_path / "out")
+    assert table["rank"].tolist() == [1, 2]
+    full, few = (nnlm_jax.load(tmp_path / "out" / f"trial-00{n}") for n in range(2))
+
+    def lines_in(run, split):
+        return (
+            " ".join(run.text.corpus().splits[split].spelt(run.vocab))
+            .removesuffix(" </s>")
+            .split(" </s> ")
+        )
+
+    held = {*lines_in(full, "valid")} & {*texts["full"][::4]}
+    assert sorted(lines_in(few, "valid")) == sorted(held) and len(held) > 5
+    assert held.isdisjoint(lines_in(few, "train")) and few.evaluate()["seen"] == 0
+
+
 def test_texts_that_hold_out_nothing_alike_are_not_ranked_together(texts, tmp_path):
     both = {"ours": texts["full"], "reversed": [" ".join(x.split()[::-1]) for x in texts["full"]]}
     table = nnlm_jax.sweep("ngram", {"data": both}, tmp_path)

@@ -11,7 +11,14 @@ from nnlm_jax.config import TextConfig
 from nnlm_jax.data.read.documents import Documents, Places
 from nnlm_jax.data.split.holdout import held_out, take_share
 from nnlm_jax.data.split.lines import Lines, lines_of
-from nnlm_jax.data.split.seen import FEWEST_LETTERS, OWN_SPLITS, Seen, found_in, overlap
+from nnlm_jax.data.split.seen import (
+    FEWEST_LETTERS,
+    NEXT_TO_NOTHING,
+    OWN_SPLITS,
+    Seen,
+    found_in,
+    overlap,
+)
 from nnlm_jax.support.console import log
 from nnlm_jax.support.errors import UserError
 
@@ -62,7 +69,7 @@ def split(
         texts.get("valid"),
         cache(partial(lines_of, texts["train"])),
     )
-    of = f"{text.digest} {given and given.digest} {config.valid_share}"
+    of = _mark(text, given, config.valid_share)
     if decided is None or decided.of != of:
         whole, valid = text, given
         if given and config.valid_metrics:
@@ -77,6 +84,25 @@ def split(
         decided = decided._replace(train_share=share, train=train.spans)
     trained = text.within(decided.train)
     return decided, lambda: Seen.of(lines(), lines().among(trained))
+
+
+def following(text: Documents, share: float, held: Documents) -> Holdout | None:
+    """Holds out the lines that another text has `held` out, unless it has too few or too many."""
+    lines, theirs = lines_of(text), lines_of(held)
+    found = Seen.of(theirs).found_in(lines)
+    valid = found.surely & np.isin(np.arange(len(lines)), np.unique(lines.hashes, True)[1])
+    least = NEXT_TO_NOTHING * min(share * lines.letters.sum(), theirs.letters.sum())
+    if (
+        lines.letters[valid].sum() <= least
+        or np.average(found.perhaps, weights=lines.letters) > 0.5
+    ):
+        return None
+    train = lines.documents(~found.perhaps).spans
+    return Holdout(_mark(text, None, share), train, lines.documents(valid).spans, True, 1, train)
+
+
+def _mark(text: Documents, valid: Documents | None, share: float) -> str:
+    return f"{text.digest} {valid and valid.digest} {share}"
 
 
 def _unseen(valid: Documents, train: Lines, ancestors: Sequence[Seen]) -> Documents | None:

@@ -17,6 +17,7 @@ FEWEST_LETTERS = 200  # fewer make no validation text, and no leak
 # How much of a text may have been seen. The splits of public corpora share up to 0.02, which their
 # published figures include, so a corpus's own splits are given some room.
 OWN_SPLITS, OTHER_TEXT = 0.05, 0.02
+NEXT_TO_NOTHING = 0.1  # of the smaller of two texts
 _HEADING = 64  # letters, at most
 _CHUNK, _START_BITS = 1 << 20, 21
 
