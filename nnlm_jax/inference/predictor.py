@@ -25,7 +25,6 @@ from nnlm_jax.evaluation.spelling import unspelt
 from nnlm_jax.evaluation.texts import TestText, TextChoice, TrainingText
 from nnlm_jax.inference import documents
 from nnlm_jax.inference.arpa import write_arpa
-from nnlm_jax.inference.exporting import write_transformers
 from nnlm_jax.inference.language import LanguageQueries, ranked
 from nnlm_jax.inference.scorers import scorer_of
 from nnlm_jax.inference.scoring import Scorer, Sequences, score
@@ -218,6 +217,8 @@ class Predictor(LanguageQueries):
         """
         path = Path(file).expanduser()
         if format == "transformers":
+            from nnlm_jax.inference.exporting import write_transformers
+
             write_transformers(path, self.config, self.model, self.params, self.reader, self.inputs)
         elif isinstance(self.model, BacksOff) and format in (None, "arpa"):
             write_arpa(path, self.model, self.params, self.inputs)

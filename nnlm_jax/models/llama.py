@@ -26,7 +26,7 @@ from nnlm_jax.layers.fast_paths import declares
 from nnlm_jax.layers.heads import FullSoftmax, SampledSoftmax
 from nnlm_jax.models.base import LeavesAsTransformers
 from nnlm_jax.models.network import LanguageModel
-from nnlm_jax.models.transformer import Segments, TransformerConfig, attended
+from nnlm_jax.models.transformer import Segments, TransformerConfig, attended, decoded
 from nnlm_jax.support.errors import UserError
 from nnlm_jax.support.settings import setting
 
@@ -73,13 +73,8 @@ class Llama(nn.Module):
 
     @nn.compact
     def __call__(self, e: Segments, train: bool, starts: Starts = None) -> Segments:
-        config = self.config
-        h = nn.Dropout(config.input_dropout)(e * math.sqrt(e.shape[-1]), not train)
-        for _ in range(config.layers):
-            attention = partial(RotaryAttention(config.heads, config.rotary_base), starts=starts)
-            for layer in attention, GatedFeedForward(config.hidden):
-                h += nn.Dropout(config.dropout)(layer(nn.RMSNorm()(h)), not train)
-        return nn.Dropout(config.output_dropout)(h, not train)
+        attention = partial(RotaryAttention, self.config.heads, self.config.rotary_base)
+        return decoded(e, train, starts, self.config, attention, GatedFeedForward)
 
 
 class FromLineEnd(Normalised):

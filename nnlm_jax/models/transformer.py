@@ -8,6 +8,7 @@ and Lewis, 2022): Aᵢⱼ = -slope × (i - j), and -∞ for a later place j.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -63,19 +64,30 @@ class FeedForward(nn.Module):
         return nn.Dense(h.shape[-1], kernel_init=nn.initializers.zeros, name="W2")(inner)
 
 
+def decoded(
+    e: Segments,
+    train: bool,
+    starts: Starts,
+    config: "TransformerConfig",
+    attention: Callable[[], nn.Module],
+    feed_forward: Callable[[int], nn.Module],
+) -> Segments:
+    """The stack of blocks, in which each layer reads h normalised, and adds to it."""
+    h = nn.Dropout(config.input_dropout)(e * math.sqrt(e.shape[-1]), not train)
+    for _ in range(config.layers):
+        for layer in partial(attention(), starts=starts), feed_forward(config.hidden):
+            h += nn.Dropout(config.dropout)(layer(nn.RMSNorm()(h)), not train)
+    return nn.Dropout(config.output_dropout)(h, not train)
+
+
 @declares("whole_batches")
 class Transformer(nn.Module):
     config: "TransformerConfig"
 
     @nn.compact
     def __call__(self, e: Segments, train: bool, starts: Starts = None) -> Segments:
-        config = self.config
-        h = nn.Dropout(config.input_dropout)(e * math.sqrt(e.shape[-1]), not train)
-        for _ in range(config.layers):
-            attention = partial(Attention(config.heads), starts=starts)
-            for layer in attention, FeedForward(config.hidden):
-                h += nn.Dropout(config.dropout)(layer(nn.RMSNorm()(h)), not train)
-        return nn.Dropout(config.output_dropout)(h, not train)
+        attention = partial(Attention, self.config.heads)
+        return decoded(e, train, starts, self.config, attention, FeedForward)
 
 
 @declares("looped_steps", "packed_lines")
